@@ -4,11 +4,12 @@ Each estimate is a least need, held against the most that the process could get,
 """
 
 import functools
+import gc
 import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
@@ -79,6 +80,18 @@ def guarded(function: Callable[_P, _T]) -> Callable[_P, _T]:
         raise GraphdlError(message, notes=["lower train.batch or the model's sizes, or use fewer rows"])
 
     return call
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For passes that make many small objects and no garbage, where looking for some takes a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def room(in_all: bool = False) -> Room:

@@ -32,13 +32,13 @@ class _Work:
     turns: int = 1
     arithmetic: defaultdict[frozenset[Axis], float] = field(default_factory=lambda: defaultdict(float))
     memory: defaultdict[frozenset[Axis], float] = field(default_factory=lambda: defaultdict(float))
-    # Accesses that go lane by lane, and whether each is a load.
-    strided: list[tuple[Index, bool]] = field(default_factory=list)
+    # Accesses that go lane by lane, with the instructions for each lane and whether it is a load.
+    strided: list[tuple[Index, float, bool]] = field(default_factory=list)
 
     def count_access(self, index: Index, cost: float, is_load: bool) -> None:
         axis = self.lane_axis
         if axis and (axis in index.axes or not is_load) and not is_contiguous(index, axis):
-            self.strided.append((index, is_load))
+            self.strided.append((index, 2 if is_load else 2 * cost, is_load))
         else:
             self.memory[index.axes] += cost
 
@@ -100,6 +100,10 @@ class CostModel:
         copied = sum(math.prod(axis.extent for axis in load.axes) for load in self.packed) / self.lanes
         return Cost(cycles * blocks + copied * _PACK_CYCLES, instructions + 150 * len(self.packed), rolled)
 
+    def least_cycles(self) -> float:
+        """No tile shares more work than one that covers the whole kernel."""
+        return self.cost({axis: max(self.extents[axis], 1) for axis in self.kernel.axes}).cycles
+
     def _covering(self, axis: Axis, count: int) -> list[tuple[int, int]]:
         left, covering = self.extents[axis], []
         for size in tile_sizes(left, axis.per_row, count):
@@ -135,11 +139,11 @@ class CostModel:
             accesses = cost * self._repeats(axes, counts, axis)
             memory += accesses
             traffic += accesses * (1.0 if axis in axes else 0.6)
-        for index, is_load in work.strided:
+        for index, per_lane, is_load in work.strided:
             assert axis is not None
             live = min(self.lanes, counts.get(axis, self.extents[axis]))
             partner = transposing_axis(index, counts, axis) if is_load else None
-            each = 2 * live / min(counts[partner], self.lanes) + math.log2(self.lanes) if partner else 2 * live
+            each = 2 * live / min(counts[partner], self.lanes) + math.log2(self.lanes) if partner else per_lane * live
             arithmetic += each * self._repeats(index.axes | {axis}, counts, axis)
         return max(arithmetic, memory) / 2 + 0.1 * traffic + 0.5, arithmetic + memory
 

@@ -113,7 +113,7 @@ class Driver:
 
         def call(kernels: list[Kernel], count: Int, start: Int) -> None:
             for kernel in kernels:
-                pointers = "".join(f"ptr {self._pointer(function, buffer)}, " for buffer in kernel.buffers)
+                pointers = "".join(f"ptr {self._pointer(function, b, kernel.bases[b])}, " for b in kernel.buffers)
                 with self._timed(function, kernel, count):
                     function.do(f"call void @{self._kernel(kernel)}({pointers}i64 {count}, i64 {start}, i64 {task})")
 
@@ -132,14 +132,16 @@ class Driver:
         else:
             function.loop(first, end, blocks.size, block)
 
-    def _pointer(self, function: Function, buffer: Buffer) -> str:
+    def _pointer(self, function: Function, buffer: Buffer, entry: int = 0) -> str:
         if buffer.source:
             word = argument_word(self.arguments.setdefault(buffer.source, len(self.arguments)))
-            return function.word("%table", word + (buffer.source in self._advances), "ptr")
-        offset: Int = self._memory.offsets[buffer]
+            start = function.word("%table", word + (buffer.source in self._advances), "ptr")
+            return function.offset(start, entry * buffer.itemsize)
+        start = function.on_entry(f"getelementptr i64, ptr %table, i64 {Word[buffer.home.name]:d}")
+        start = function.on_entry(f"load ptr, ptr {start}")
         if buffer.home is Home.SCRATCH:
-            offset = function.add(function.multiply("%thread", self._memory.scratch_bytes), offset)
-        return function.offset(function.word("%table", Word[buffer.home.name], "ptr"), offset)
+            start = function.on_entry(f"getelementptr [{self._memory.scratch_bytes} x i8], ptr {start}, i64 %thread")
+        return function.offset(start, self._memory.offsets[buffer] + entry * buffer.itemsize)
 
     def _kernel(self, kernel: Kernel) -> str:
         """Each distinct kernel is emitted once."""

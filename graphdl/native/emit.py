@@ -35,7 +35,7 @@ _PREFETCH_HINTS = ("i32", 0), ("i32", 2), ("i32", 1)
 
 
 def emit_kernel(module: Module, name: str, kernel: Kernel, tile: Tile) -> None:
-    """The function takes the kernel's buffers, then the number of rows, `START` and `TASK`."""
+    """The function takes the kernel's buffers, each from its base, then the number of rows, `START` and `TASK`."""
     pointers = {buffer: f"%p{number}" for number, buffer in enumerate(kernel.buffers)}
     parameters = [*(f"ptr noalias {pointer}" for pointer in pointers.values()), "i64 %n", "i64 %start", "i64 %task"]
     function = Function(module, name, parameters)
@@ -187,7 +187,9 @@ class _Emitter:
         sums = {value_key(reduction, spot): spot for spot in (self._spots(scope, None) if lane_axis else spots)}
         indices = [expr.index for expr in inner_exprs(reduction) if isinstance(expr, Position)]
         loops = sorted(reduction.over, key=lambda a: (a is lane_axis, -sum(abs(index.step(a)) for index in indices)))
-        operations = len(sums) * len(inner_exprs(reduction))
+        across = lane_axis or self._tile.vector
+        strided = [index for index in indices if across and across in index.axes and not is_contiguous(index, across)]
+        operations = len(sums) * (len(inner_exprs(reduction)) + self._lanes * len(strided))
         # A lookup is no vector: the load that it serves works it out.
         values = [x for x in subexpressions(reduction.args) if not isinstance(x, Lookup)]
         invariants = [x for x in values if x.axes.isdisjoint(reduction.over)]

@@ -27,6 +27,7 @@ class Function:
         self.block = "entry"
         self._head = [f"define {returns} @{name}({', '.join(parameters)}) #0 {{", "entry:"]
         self._lines: list[str] = []
+        self._early: dict[str, str] = {}
         self._numbers = itertools.count()
         module.functions.append(self)
 
@@ -40,6 +41,13 @@ class Function:
         name = f"%v{next(self._numbers)}"
         self._lines.append(f"{name} = {instruction}")
         return name
+
+    def on_entry(self, instruction: str) -> str:
+        """A value that is worked out once, when the function starts."""
+        if instruction not in self._early:
+            self._early[instruction] = name = f"%v{next(self._numbers)}"
+            self._head.append(f"{name} = {instruction}")
+        return self._early[instruction]
 
     def allocate(self, kind: str) -> str:
         """Room on the stack, set aside once on entry."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from graphdl import cache
+from graphdl import cache, memory
 from graphdl.native.target import Target, host
 
 
@@ -37,7 +37,8 @@ def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) 
         if key not in _loaded:
             entry = cache.read(key)
             if entry is None:
-                text, notes = make()
+                with memory.collector_paused():
+                    text, notes = make()
                 entry = json.dumps(notes).encode() + b"\n" + machine_code(text, target)
                 cache.write(key, entry)
             notes, _, binary = entry.partition(b"\n")

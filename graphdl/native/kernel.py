@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -72,11 +71,11 @@ class Index:
     @staticmethod
     def total(offset: int, parts: Iterable[tuple[Index, int]]) -> Index:
         """The offset plus a multiple of each index."""
-        steps: Counter[Term] = Counter()
+        steps: dict[Term, int] = {}
         for index, factor in parts:
             offset += index.offset * factor
             for term, step in index.steps:
-                steps[term] += step * factor
+                steps[term] = steps.get(term, 0) + step * factor
         return Index(offset, tuple(sorted((item for item in steps.items() if item[1]), key=lambda s: s[0].serial)))
 
     def step(self, axis: Axis) -> int:
@@ -205,16 +204,22 @@ class Kernel:
     def writes(self) -> list[Buffer]:
         return list(dict.fromkeys(store.buffer for store in self.stores))
 
-    @property
+    @cached_property
     def buffers(self) -> list[Buffer]:
         """In the order in which the emitted function takes them."""
         return list(dict.fromkeys(self.reads + self.writes))
+
+    @cached_property
+    def bases(self) -> dict[Buffer, int]:
+        """Where the pointer to each buffer points. Kernels that work on different slices can so share their code."""
+        accesses: list[Load | Store] = [*self.loads, *self.stores]
+        return {access.buffer: access.index.offset for access in reversed(accesses)}
 
     @property
     def indices(self) -> list[Index]:
         return [expr.index for expr in self.exprs if isinstance(expr, Position)] + [s.index for s in self.stores]
 
-    @property
+    @cached_property
     def all_axes(self) -> list[Axis]:
         return [*self.axes, *(axis for reduction in self.reductions for axis in reduction.over)]
 
@@ -261,9 +266,12 @@ class Kernel:
         def loops(axes: Iterable[Axis]) -> str:
             return ", ".join(f"{names[a]} < {f'{a.per_row}n <= ' * bool(a.per_row)}{a.extent}" for a in axes)
 
-        def index(at: Index) -> str:
+        def index(at: Index, base: int = 0) -> str:
             terms = sorted(f"{names[term]}{f'*{step}' * (step != 1)}" for term, step in at.steps)
-            return " + ".join(terms + [str(at.offset)] * bool(at.offset or not terms))
+            return " + ".join(terms + [str(at.offset - base)] * bool(at.offset - base or not terms))
+
+        def entry(access: Load | Store) -> str:
+            return f"{names[access.buffer]}[{index(access.index, self.bases[access.buffer])}]"
 
         def formula(expr: Expr) -> str:
             args = ", ".join(names[arg] for arg in expr.args)
@@ -271,7 +279,7 @@ class Kernel:
                 case Const():
                     return repr(expr.value)
                 case Load():
-                    return f"{names[expr.buffer]}[{index(expr.index)}]"
+                    return entry(expr)
                 case Position():
                     return index(expr.index)
                 case Reduce():
@@ -279,7 +287,7 @@ class Kernel:
             return f"{expr.op.name if isinstance(expr, Apply) else 'lookup'}({args})"
 
         lines = [f"{names[expr]}: {expr.dtype} = {formula(expr)}" for expr in self.exprs]
-        lines += [f"{names[s.buffer]}[{index(s.index)}] {s.combiner or ''}= {names[s.value]}" for s in self.stores]
+        lines += [f"{entry(s)} {s.combiner or ''}= {names[s.value]}" for s in self.stores]
         return "\n    ".join([f"for {loops(self.axes)}:", *lines])
 
 

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from graphdl.native.in_place import dependencies
 from graphdl.native.kernel import Buffer, Home, HostCall
+from graphdl.native.order import Order
 from graphdl.native.partition import TASK_CYCLES, Stage
 from graphdl.native.split import blocked
 from graphdl.native.team import MOST_BUNDLES
@@ -48,24 +48,24 @@ def arrange(parts: list[Stage | HostCall]) -> list[Phase | HostCall]:
 
 def _slots(parts: list[Stage | HostCall]) -> list[tuple[_Slot, Stage | HostCall]]:
     """Each part as early as it can go; but fills, copies and the like go just before they are needed."""
-    graph = dependencies(parts)
+    order = Order(parts)
     by_rows = [isinstance(part, Stage) and part.by_rows for part in parts]
     slots: dict[int, _Slot] = {}
     floating: set[int] = set()
     for position, part in enumerate(parts):
-        level, wave = max((slots[other] for other in graph.predecessors(position)), default=(0, -1))
+        level, wave = max((slots[other] for other in order.before[position]), default=(0, -1))
         slots[position] = (level | 1, 0) if by_rows[position] else (level + 1, 0) if level % 2 else (level, wave + 1)
         is_light = isinstance(part, Stage) and not any(kernel.reductions for kernel in part.kernels)
-        if is_light and floating.issuperset(graph.predecessors(position)) and graph.out_degree(position):
+        if is_light and floating.issuperset(order.before[position]) and order.after[position]:
             floating.add(position)
     ranks = {position: (position, position) for position in slots}
     for position in sorted(floating, reverse=True):
-        level, wave = min(slots[other] for other in graph.successors(position))
+        level, wave = min(slots[other] for other in order.after[position])
         if by_rows[position]:
             slots[position] = (level - 1 + level % 2, 0)
         elif level % 2 == 0:
             slots[position] = max(slots[position], (level, wave - 1)) if wave else slots[position]
-        first_user = min(ranks[other] for other in graph.successors(position))
+        first_user = min(ranks[other] for other in order.after[position])
         ranks[position] = (first_user[0], position)
     return [(slots[position], parts[position]) for position in sorted(ranks, key=ranks.__getitem__)]
 

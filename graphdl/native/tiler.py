@@ -1,5 +1,6 @@
 """Choose each kernel's tile. One cost model ranks the candidates, whatever the kernel computes."""
 
+import math
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -44,15 +45,19 @@ class Tiler:
         floats = [expr for expr in kernel.reductions or kernel.exprs if expr.dtype.startswith("float")]
         lanes = self.target.vector_bytes // min((np.dtype(expr.dtype).itemsize for expr in floats), default=4)
         vectors: list[Axis | None] = [*reversed(kernel.axes)] or [None]
-        ranked = []
-        for vector in vectors:
-            for across in [False, True] if kernel.reductions else [False]:
-                model = CostModel(kernel, vector, across, lanes, extents, may_pack and not (vector and vector.per_row))
-                for counts in self._candidates(model):
-                    cost = model.cost(counts)
-                    each = price + _CYCLES_PER_INSTRUCTION + _SHARE_PER_INSTRUCTION * cost.cycles
-                    ranked.append((cost.cycles + each * cost.instructions, model, counts, cost))
-        _, model, counts, cost = min(ranked, key=lambda entry: entry[0])
+        models = [
+            CostModel(kernel, vector, across, lanes, extents, may_pack and not (vector and vector.per_row))
+            for vector in vectors
+            for across in ([False, True] if kernel.reductions else [False])
+        ]
+        ranked, lowest = [], math.inf
+        for least, order, model in sorted((model.least_cycles(), order, model) for order, model in enumerate(models)):
+            for counts in self._candidates(model) if least < lowest else []:
+                cost = model.cost(counts)
+                each = price + _CYCLES_PER_INSTRUCTION + _SHARE_PER_INSTRUCTION * cost.cycles
+                ranked.append((score := cost.cycles + each * cost.instructions, order, model, counts, cost))
+                lowest = min(lowest, score)
+        *_, model, counts, cost = min(ranked, key=lambda entry: entry[:2])
         cycles = max(cost.cycles, streaming_cycles(kernel))
         return Tile(counts, model.vector, model.lanes, model.across, cost.rolled, tuple(model.packed), cycles)
 

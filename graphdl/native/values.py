@@ -124,7 +124,7 @@ class Values:
                 moved = self._function.offset(pointer, self._function.multiply(name, step), element)
                 scope.addresses[pointer, name, step] = moved
             pointer = scope.addresses[pointer, name, step]
-        return self._function.offset(pointer, fixed, element)
+        return self._function.offset(pointer, fixed - self._kernel.bases[buffer], element)
 
     def _position(self, expr: Position, scope: Scope, spot: Spot) -> Vector:
         function, integer = self._function, "int32" if expr.dtype == "float32" else "int64"

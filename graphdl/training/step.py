@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from graphdl.graph import N, Node, Program, Size, as_node, has_rows, located, variables
 from graphdl.graph.model import ModelGraph
+from graphdl.memory import collector_paused
 from graphdl.ops import Role, variable
 from graphdl.ops.arithmetic import minimum, sqrt
 from graphdl.ops.losses import l2
@@ -36,6 +37,7 @@ def all_rows(name: str) -> str:
     return f"{name}@all"
 
 
+@collector_paused()
 def build_step(
     graph: ModelGraph, optimizer: Optimizer, clipped: bool, precision: str, stored: Mapping[str, str]
 ) -> Step:
