@@ -2,6 +2,8 @@
 
 import re
 import runpy
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,38 +13,63 @@ import graphdl
 from tools.benchmark.networks import MODERN, STANDARD, random_network
 
 ROOT = Path(__file__).parents[2]
+NETWORKS = {"lenet": STANDARD["lenet"], "autoencoder": STANDARD["autoencoder"], **MODERN}
+NETWORKS |= {f"seed-{seed}": random_network(seed) for seed in (0, 2, 3, 11, 15)}
 
 
-@pytest.mark.parametrize(
-    "network", [STANDARD["lenet"], STANDARD["autoencoder"], *map(random_network, (0, 2, 3, 11, 15))]
-)
-def test_pytorch_has_the_same_network(network):
+def first_step(name):
+    """A network without its random layers, with its starting parameters by layer, some rows, and our loss on them."""
+    network = NETWORKS[name]
+    network = replace(network, layers=tuple(layer for layer in network.layers if layer[0] != "dropout"), batch=5)
+    model, rng = graphdl.loads(network.source(), backend="numpy"), np.random.default_rng(0)
+    layers = {}
+    for key, value in model.params.items():
+        model.params[key] = value + rng.normal(0, 0.05, value.shape)
+        layers.setdefault(key.split(".")[0], []).append(np.array(model.params[key]))
+    x, y = (array[:5] for array in network.data())
+    history = model.fit({"x": x} if network.task == "reconstruct" else {"x": x, "y": y}, epochs=1)
+    return network, layers, x, y, history["mean_batch_loss"][0]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_pytorch_has_the_same_network(name):
     torch = pytest.importorskip("torch")
-    from tools.benchmark.with_torch import module
+    from tools.benchmark import with_torch
 
-    theirs, ours = module(network).eval(), graphdl.loads(network.source(), backend="numpy")
-    shapes = network.shapes()
-    for (name, value), param in zip(ours.params.items(), theirs.parameters(), strict=True):
-        tensor = torch.tensor(value)
-        if name == "dense_1.w" and len(network.row) > 1:
-            image = next(shape for shape in reversed(shapes) if len(shape) > 1)
-            tensor = tensor.view(*image, -1).movedim(2, 0).flatten(0, 2)  # PyTorch flattens channels first
-        param.data = tensor.permute(3, 2, 0, 1) if tensor.ndim == 4 else tensor.t()
-    x = np.random.default_rng(0).random((3, *network.row), np.float32)
-    expected = theirs(torch.tensor(x).movedim(-1, 1))
-    expected = expected.softmax(1) if network.task == "classify" else expected
-    np.testing.assert_allclose(ours.predict({"x": x})["p"], expected.detach(), rtol=1e-3, atol=1e-5)
+    network, layers, x, y, loss = first_step(name)
+    values = []
+    for layer, arrays in layers.items():
+        if layer.startswith("lstm"):
+            arrays.append(np.zeros_like(arrays[2]))  # PyTorch has two biases
+        elif layer.startswith("attention"):
+            arrays[:6] = np.concatenate(arrays[0:6:2], -1), np.concatenate(arrays[1:6:2])
+        elif layer == "dense_1" and len(network.row) == 3:
+            image = next(shape for shape in reversed(network.shapes()) if len(shape) > 1)
+            arrays[0] = np.concatenate(np.moveaxis(arrays[0].reshape(image[0] * image[1], image[2], -1), 1, 0))
+        values += [array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T for array in arrays]
+    theirs = with_torch.module(network)
+    for param, value in zip(theirs.parameters(), values, strict=True):
+        assert param.shape == value.shape
+        param.data = torch.tensor(value)
+    assert with_torch.loss(network, theirs, torch.tensor(x), torch.tensor(y)).item() == pytest.approx(loss, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", MODERN)
-def test_pytorch_has_as_many_weights_in_a_modern_network(name):
-    pytest.importorskip("torch")
-    from tools.benchmark.with_torch import module
+@pytest.mark.parametrize("name", NETWORKS)
+def test_jax_has_the_same_network(name):
+    jax = pytest.importorskip("jax")
+    from tools.benchmark import with_jax
 
-    ours = graphdl.loads(MODERN[name].source(), backend="numpy").params.values()
-    # PyTorch's LSTM has two biases, where one does.
-    theirs = [param for key, param in module(MODERN[name]).named_parameters() if "bias_hh" not in key]
-    assert sum(value.size for value in ours) == sum(param.numel() for param in theirs)
+    network, layers, x, y, loss = first_step(name)
+    started, params = with_jax.start(network)[0], {}
+    for at, (layer, arrays) in zip(sorted(started), layers.items(), strict=True):
+        if layer.startswith("lstm"):
+            arrays = np.concatenate(arrays[:2]), arrays[2]
+        elif layer.startswith("attention"):
+            arrays = np.concatenate(arrays[::2], -1), np.concatenate(arrays[1::2])
+        assert [array.shape for array in arrays] == [array.shape for array in started[at]]
+        params[at] = arrays
+    found, _ = jax.jit(partial(with_jax.loss, network))(params, x, y, jax.random.key(0))
+    assert float(found) == pytest.approx(loss, rel=1e-4)
 
 
 def test_flops_are_counted_by_hand():

@@ -13,7 +13,7 @@ from tools.benchmark.networks import Network
 _ACTIVATIONS = {"gelu": partial(jax.nn.gelu, approximate=False)}
 
 
-def _start(network: Network) -> tuple[dict, dict]:
+def start(network: Network) -> tuple[dict, dict]:
     rng, params, running = np.random.default_rng(0), {}, {}
     for at, shape in network.weight_shapes().items():
         params[at] = (rng.normal(size=shape) / math.sqrt(math.prod(shape[:-1]))).astype("f"), np.zeros(shape[-1], "f")
@@ -31,8 +31,8 @@ def _lstm(x: jax.Array, weights: jax.Array, bias: jax.Array) -> jax.Array:
         cell = jax.nn.sigmoid(keep) * state[1] + jax.nn.sigmoid(enter) * jnp.tanh(fresh)
         return (jax.nn.sigmoid(show) * jnp.tanh(cell), cell), None
 
-    start = jnp.zeros((len(x), len(bias) // 4))
-    return jax.lax.scan(step, (start, start), x.swapaxes(0, 1) @ weights[: x.shape[-1]] + bias)[0][0]
+    zeros = jnp.zeros((len(x), len(bias) // 4))
+    return jax.lax.scan(step, (zeros, zeros), x.swapaxes(0, 1) @ weights[: x.shape[-1]] + bias)[0][0]
 
 
 def _attention(x: jax.Array, weights: jax.Array, bias: jax.Array, heads: int) -> jax.Array:
@@ -71,7 +71,7 @@ def _forward(network: Network, params: dict, x: jax.Array, key: jax.Array) -> tu
     return h, statistics
 
 
-def _loss(network: Network, params: dict, x: jax.Array, y: jax.Array, key: jax.Array) -> tuple[jax.Array, dict]:
+def loss(network: Network, params: dict, x: jax.Array, y: jax.Array, key: jax.Array) -> tuple[jax.Array, dict]:
     if network.task == "physics":
         # Forward mode, since there is one input.
         def with_slope(x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -87,21 +87,21 @@ def _loss(network: Network, params: dict, x: jax.Array, y: jax.Array, key: jax.A
 
 def trainer(network: Network, scan: bool = False, steps: int | None = None) -> Callable[[int], None]:
     x, y = map(jnp.asarray, network.data())
-    params, running = _start(network)
+    params, running = start(network)
     state = params, *(jax.tree.map(np.zeros_like, params) for _ in range(2)), running, np.int32(1)
     rng = np.random.default_rng(0)
 
     def step(x: jax.Array, y: jax.Array, state: tuple, rows: jax.Array) -> tuple[tuple, jax.Array]:
         params, means, squares, running, count = state
         key = jax.random.fold_in(jax.random.key(0, impl="rbg"), count)
-        (loss, seen), slopes = jax.value_and_grad(partial(_loss, network), has_aux=True)(params, x[rows], y[rows], key)
+        (value, seen), slopes = jax.value_and_grad(partial(loss, network), has_aux=True)(params, x[rows], y[rows], key)
         means = jax.tree.map(lambda mean, slope: 0.9 * mean + 0.1 * slope, means, slopes)
         squares = jax.tree.map(lambda square, slope: 0.999 * square + 0.001 * slope * slope, squares, slopes)
         root = jnp.sqrt(1 - 0.999**count)
         rate = 1e-3 * root / (1 - 0.9**count)
         params = jax.tree.map(lambda p, m, s: p - rate * m / (jnp.sqrt(s) + 1e-8 * root), params, means, squares)
         running = jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new, running, seen)
-        return (params, means, squares, running, count + 1), loss
+        return (params, means, squares, running, count + 1), value
 
     def scanned(x: jax.Array, y: jax.Array, state: tuple, order: jax.Array) -> tuple[tuple, jax.Array]:
         return jax.lax.scan(partial(step, x, y), state, order)
@@ -113,7 +113,7 @@ def trainer(network: Network, scan: bool = False, steps: int | None = None) -> C
         for _ in range(epochs):
             order = rng.permutation(len(x)).astype(np.int32).reshape(-1, network.batch)[:steps]
             for rows in [order] if scan else order:
-                state, loss = call(x, y, state, rows)
-        loss.block_until_ready()
+                state, value = call(x, y, state, rows)
+        value.block_until_ready()
 
     return run

@@ -1,6 +1,7 @@
 """A network in PyTorch, with fused Adam, channels last and denormals flushed."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import nn
@@ -46,23 +47,23 @@ def module(network: Network) -> nn.Module:
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
+def loss(network: Network, net: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    criterion = nn.functional.cross_entropy if network.task == "classify" else nn.functional.mse_loss
+    if network.task == "physics":
+        h = net(inputs.requires_grad_())
+        (slope,) = torch.autograd.grad(h.sum(), inputs, create_graph=True)
+        (bend,) = torch.autograd.grad(slope.sum(), inputs, create_graph=True)
+        return criterion(bend + slope + 9 * h, targets)
+    return criterion(net(inputs.movedim(-1, 1) if inputs.ndim == 4 else inputs), targets)
+
+
 def trainer(network: Network, threads: int | None = None, compiled: bool = False) -> Callable[[int], None]:
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads or torch.get_num_threads())
     x, y = map(torch.from_numpy, network.data())
     net = module(network)
     optimizer = torch.optim.Adam(net.parameters(), fused=True)
-    criterion = nn.functional.cross_entropy if network.task == "classify" else nn.functional.mse_loss
-
-    def loss(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        if network.task == "physics":
-            h = net(inputs.requires_grad_())
-            (slope,) = torch.autograd.grad(h.sum(), inputs, create_graph=True)
-            (bend,) = torch.autograd.grad(slope.sum(), inputs, create_graph=True)
-            return criterion(bend + slope + 9 * h, targets)
-        return criterion(net(inputs.movedim(-1, 1) if inputs.ndim == 4 else inputs), targets)
-
-    objective = torch.compile(loss) if compiled else loss
+    objective = partial(torch.compile(loss) if compiled else loss, network, net)
 
     def run(epochs: int) -> None:
         for rows in torch.cat([torch.randperm(len(x)) for _ in range(epochs)]).view(-1, network.batch):
