@@ -176,6 +176,7 @@ block attention(x, heads, causal=false) {
 block lstm(x, units, sequence=false) {
     if x.ndim == 2 { x = x[..., none] }
     assert x.ndim == 3, "lstm needs [N, steps, inputs], but got " + str(x.shape)
+    assert units % 1 == 0 and units > 0, "units must be a whole number above 0, not " + str(units)
     param w: [x.shape[-1], 4 * units] = uniform(-units ** -0.5, units ** -0.5)
     param u: [units, 4 * units] = uniform(-units ** -0.5, units ** -0.5)
     param b: [4 * units] = 0
@@ -197,6 +198,7 @@ block lstm(x, units, sequence=false) {
 block gru(x, units, sequence=false) {
     if x.ndim == 2 { x = x[..., none] }
     assert x.ndim == 3, "gru needs [N, steps, inputs], but got " + str(x.shape)
+    assert units % 1 == 0 and units > 0, "units must be a whole number above 0, not " + str(units)
     param w: [x.shape[-1], 3 * units] = uniform(-units ** -0.5, units ** -0.5)
     param u: [units, 3 * units] = uniform(-units ** -0.5, units ** -0.5)
     param b: [3 * units] = 0
