@@ -54,7 +54,7 @@ class Builtin(Function):
             raise GraphdlError(
                 f"cannot call {self.name}: {error}", notes=[f"it is called as {self.signature}"]
             ) from None
-        if self.function is _fitted and scope.naming[0] is span:
+        if self.function is _fitted and scope.naming[0] is span and scope.naming[1].isidentifier():
             return _statistic(scope, scope.naming[1], *args, *kwargs.values())
         return self.function(scope, *args, **kwargs)
 

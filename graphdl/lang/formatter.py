@@ -10,7 +10,7 @@ from graphdl.errors import GraphdlError, Source
 from graphdl.lang import syntax
 from graphdl.lang.parser import parse
 from graphdl.lang.tables import lalr_parser
-from graphdl.lang.tokens import filtered, starts_body
+from graphdl.lang.tokens import VALUES, filtered, starts_body
 
 _INDENT = "    "
 _CLOSERS = (")", "]", "}")
@@ -101,7 +101,7 @@ class _Layout:
 
     def _follows_value(self) -> bool:
         last = self._last
-        return last is not None and (last.type in ("NAME", "NUMBER", "STRING") or last in (*_CLOSERS, "..."))
+        return last is not None and (last.type in VALUES or last in (*_CLOSERS, "..."))
 
     def _has_space_before(self, token: Token) -> bool:
         last, inside = self._last, self._open[-1].kind if self._open else "body"

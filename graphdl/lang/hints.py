@@ -10,7 +10,7 @@ from graphdl.graph import Shape, show
 # These are keywords only at the start of a statement and before a name, so `state` or `update` can name a value.
 SOFT_KEYWORDS = ("const", "input", "param", "state", "output", "metric", "update", "block")
 _STATEMENT_WORDS = (*SOFT_KEYWORDS, "for", "if", "return", "assert", "import")
-_RESERVED = ("for", "in", "if", "else", "and", "or", "not", "from", "return", "assert", "import")
+RESERVED = ("for", "in", "if", "else", "and", "or", "not", "from", "return", "assert", "import")
 
 _CHARACTERS = {
     "^": "write a power with **, as in x ** 2",
@@ -168,7 +168,7 @@ def _bracket_notes(before: Sequence[str], found: str) -> list[str]:
         return [f"write = here, not a colon: {before[-1]} = …"]
     if found == "=" and bracket == "{" and lead == "=" and len(opened) > 1:
         return ['a map is written with colons: {x: "x.npy", y: "y.npy"}']
-    if found == "," and bracket == "(" and (not lead.isidentifier() or lead in _RESERVED):
+    if found == "," and bracket == "(" and (not lead.isidentifier() or lead in RESERVED):
         return ["a list goes in square brackets: [2, 3]"]
     if found == ";" and bracket == "[":
         return ["write a matrix as a list of rows: [[1, 2], [3, 4]]"]
@@ -181,7 +181,7 @@ def _statement_notes(tokens: Sequence[str]) -> list[str]:
     text = " ".join(tokens if len(tokens) < 40 else [*tokens[:20], *tokens[-20:]])
     notes = [note for pattern, note in _STATEMENTS if re.match(pattern, text)]
     if not notes and len(tokens) == 2 and tokens[0].isidentifier() and tokens[1].isidentifier():
-        if tokens[1] in _RESERVED and tokens[0] in SOFT_KEYWORDS:
+        if tokens[1] in RESERVED and tokens[0] in SOFT_KEYWORDS:
             return [f"{tokens[1]} is a keyword; choose another name"]
         return did_you_mean(tokens[0], _STATEMENT_WORDS) or [f"a statement is name = value, or starts with {_listed()}"]
     return notes[:1]
@@ -193,12 +193,14 @@ def _listed() -> str:
 
 def _general_notes(tokens: Sequence[str], expected: Collection[str]) -> list[str]:
     previous, found = ("\n", *tokens[-2:])[-2:]
-    is_value = found.isidentifier() or found[0] in "0123456789\"'"
+    if found[0] == "`" and "NAME" in expected:
+        return ["only an input or an output can be given a name in backticks"]
+    is_value = found.isidentifier() or found[0] in "0123456789\"'`"
     if "ELSE" in expected and "NEWLINE" not in expected and "COMMA" not in expected:
         return ["a choice needs both branches: a if condition else b"]
-    if found in _RESERVED and "NAME" in expected and "NUMBER" not in expected:
+    if found in RESERVED and "NAME" in expected and "NUMBER" not in expected:
         return [f"{found} is a keyword; choose another name"]
-    if previous[0].isdigit() and found.isidentifier() and found not in _RESERVED:
+    if previous[0].isdigit() and found.isidentifier() and found not in RESERVED:
         return [f"to multiply, write {previous} * {found}; to start something new, add a comma or a line end"]
     if is_value and "STAR" in expected and "NUMBER" not in expected:
         return ["an operator, a comma or a line end is missing before it"]

@@ -104,6 +104,11 @@ class ModelFile:
         statements = self._files.trees[self._files.main]
         scope = self._run([each for each in statements if not isinstance(each, syntax.Settings)], sizes)
         store = scope.store
+        for name in store.outputs:
+            if owner := column_owner(name, store.outputs):
+                raise GraphdlError(
+                    f"in a table, the output {name} could pass for a column of {owner}", scope.spans[name]
+                )
         loss = scope.scalar("the loss", scope.names["loss"], scope.spans["loss"]) if "loss" in scope.names else None
         needed = variables([loss] if loss else []).keys() - variables(store.outputs.values()).keys()
         return ModelGraph(
@@ -123,6 +128,11 @@ class ModelFile:
             class_axes={},
             calls=tuple(store.calls),
         )
+
+
+def column_owner(name: str, outputs: Collection[str]) -> str | None:
+    """The output whose columns in a table, such as `y.0` and `y.1`, may have this name."""
+    return next((name[:at] for at, char in enumerate(name) if char == "." and name[:at] in outputs), None)
 
 
 def _values(scope: FileInterpreter) -> dict[str, Node]:

@@ -31,8 +31,8 @@ def _built(tree: Tree[Token] | Token, source: Source, depth: int) -> Any:
     """Lark's tree as ours. Punctuation and keywords become operators, so that every rule knows its exact span."""
     if isinstance(tree, Token):
         span = span_of(tree, source)
-        if tree.type == "NAME":
-            return Name(span, syntax.normalised(str(tree)))
+        if tree.type in ("NAME", "QUOTED"):
+            return Name(span, syntax.normalised(tree.strip("`")))
         if tree.type == "NUMBER":
             return syntax.Literal(span, _number(tree, span))
         return syntax.Literal(span, tree[1:-1]) if tree.type == "STRING" else Operator(span, str(tree))

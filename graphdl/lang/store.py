@@ -68,6 +68,8 @@ class Store:
         check_row_free(what, value.shape)
         if role is not Role.FITTED and any("N" in size_names((node.shape, node.attrs.get("of"))) for node in nodes):
             raise GraphdlError(f"{what} cannot depend on N, the number of rows")
+        if name in self.inputs:
+            raise GraphdlError(f"{name} is already the name of an input", notes=["choose another name for one of them"])
         if name not in self.variables:
             self.variables[name] = Variable(variable(name, value.shape, role), value)
         node = self.variables[name].node

@@ -3,11 +3,15 @@
 The parts are named tuples, which are several times quicker than dataclasses to define at start-up.
 """
 
+import re
 import unicodedata
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
 from graphdl.errors import Span
+
+# No such name is a formula in a spreadsheet, a path out of a folder, or one of the engine's own, which have an @.
+_QUOTABLE = re.compile(r"(?!.*(?:\.\.|:/))\w[\w.:/ -]*")
 
 
 class Name(NamedTuple):
@@ -197,6 +201,11 @@ Statement: TypeAlias = (
 
 def normalised(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
+
+
+def is_quotable(name: str) -> bool:
+    """Whether it can stand in backticks."""
+    return bool(_QUOTABLE.fullmatch(name)) and name == normalised(name)
 
 
 def used_names(statement: Statement) -> set[str]:

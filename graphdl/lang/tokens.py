@@ -7,7 +7,9 @@ from lark import Token, UnexpectedCharacters
 from graphdl.errors import GraphdlError, Source, Span
 from graphdl.lang import limits
 from graphdl.lang.hints import SOFT_KEYWORDS, character_error
+from graphdl.lang.syntax import is_quotable
 
+VALUES = ("NAME", "QUOTED", "NUMBER", "STRING")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -39,12 +41,12 @@ def filtered(lexed: Iterable[Token], source: Source) -> list[Token]:
 
 def starts_body(before: Token) -> bool:
     """Whether a { after this token opens statements or settings, since a map never follows a value."""
-    return before.type in ("NAME", "NUMBER", "STRING") or before in (")", "]", "\n", "else", *SOFT_KEYWORDS)
+    return before.type in VALUES or before in (")", "]", "\n", "else", *SOFT_KEYWORDS)
 
 
 def _softened(tokens: list[Token]) -> list[Token]:
     for before, token, after in zip(["\n", *tokens], tokens, [*tokens[1:], "\n"], strict=False):
-        if token in SOFT_KEYWORDS and not (before in ("\n", ";", "{") and after.isidentifier()):
+        if token in SOFT_KEYWORDS and not (before in ("\n", ";", "{") and (after.isidentifier() or after[0] == "`")):
             token.type = "NAME"
     return tokens
 
@@ -56,6 +58,9 @@ def _checked(lexed: Iterable[Token], source: Source) -> Iterable[Token]:
                 place = span_of(token, source)
                 bad = next(at for at, char in enumerate(token) if not ("a" * bool(at) + char).isidentifier())
                 raise character_error(source, place.line, place.column + bad)
+            if token.type == "QUOTED" and not is_quotable(token[1:-1]):
+                notes = ["it starts with a letter, digit or _, may also hold blanks and . : / -, and has no .. or :/"]
+                raise GraphdlError("this cannot be a name, even in backticks", span_of(token, source), notes)
             yield token
     except UnexpectedCharacters as error:
         raise character_error(source, error.line, error.column) from None

@@ -99,6 +99,8 @@ class FileInterpreter(Interpreter):
             if size.text == "N" and "N" in self.names:
                 notes = [f"it is defined at {self.spans['N']}; choose another name there"]
                 raise GraphdlError("N is the number of rows, so it cannot also name a value", size.span, notes)
+            if not size.text.isidentifier():
+                raise GraphdlError("a size needs a plain name", size.span)
             if size.text not in ("N", "None", "none") and size.text not in self.names:
                 self._fix(size, bind(Size.named(size.text), self.store.sizes), "a size that the data gives")
         declared = self.store.declared_inputs[tree.name.text] = read_input(self, tree)

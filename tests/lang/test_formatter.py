@@ -63,6 +63,7 @@ def test_the_graph_is_unchanged(file):
             "block f(x) {\n    if x { x = 1 } else { x = 2 }\n    return -x\n}\n",
         ),
         ("data{train={ x:'a  b' },test=.2}", "data { train = {x: 'a  b'}, test = .2 }\n"),
+        ("input`x.1`:[2];output`a  b`=`x.1` [0]-1", "input `x.1`: [2]; output `a  b` = `x.1`[0] - 1\n"),
         ("state=1;y=state-1", "state = 1; y = state - 1\n"),
     ],
 )
