@@ -23,7 +23,8 @@ def register_op(
     """Let models that are loaded from now on call `name`.
 
     `forward(*arrays)` gives the result. `backward(gradient, *arrays)` gives the gradient of each argument, as a tuple
-    if there are several. `shape(*shapes)` gives the result's shape; by default the arguments broadcast.
+    if there are several. `shape(*shapes)` gives the result's shape; by default the arguments broadcast, and a
+    gradient may then have the result's shape.
     """
     is_ours = name in OPS and OPS[name].group == _GROUP
     if (
@@ -38,10 +39,15 @@ def register_op(
         return tuple(_called(name, shape, *shapes)) if shape else broadcast_shape(name, *shapes)
 
     def slope(position: int) -> Callable[..., Node]:
-        def pick(*arrays: Array) -> Any:
+        def pick(gradient: Array, *arrays: Array) -> Any:
             assert backward is not None
-            found = backward(*arrays)
-            return found[position] if isinstance(found, tuple) or len(arguments) > 1 else found
+            found = backward(gradient, *arrays)
+            if len(arguments) == 1 and not isinstance(found, tuple):
+                found = (found,)
+            if not isinstance(found, tuple | list) or len(found) != len(arguments):
+                raise TypeError(f"backward must give a tuple with a gradient for each of {', '.join(arguments)}")
+            is_broadcast = not shape and np.shape(found[position]) == gradient.shape
+            return _summed_to(found[position], arrays[position].shape) if is_broadcast else found[position]
 
         title = f"the gradient of {name}" + f" by {arguments[position]}" * (len(arguments) > 1)
         op = _host_op(title, ["gradient_", *arguments], pick, lambda _, *shapes: shapes[position])
@@ -49,6 +55,12 @@ def register_op(
 
     slopes = tuple(map(slope, range(len(arguments)))) if backward else None
     _host_op(name, arguments, forward, result_shape, group=_GROUP, gradients=slopes)
+
+
+def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
+    """An argument that was broadcast gets the sum of the gradients of its copies."""
+    padded = (1,) * (np.ndim(gradient) - len(shape)) + shape
+    return np.reshape(np.sum(gradient, tuple(axis for axis, dim in enumerate(padded) if dim == 1)), shape)
 
 
 def _arguments(name: str, forward: Callable[..., Any]) -> list[str]:

@@ -22,6 +22,26 @@ def test_an_op_trains(backend):
     assert model.params["k"] == pytest.approx(1.5, abs=1e-3)
 
 
+@pytest.mark.parametrize("shapes", [([4, 3], [3], []), ([4, 1], [1, 3], [2, 1, 1]), ([3], [3, 3], [3, 1])])
+def test_gradients_of_broadcast_arguments(backend, shapes):
+    def mix(a, b, c):
+        return a * np.sin(b) + c**2
+
+    graphdl.register_op("blend", mix, lambda g, a, b, c: (g * np.sin(b), g * a * np.cos(b), g * 2 * c))
+    declared = "".join(f"param {name}: {shape} = normal(1); " for name, shape in zip("abc", shapes, strict=True))
+    text = f"{declared}loss = sum(sin(blend(a, b, c))) + sum(blend(a, a, 2))"
+    model = graphdl.loads(text, backend=backend.name, precision="float64")
+    values = {name: np.array(model.params[name]) for name in "abc"}
+
+    def loss(a, b, c):
+        return np.sin(mix(a, b, c)).sum() + mix(a, a, 2).sum()
+
+    for name, slope in model.gradients()[1].items():
+        steps = 1e-6 * np.eye(slope.size).reshape(slope.size, *slope.shape)
+        ups, downs = ([loss(**values | {name: values[name] + step}) for step in sign * steps] for sign in (1, -1))
+        np.testing.assert_allclose(slope.ravel(), np.subtract(ups, downs) / 2e-6, atol=1e-6)
+
+
 def test_two_arguments_and_a_shape(backend):
     graphdl.register_op("outer", lambda a, b: np.outer(a, b), lambda g, a, b: (g @ b, a @ g), lambda a, b: (*a, *b))
     model = graphdl.loads("param a = [1, 2]; param b = [3, 4, 5]; loss = sum(outer(a, b) ** 2)", backend=backend.name)
@@ -37,6 +57,12 @@ def test_a_faulty_op_is_named_at_its_line(backend, forward, message):
     graphdl.register_op("mine", forward)
     with pytest.raises(graphdl.GraphdlError, match=rf"(?s){message}.*<text>:1:"):
         graphdl.loads("input x: [2]; output y = mine(x)", backend=backend.name).predict({"x": np.ones(2)})
+
+
+def test_one_array_is_not_taken_for_two_gradients():
+    graphdl.register_op("mine", np.add, lambda g, a, b: g)
+    with pytest.raises(graphdl.GraphdlError, match="a gradient for each of x1, x2"):
+        graphdl.loads("param a = [1, 2]; loss = sum(mine(a, ones([2, 2])))", backend="numpy").gradients()
 
 
 def test_no_gradient_and_taken_names():
