@@ -64,11 +64,14 @@ def export(options: Namespace) -> None:
     from graphdl.cli.saved import require_saved
     from graphdl.interop import to_onnx
     from graphdl.model import load
+    from graphdl.wording import listed
 
     require_saved(options.saved)
     exported = to_onnx(load(options.saved), options.output or None)
     with replacing(options.file) as stream:
         stream.write(exported.SerializeToString())
+    given, results = (listed(each.name for each in ends) for ends in (exported.graph.input, exported.graph.output))
+    say(f"wrote {options.file}, which gives {results}" + f" from {given}" * bool(given))
 
 
 def import_(options: Namespace) -> None:

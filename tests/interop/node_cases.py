@@ -21,7 +21,12 @@ def cases():
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {case.name: case for case in node.collect_testcases(None)}
+        return {case.name: case for case in node.collect_testcases(None) if not _is_random(case)}
+
+
+def _is_random(case):
+    """Its expected values are one draw of NumPy's."""
+    return any(node.op_type.startswith("Random") for node in case.model.graph.node)
 
 
 def _array(value):

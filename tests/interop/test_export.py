@@ -7,7 +7,7 @@ import pytest
 import graphdl
 from graphdl.cli import main
 from graphdl.graph import OPS, bind
-from graphdl.interop import to_onnx
+from graphdl.interop import from_onnx, to_onnx
 from graphdl.ops import EXAMPLE_SHAPES
 
 onnx = pytest.importorskip("onnx")
@@ -16,7 +16,8 @@ onnxruntime = pytest.importorskip("onnxruntime")
 MODELS = Path(__file__).parents[2] / "models"
 
 
-def assert_agrees(model, arrays):
+def assert_agrees(model, arrays, folder=None):
+    """With a folder, the export must also come back through import."""
     exported = to_onnx(model)
     onnx.checker.check_model(exported, full_check=True)
     session = onnxruntime.InferenceSession(exported.SerializeToString())
@@ -28,20 +29,28 @@ def assert_agrees(model, arrays):
     labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
     expected = model.predict({name: arrays[name] for name in types})
     assert [each.name for each in session.get_outputs()] == list(expected)
-    for (name, wanted), got in zip(expected.items(), session.run(None, feeds), strict=True):
+    results = list(zip(expected, session.run(None, feeds), strict=True))
+    if folder:
+        onnx.save(exported, folder / "m.onnx")
+        from_onnx(folder / "m.onnx", folder / "m.dlm")
+        back = graphdl.load(folder / "m.dlm", backend="numpy").predict(feeds)
+        assert list(back) == list(expected)
+        results += back.items()
+    for name, got in results:
+        wanted = expected[name]
         if name in model.declarations.class_values:
-            np.testing.assert_array_equal(np.array(labels[name])[got], wanted)
+            np.testing.assert_array_equal(np.array(labels[name])[got.astype(int)], wanted)
         else:
             assert got.shape == wanted.shape
             np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * max(1, np.abs(wanted).max()))
 
 
 @pytest.mark.parametrize("path", sorted(MODELS.glob("*.dlm")), ids=lambda path: path.stem)
-def test_the_gallery_agrees_with_onnxruntime(path):
+def test_the_gallery_agrees_with_onnxruntime_and_comes_back(path, tmp_path):
     model = graphdl.load(path, backend="numpy")
     if "fashion-mnist" in path.read_text("utf-8"):
         shape = bind(model.declarations.inputs["image"].shape, {"N": 7})
-        assert_agrees(model, {"image": np.random.default_rng(0).integers(0, 256, shape)})
+        assert_agrees(model, {"image": np.random.default_rng(0).integers(0, 256, shape)}, tmp_path)
         return
     prepared = model.prepare()
     model.fit(prepared, **({"epochs": 1} if "epochs" in model.declarations.header.train else {}))
@@ -50,7 +59,9 @@ def test_the_gallery_agrees_with_onnxruntime(path):
             to_onnx(model)
         return
     specs = model.declarations.header.inputs
-    assert_agrees(model, {name: x[:7] if specs[name].has_rows else x for name, x in prepared.train.arrays.items()})
+    assert_agrees(
+        model, {name: x[:7] if specs[name].has_rows else x for name, x in prepared.train.arrays.items()}, tmp_path
+    )
 
 
 LACKING = {"solve": "solve_matrices", "auc": "roc_areas"}
@@ -58,7 +69,7 @@ EXAMPLES = {op.name: op.example for op in OPS.values() if op.example and not op.
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_each_op_agrees_or_is_named(name):
+def test_each_op_agrees_or_is_named(name, tmp_path):
     inputs = "".join(f"input {key}: {list(shape)}\n" for key, shape in EXAMPLE_SHAPES.items())
     model = graphdl.loads(f"{inputs}output y = {EXAMPLES[name]}", backend="numpy", precision="float32")
     rng = np.random.default_rng(0)
@@ -67,7 +78,7 @@ def test_each_op_agrees_or_is_named(name):
         with pytest.raises(graphdl.GraphdlError, match=f"ONNX has no op for .*{LACKING[name]}"):
             to_onnx(model)
     else:
-        assert_agrees(model, arrays)
+        assert_agrees(model, arrays, tmp_path)
 
 
 def test_a_derivative_with_a_free_row_axis():
@@ -78,12 +89,13 @@ def test_a_derivative_with_a_free_row_axis():
         )
 
 
-def test_the_command_keeps_names_columns_and_labels(tmp_path):
+def test_the_command_keeps_names_columns_and_labels(tmp_path, capsys):
     model = graphdl.load(MODELS / "penguins.dlm", consts={"train.epochs": 1}, backend="numpy")
     model.fit()
     model.save(tmp_path / "m.safetensors")
     with pytest.raises(SystemExit, match="0"):
         main(["export", str(tmp_path / "m.safetensors"), "-o", str(tmp_path / "m.onnx")])
+    assert capsys.readouterr().out == f"wrote {tmp_path / 'm.onnx'}, which gives probs, guess from x\n"
     exported = onnx.load(tmp_path / "m.onnx")
     metadata = {each.key: json.loads(each.value) for each in exported.metadata_props}
     assert [dim.dim_param or dim.dim_value for dim in exported.graph.input[0].type.tensor_type.shape.dim] == ["N", 9]
@@ -91,10 +103,42 @@ def test_the_command_keeps_names_columns_and_labels(tmp_path):
     assert metadata["columns"]["x"][0]["categories"] == ["Biscoe", "Dream", "Torgersen"]
 
 
-@pytest.mark.parametrize("index", [4, -1, 1.5])
+@pytest.mark.parametrize("index", [4, -1])
 def test_a_bad_index_stops_the_runtime(index):
     model = graphdl.loads("input i: [N]; output o = embedding(i, 4, 1)", backend="numpy", precision="float32")
     assert_agrees(model, {"i": np.arange(4)})
     session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
     with pytest.raises(Exception, match="out of data bounds"):
-        session.run(None, {"i": np.array([0, index], "f")})
+        session.run(None, {"i": np.array([0, index])})
+
+
+def test_only_inputs_that_are_just_indices_are_integers():
+    text = "input i: [N]; input j: [N]; output y = embedding(i[:, none], 4, 1); output z = take([1, 2], j) * j"
+    exported = to_onnx(graphdl.loads(text, precision="float32"))
+    assert [x.type.tensor_type.elem_type for x in exported.graph.input] == [
+        onnx.TensorProto.INT64,
+        onnx.TensorProto.FLOAT,
+    ]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "grad(x[:, 2::2] ** 2, x)",
+        "upsample(x, [2, 3])",
+        'conv2d_transpose(x, 6, 3, stride=2, padding="same", groups=2)',
+        "conv2d_transpose(x, 2, [2, 3], stride=[3, 2], padding=1, dilation=2, output_padding=[2, 0])",
+        'conv_transpose(x[:, 0], ones([2, 4, 3]), stride=3, padding="same")',
+    ],
+)
+def test_what_spreads_its_entries_comes_back(formula, tmp_path):
+    model = graphdl.loads(f"input x: [N, 7, 5, 4]; output y = {formula}", backend="numpy", precision="float32")
+    assert_agrees(model, {"x": np.random.default_rng(0).normal(size=(3, 7, 5, 4))}, tmp_path)
+
+
+def test_noise_comes_back(tmp_path):
+    text = "input x: [N, 2]; output normal = x + 3 * random_normal(x.shape); output even = random_uniform(x.shape)"
+    onnx.save(to_onnx(graphdl.loads(text)), tmp_path / "m.onnx")
+    got = from_onnx(tmp_path / "m.onnx", tmp_path / "m.dlm").predict({"x": np.ones((5000, 2))})
+    moments = [f(got[name]) for name in ("normal", "even") for f in (np.mean, np.std)]
+    assert moments == pytest.approx([1, 3, 0.5, 12**-0.5], rel=0.1)

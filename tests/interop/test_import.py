@@ -8,7 +8,7 @@ onnx = pytest.importorskip("onnx")
 
 from onnx import helper  # noqa: E402
 
-from graphdl.interop import from_onnx  # noqa: E402
+from graphdl.interop import from_onnx, to_onnx  # noqa: E402
 from tests.interop.node_cases import cases, check, imported  # noqa: E402
 
 
@@ -26,7 +26,7 @@ def test_onnxs_node_tests_pass_or_are_refused_by_name(backend):
         except (AssertionError, graphdl.GraphdlError) as error:
             pytest.fail(f"{name}: {error}")
         passed += 1
-    assert passed >= 800
+    assert passed >= 900
 
 
 @pytest.fixture
@@ -108,3 +108,89 @@ def test_pytorchs_padding(tmp_path):
     torch.onnx.export(layer, (x,), tmp_path / "pad.onnx", dynamo=False, input_names=["x"], output_names=["y"])
     model = from_onnx(tmp_path / "pad.onnx", tmp_path / "pad.dlm")
     np.testing.assert_array_equal(model.predict({"x": x.numpy()})["y"], layer(x))
+
+
+def saved(path, nodes, inputs, outputs, weights=(), **how):
+    ends = (
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in each.items()]
+        for each in (inputs, outputs)
+    )
+    tensors = [onnx.numpy_helper.from_array(array, name) for name, array in dict(weights).items()]
+    onnx.save(helper.make_model(helper.make_graph(nodes, "g", *ends, tensors)), path, **how)
+    return path
+
+
+def linear(path, given="x", result="y", **how):
+    nodes = [helper.make_node("Gemm", [given, "w"], [result], name="fc")]
+    return saved(path, nodes, {given: ["n", 2]}, {result: ["n", 1]}, {"w": np.array([[1], [10]], "f")}, **how)
+
+
+@pytest.mark.parametrize(
+    ("given", "result"),
+    [("input", "output"), ("x.1", "495"), ("onnx::Gemm_0", "dense/BiasAdd:0"), ("fc.w", "if"), ("dense", "pi")],
+)
+def test_names_are_kept(tmp_path, capsys, given, result):
+    model = from_onnx(linear(tmp_path / "m.onnx", given, result), tmp_path / "m.dlm")
+    assert model.predict({given: np.array([[1.0, 2.0]])})[result].tolist() == [[21]]
+    np.save(tmp_path / "x.npy", [[1.0, 2.0]])
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", str(tmp_path / "m.safetensors"), "--input", f"{given}={tmp_path / 'x.npy'}"])
+    header, row = capsys.readouterr().out.splitlines()
+    assert (header, float(row)) == (f'"{result}"', 21)
+    again = to_onnx(graphdl.load(tmp_path / "m.safetensors")).graph
+    assert [each.name for each in (*again.input, *again.output)] == [given, result]
+
+
+@pytest.mark.parametrize(
+    ("given", "result", "ours"), [("N", "../y", "y"), ("@seed", "=a`\n", "a"), ("a b", "loss", "loss_2")]
+)
+def test_a_name_that_cannot_be_kept_is_reported(tmp_path, given, result, ours):
+    model = from_onnx(linear(tmp_path / "m.onnx", given, result), tmp_path / "m.dlm")
+    assert model.notices[-1].startswith(f"{ours} is ONNX's")
+    assert model.predict(dict.fromkeys(model.declarations.inputs, np.ones((1, 2))))[ours].tolist() == [[11]]
+
+
+def test_weights_in_a_file_of_their_own(tmp_path):
+    file = linear(tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    assert from_onnx(file, tmp_path / "m.dlm").predict({"x": np.ones((1, 2))})["y"].tolist() == [[11]]
+    (tmp_path / "m.data").write_bytes(b"123")
+    with pytest.raises(graphdl.GraphdlError, match=r"m\.onnx keeps its weights in m\.data"):
+        from_onnx(file, tmp_path / "short.dlm")
+    (tmp_path / "m.data").unlink()
+    with pytest.raises(graphdl.GraphdlError, match=r"m\.onnx keeps its weights in m\.data"):
+        from_onnx(file, tmp_path / "none.dlm")
+
+
+@pytest.mark.parametrize("equation", ["ab,bc,cd->da", "abc,dcb", "...b,cb->...c", "ab,cd->bd", "a...,a...->...", "ba"])
+def test_einsum(tmp_path, equation):
+    rng, lengths = np.random.default_rng(0), {"a": 2, "b": 3, "c": 4, "d": 5, ".": 2}
+    terms = equation.partition("->")[0].split(",")
+    arrays = {f"x{at}": rng.normal(size=[lengths[each] for each in term]) for at, term in enumerate(terms)}
+    expected, shapes = np.einsum(equation, *arrays.values()), {name: x.shape for name, x in arrays.items()}
+    nodes = [helper.make_node("Einsum", list(arrays), ["y"], equation=equation)]
+    model = from_onnx(saved(tmp_path / "m.onnx", nodes, shapes, {"y": expected.shape}), tmp_path / "m.dlm")
+    np.testing.assert_allclose(model.predict(arrays)["y"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("Div", 2), ("Mod", 1), ("Min", 3), ("Mul", 21)])
+def test_the_number_of_rows_as_a_value(tmp_path, kind, expected):
+    nodes = [
+        helper.make_node("Size", ["x"], ["rows"]),
+        helper.make_node(kind, ["rows", "three"], ["whole"]),
+        helper.make_node("Cast", ["whole"], ["y"], to=onnx.TensorProto.FLOAT),
+    ]
+    file = saved(tmp_path / "m.onnx", nodes, {"x": ["n"]}, {"y": []}, {"three": np.array(3)})
+    assert from_onnx(file, tmp_path / "m.dlm").predict({"x": np.ones(7)})["y"] == expected
+
+
+def test_an_axis_that_is_not_there(tmp_path):
+    nodes = [helper.make_node("Shape", ["x"], ["s"]), helper.make_node("Concat", ["s", "s"], ["y"], axis=9)]
+    with pytest.raises(graphdl.GraphdlError, match="Concat with settings that do not fit"):
+        from_onnx(saved(tmp_path / "m.onnx", nodes, {"x": [2]}, {"y": [2]}), tmp_path / "m.dlm")
+
+
+def test_an_attribute_is_refused_by_name(tmp_path):
+    nodes = [helper.make_node("GRU", ["x", "w", "w"], ["y"], hidden_size=1, clip=1.0)]
+    file = saved(tmp_path / "m.onnx", nodes, {"x": [2, 1, 1], "w": [1, 3, 1]}, {"y": [2, 1, 1, 1]})
+    with pytest.raises(graphdl.GraphdlError, match=r"GRU with the attribute clip$"):
+        from_onnx(file, tmp_path / "m.dlm")

@@ -1,6 +1,7 @@
 """An ONNX model as .dlm text and the tensors that go with it."""
 
 import inspect
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,16 +15,18 @@ from onnx.reference import ReferenceEvaluator
 
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, bind, show
-from graphdl.interop.onnx_in import layers, pointwise, tensors  # noqa: F401
+from graphdl.interop.onnx_in import einsum, layers, pointwise, recurrent, tensors  # noqa: F401
 from graphdl.interop.onnx_in.script import ROWS, Last, Script, Unsupported, Value, refuse_if
+from graphdl.lang.model_file import column_owner
+from graphdl.wording import one_line
 
 _WHOLE_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 _TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, *_WHOLE_TYPES)
 _OLDEST_OPSET = 7
 _MOST_FOLDED_ENTRIES = 1 << 24
 # Constants are worked out by ONNX's own evaluator, for the ops that are known to be safe on any input.
-_FOLDED = {*pointwise.RULES, "Cast", "CastLike", "Concat", "Constant", "Gather", "Range", "ReduceProd", "Reshape"}
-_FOLDED |= {"Slice", "Squeeze", "Transpose", "Unsqueeze"}
+_MOVES = {"Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze", "Where"}
+_FOLDED = {*pointwise.RULES, *_MOVES, "Cast", "Constant", "Range", "ReduceProd"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Converted:
     text: str
     tensors: dict[str, Array]
     precision: str
-    # ONNX's name for each input and output, where that is not a name in the language.
+    # ONNX's name for each input and output, where the language cannot have it.
     renamed: dict[str, str]
 
 
@@ -74,20 +77,34 @@ class _Conversion:
     def run(self) -> Converted:
         script = self._script
         for weight in (each for each in self._graph.initializer if self._readers[each.name]):
-            self._constant(weight.name, array := numpy_helper.to_array(weight), is_weight=array.dtype.kind == "f")
+            self._constant(weight.name, array := _array(weight), is_weight=array.dtype.kind == "f")
         inputs = [each for each in self._graph.input if self._readers[each.name] and each.name not in self._values]
-        names = {name: script.name(name) for name in [*(each.name for each in inputs), *self._outputs]}
+        given, results = self._spellings([each.name for each in inputs])
         for each in inputs:
-            self._input(each, names[each.name])
+            self._input(each, given[each.name])
         for node in self._nodes:
             self._try(node)
         if self._problems:
             raise GraphdlError(f"cannot import this model: graphdl has nothing for {'; '.join(self._problems)}")
-        for name in self._outputs:
-            script.add(f"output {names[name]} = {self._values[name]}")
+        for name, spelling in results.items():
+            script.add(f"output {spelling} = {self._values[name]}")
         is_single = TensorProto.DOUBLE not in self._types.values() and TensorProto.FLOAT in self._types.values()
-        renamed = {ours: theirs for theirs, ours in names.items() if ours != theirs}
-        return Converted("\n".join(script.lines) + "\n", script.tensors, "float32" if is_single else "float64", renamed)
+        renamed = {ours: theirs for theirs, ours in [*given.items(), *results.items()] if ours.strip("`") != theirs}
+        return Converted(*script.finished(), "float32" if is_single else "float64", renamed)
+
+    def _spellings(self, inputs: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Those of the inputs and of the outputs. All that keep their names have them before any name is made up."""
+        script = self._script
+        given = {name: script.keep(name) for name in inputs}
+        own = {
+            name: script.keep(name)
+            for name in self._outputs
+            if name not in given and not column_owner(name, self._outputs)
+        }
+        return (
+            {name: spelling or script.name(name) for name, spelling in given.items()},
+            {name: own.get(name) or script.name(name) for name in self._outputs},
+        )
 
     def _input(self, declared: onnx.ValueInfoProto, name: str) -> None:
         kind = declared.type.tensor_type
@@ -95,7 +112,9 @@ class _Conversion:
         if not declared.type.HasField("tensor_type") or kind.elem_type not in (*_TYPES, TensorProto.UINT8):
             self._problems[f"the type of the input {declared.name}"] = None
         elif None in dims[1:] or not kind.HasField("shape"):
-            self._problems[f"a free size other than the first in the input {declared.name}"] = None
+            self._problems[f"a free size other than the first in the input {declared.name} (export it at one size)"] = (
+                None
+            )
         elif 0 in dims:
             self._problems[f"a size of 0 in the input {declared.name}"] = None
         else:
@@ -104,14 +123,22 @@ class _Conversion:
             self._values[declared.name] = Value(self._script, name, shape, names={False: name})
 
     def _constant(self, name: str, array: Array, **kind: Any) -> None:
-        self._values[name] = Value(self._script, name, array.shape, constant=array, readers=self._readers[name], **kind)
+        self._values[name] = Value(
+            self._script,
+            name,
+            array.shape,
+            array,
+            readers=self._readers[name],
+            is_zero=not np.count_nonzero(array),
+            **kind,
+        )
 
     def _try(self, node: NodeProto) -> None:
         """Convert a node, or note why not. Nodes after a failure are still checked by name, so all are told at once."""
         kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         try:
             if any(name and name not in self._values for name in node.input):
-                refuse_if(kind not in {*tensors.RULES, *_FOLDED, "Shape", "Size"}, "")
+                refuse_if(kind not in {*tensors.RULES, *_FOLDED, "CastLike", "Shape", "Size"}, "")
             else:
                 self._convert(kind, node, [self._values.get(name) for name in node.input])
                 ends = [self._values[name] for name in node.output if name in self._outputs]
@@ -119,6 +146,9 @@ class _Conversion:
         except (Unsupported, GraphdlError) as error:
             reason = error.message if isinstance(error, GraphdlError) else str(error)
             self._problems[f"{kind} with {reason}" if reason else kind] = None
+        except (ArithmeticError, LookupError, ValueError):
+            # ONNX's checker does not compare axes and positions with the shapes.
+            self._problems[f"{kind} with settings that do not fit its inputs"] = None
 
     def _convert(self, kind: str, node: NodeProto, inputs: list[Value | None]) -> None:
         given, script = [x for x in inputs if x], self._script
@@ -129,13 +159,11 @@ class _Conversion:
             return self._constant(
                 node.output[0], shape[cut] if kind == "Shape" else np.array(shape.prod()), is_size=True
             )
-        is_fixed = all(
-            x.constant is not None and not (x.is_weight and x.constant.size > 1)
-            for x in given[: 1 if kind == "CastLike" else None]
-        )
-        # PyTorch builds a Pad's sizes from a short run of zeros.
-        is_short = kind == "ConstantOfShape" and is_fixed and given[0].shape == (1,) and 0 <= given[0].array[0] <= 16
-        if is_short or (kind in _FOLDED and kind != "CastLike" and is_fixed):
+        if kind == "Identity" and given[0].is_weight:
+            # PyTorch stores parameters that happen to be equal once. Training must be free to move them apart.
+            given[0].readers -= 1
+            return self._constant(node.output[0], given[0].array, is_weight=True)
+        if _can_fold(kind, given, attributes):
             return self._fold(node, given)
         types = {
             self._types.get(name, TensorProto.FLOAT) for name in (*node.output, *node.input[kind == "Cast" :]) if name
@@ -143,16 +171,28 @@ class _Conversion:
         for odd in types.difference(_TYPES):
             raise Unsupported(f"the type {TensorProto.DataType.Name(odd).lower()}")
         script.stem = node.name or node.output[0]
-        wanted = [name for name in node.output if name]
         if kind in ("Cast", "CastLike") or kind in pointwise.RULES:
             results: Any = self._pointwise(kind, node, inputs, attributes)
         else:
             refuse_if(kind not in tensors.RULES, "")
-            extra = {"outputs": len(wanted)} if "outputs" in inspect.signature(tensors.RULES[kind]).parameters else {}
+            takes_outputs = "outputs" in inspect.signature(tensors.RULES[kind]).parameters
+            extra = (
+                {"outputs": [self._readers[name] > 0 and name != "" for name in node.output]} if takes_outputs else {}
+            )
             results = _called(tensors.RULES[kind], script, *inputs, **attributes, **extra)
+        if isinstance(results, np.ndarray):
+            return self._constant(node.output[0], results)
         results = results if isinstance(results, list) else [results]
-        refuse_if(any(self._readers[name] for name in wanted[len(results) :]), f"{len(wanted)} outputs")
-        self._values |= {name: script.value(result, name) for name, result in zip(wanted, results, strict=False)}
+        refuse_if(
+            any(name and self._readers[name] for name in node.output[len(results) :]), f"{len(node.output)} outputs"
+        )
+        pairs = zip(node.output, results, strict=False)
+        self._values |= {name: script.value(result, name) for name, result in pairs if name}
+        # So that a recurrent layer can tell that it starts from nothing.
+        if (kind in ("Slice", "Expand") and given[0].is_zero) or (
+            kind == "ConstantOfShape" and not attributes.get("value")
+        ):
+            self._values[node.output[0]].is_zero = True
         return None
 
     def _fold(self, node: NodeProto, given: list[Value]) -> None:
@@ -162,7 +202,7 @@ class _Conversion:
         feeds = {name: self._values[name].constant for name in node.input if name}
         results = ReferenceEvaluator(node, opsets={"": self._script.opset}).run(None, feeds)
         for name, result in zip(node.output, results, strict=False):
-            self._constant(name, np.asarray(result), is_size=any(x.is_size for x in given))
+            self._constant(name, np.asarray(result), is_size=any(x.holds_rows for x in given))
 
     def _pointwise(
         self, kind: str, node: NodeProto, inputs: list[Value | None], attributes: dict[str, Any]
@@ -184,22 +224,37 @@ class _Conversion:
         return Last(text) if is_last else str(text)
 
 
+def _can_fold(kind: str, given: list[Value], attributes: dict[str, Any]) -> bool:
+    if kind not in _FOLDED or any(x.constant is None or (x.is_weight and x.constant.size > 1) for x in given):
+        return False
+    if not any(x.holds_rows for x in given):
+        return True
+    # ROWS can stand for N only while the result is still k*N + c.
+    if kind == "Div":
+        return not given[1].holds_rows and not np.any(given[0].array % given[1].array)
+    if kind == "Mul":
+        return not all(x.holds_rows for x in given)
+    if kind == "Cast":
+        return attributes["to"] in (TensorProto.INT32, TensorProto.INT64)
+    return kind in (*_MOVES, "Add", "Sub", "Neg", "Equal", "Range", "ReduceProd")
+
+
 def _called(rule: Any, *args: Any, **attributes: Any) -> Any:
     """An attribute that a rule does not know is refused, never passed over."""
     try:
         return rule(*args, **attributes)
     except TypeError as error:
-        raise Unsupported(
-            f"the attributes {', '.join(attributes)}" if "argument" in str(error) else "these inputs"
-        ) from None
+        unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        raise Unsupported(f"the attribute {unknown[1]}" if unknown else "these inputs") from None
+
+
+def _array(tensor: TensorProto) -> Array:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (KeyError, TypeError, ValueError):
+        raise GraphdlError(f"the model's tensor {one_line(tensor.name)} is damaged") from None
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
-    return (
-        value.decode()
-        if isinstance(value, bytes)
-        else numpy_helper.to_array(value)
-        if isinstance(value, TensorProto)
-        else value
-    )
+    return value.decode() if isinstance(value, bytes) else _array(value) if isinstance(value, TensorProto) else value

@@ -10,10 +10,12 @@ from graphdl import storage
 from graphdl.errors import GraphdlError
 from graphdl.interop.onnx_in.convert import convert
 from graphdl.model import Model, load, loads
-from graphdl.wording import one_line, printable
+from graphdl.wording import listed, one_line, printable
 
 
 def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
+    if file.suffix.lower() != ".dlm":
+        raise GraphdlError(f"{file} must end in .dlm")
     weights = file.with_suffix(".safetensors")
     for existing in (path for path in (file, weights) if path.exists()):
         raise GraphdlError(f"{existing} is already there", notes=["remove it, or choose another name"])
@@ -39,9 +41,20 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
 
 def _read(path: Path) -> onnx.ModelProto:
     try:
-        onnx.checker.check_model(model := onnx.load(path, format="protobuf"))
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        _add_external_weights(model, path)
+        onnx.checker.check_model(model)
     except OSError as error:
         raise GraphdlError(f"cannot read {path}: {error.strerror}") from None
     except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
         raise GraphdlError(f"{path} is damaged, or is not an ONNX model: {one_line(str(error))[:300]}") from None
     return model
+
+
+def _add_external_weights(model: onnx.ModelProto, path: Path) -> None:
+    places = {x.value: None for each in model.graph.initializer for x in each.external_data if x.key == "location"}
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        message = f"{path} keeps its weights in {listed(places) or 'another file'}, which must lie beside it, whole"
+        raise GraphdlError(message, notes=[one_line(str(error))[:300]]) from None

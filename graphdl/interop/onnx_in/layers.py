@@ -5,13 +5,8 @@ from typing import Any
 import numpy as np
 
 from graphdl.graph import known
-from graphdl.interop.onnx_in.script import Last, Script, Value, listed, number, refuse_if, sizes
+from graphdl.interop.onnx_in.script import Last, Script, Value, are_own, listed, number, refuse_if, sizes
 from graphdl.interop.onnx_in.tensors import converts
-
-
-def _own(*values: Value | None) -> bool:
-    """Whether they are weights that no other node reads."""
-    return all(value is None or (value.is_weight and value.readers == 1) for value in values)
 
 
 def _settings(**given: Any) -> str:
@@ -67,7 +62,7 @@ def _conv(s: Script, x: Value, w: Value, b: Value | None = None, group: int = 1,
     moves = _Window(x, **{"kernel_shape": w.shape[2:], **window})
     how = _settings(stride=moves.strides, padding=moves.pads, dilation=moves.dilations, groups=group)
     order, image = [*range(2, w.rank), 1, 0], x.spelt(channels_last=True)
-    if w.rank == 4 and _own(w, b):
+    if w.rank == 4 and are_own(w, b):
         name = s.layer({"w": np.transpose(w.array, order), **({"b": b.array} if b else {})})
         return Last(
             f"conv2d({image}, {w.shape[0]}, {_shortened(moves.size)}{how}{'' if b else ', bias=false'}, {name})"
@@ -139,7 +134,7 @@ def _gemm(
     transB: int = 0,
 ) -> str:
     units = b.shape[0 if transB else 1]
-    if _own(b, c) and (alpha, beta, transA) == (1, 1, 0) and (c is None or c.shape == (units,)):
+    if are_own(b, c) and (alpha, beta, transA) == (1, 1, 0) and (c is None or c.shape == (units,)):
         name = s.layer({"w": np.transpose(b.array) if transB else b.array, **({"b": c.array} if c else {})})
         return f"dense({a}, {units}{'' if c else ', bias=false'}, {name})"
     scaled = f"{number(alpha)} * " * (alpha != 1) + f"({a}{'.T' * transA} @ {b}{'.T' * transB})"
@@ -164,7 +159,7 @@ def _batch_normalisation(
         x.spelt(channels_last=True),
         {"scale": scale, "shift": shift, "running_mean": mean, "running_variance": variance},
     )
-    if _own(*tensors.values()):
+    if are_own(*tensors.values()):
         name = s.layer({key: value.array for key, value in tensors.items()})
         return Last(f"batchnorm({image}, momentum={round(1 - momentum, 6)}, eps={number(epsilon)}, {name})")
     return Last(f"({image} - {mean}) * ({scale} / sqrt({variance} + {number(epsilon)})) + {shift}")
@@ -186,12 +181,12 @@ def _layer_normalisation(
     epsilon: float = 1e-5,
     stash_type: int = 1,
     *,
-    outputs: int,
+    outputs: list[bool],
 ) -> list[str]:
-    if outputs == 1 and axis % x.rank == x.rank - 1 and shift and _own(scale, shift):
+    if not any(outputs[1:]) and axis % x.rank == x.rank - 1 and shift and are_own(scale, shift):
         return [f"layernorm({x}, eps={number(epsilon)}, {s.layer({'scale': scale.array, 'shift': shift.array})})"]
     text, mean, gain = _standardised(s, f"{x}", list(range(axis % x.rank, x.rank)), epsilon)
-    return [f"{text} * {scale}" + (f" + {shift}" if shift else ""), f"{mean}", f"{gain}"][:outputs]
+    return [f"{text} * {scale}" + (f" + {shift}" if shift else ""), f"{mean}", f"{gain}"]
 
 
 @converts("RMSNormalization")

@@ -17,7 +17,9 @@ def _clip(x: str, min: object = None, max: object = None) -> str:
 
 def _gelu(x: str, approximate: str = "none") -> str:
     return (
-        f"gelu({x})" if approximate == "none" else f"0.5 * {x} * (1 + tanh(sqrt(2 / pi) * ({x} + 0.044715 * {x} ** 3)))"
+        f"gelu({x})"
+        if approximate == "none"
+        else f"0.5 * {x} * (1 + tanh(0.7978845608028654 * ({x} + 0.044715 * {x} ** 3)))"
     )
 
 

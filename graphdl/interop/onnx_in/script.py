@@ -11,11 +11,15 @@ import numpy as np
 
 from graphdl.graph import Array, Dim, N, Shape, show
 from graphdl.lang.builtins import KEYWORDS, builtin_names
+from graphdl.lang.hints import RESERVED
 from graphdl.lang.incremental import Draft
+from graphdl.lang.syntax import is_quotable
 
 # Stands for N while sizes are worked out as constants, so that k*N + c can be read back from a number.
 ROWS = 2**31 - 1
-_MOST_LITERAL_ENTRIES = 16
+MOST_LITERAL_ENTRIES = 16
+# The text needs these in their usual meaning.
+_NOT_TO_HIDE = ("N", "loss", "true", "false", "none", "inf")
 
 
 class Unsupported(Exception):
@@ -39,6 +43,8 @@ class Value:
     readers: int = 1
     # It is a constant that was worked out from a shape, and so may hold ROWS.
     is_size: bool = False
+    # It is known to hold only zeros, though it may have an entry for each row.
+    is_zero: bool = False
     # Its names in the text, by whether the channels are last there.
     names: dict[bool, str] = field(default_factory=dict)
 
@@ -53,6 +59,10 @@ class Value:
         return self.constant
 
     @property
+    def holds_rows(self) -> bool:
+        return self.is_size and any(not isinstance(size, int) for size in sizes(self))
+
+    @property
     def is_last(self) -> bool:
         return True in self.names and self.constant is None
 
@@ -62,8 +72,10 @@ class Value:
     def spelt(self, channels_last: bool) -> str:
         channels_last &= self.rank > 2
         order = [0, *range(2, self.rank), 1] if channels_last else [0, self.rank - 1, *range(1, self.rank - 1)]
+        if self.holds_rows:
+            refuse_if(self.rank > 1, "the number of rows in a matrix")
+            return listed(sizes(self)) if self.rank else f"({sizes(self)[0]})"
         if channels_last not in self.names and self.constant is not None:
-            refuse_if(self.is_size and (np.abs(self.constant) > ROWS // 2).any(), "the number of rows as a value")
             array = self.constant.transpose(order) if channels_last else self.constant
             self.names[channels_last] = self.script.tensor(self.stem, array, self.is_weight)
         elif channels_last not in self.names:
@@ -83,12 +95,14 @@ class Last:
 class Script:
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.lines: list[str] = []
-        self.tensors: dict[str, Array] = {}
+        # Each with the name that it defines, if it is needed only where that is read.
+        self._lines: list[tuple[str | None, str]] = []
+        self._tensors: dict[str, Array] = {}
+        self._blocks: dict[str, str] = {}
         # The name of the ONNX node that is being converted, for its layers and steps.
         self.stem = ""
         self._draft = Draft()
-        self._taken = {*builtin_names(), *KEYWORDS, "and", "or", "not", "from", "of", "at", "rest"}
+        self._taken = {*builtin_names(), *KEYWORDS, *RESERVED, "of", "at", "rest"}
 
     def name(self, wanted: str) -> str:
         stem = re.sub(r"\W+", "_", wanted.removeprefix("onnx::").removesuffix("_output_0"), flags=re.ASCII).strip("_")
@@ -100,13 +114,37 @@ class Script:
         self._taken.add(name)
         return name
 
-    def add(self, line: str) -> None:
+    def keep(self, name: str) -> str | None:
+        """The spelling of an input's or output's own name, if it can have that. No layer gets a name that clashes."""
+        if name in _NOT_TO_HIDE or not is_quotable(name):
+            return None
+        self._taken.add(name.partition(".")[0])
+        return name if name.isidentifier() and name not in RESERVED else f"`{name}`"
+
+    def add(self, line: str, defines: str | None = None) -> None:
         self._draft.run(line)
-        self.lines.append(line)
+        self._lines.append((defines, line))
+
+    def block(self, stem: str, definition: str) -> str:
+        """The name of a block, which is defined on first use. `definition` is all that follows the name."""
+        if stem not in self._blocks:
+            name = self._blocks[stem] = self.name(stem)
+            self.add(f"block {name}{definition}", name)
+        return self._blocks[stem]
+
+    def finished(self) -> tuple[str, dict[str, Array]]:
+        """The text and its tensors, less what no output needs."""
+        kept: list[str] = []
+        read: set[str] = set()
+        for name, line in reversed(self._lines):
+            if name is None or name in read:
+                kept.append(f"{line}\n")
+                read.update(re.findall(r"\w+", re.sub("`.*?`", "", line)))
+        return "".join(reversed(kept)), {key: x for key, x in self._tensors.items() if key.partition(".")[0] in read}
 
     def define(self, stem: str, expression: str) -> tuple[str, Shape]:
         name = self.name(stem)
-        self.add(f"{name} = {expression}")
+        self.add(f"{name} = {expression}", name)
         return name, self._draft.shape(name)
 
     def value(self, expression: str | Last, stem: str | None = None) -> Value:
@@ -115,21 +153,32 @@ class Script:
         is_last &= len(shape) > 2
         return Value(self, name, (shape[0], shape[-1], *shape[1:-1]) if is_last else shape, names={is_last: name})
 
+    def values(self, call: str, parts: list[str]) -> list[Value]:
+        """The several results of a block."""
+        names = [self.name(f"{self.stem}_{part}") for part in parts]
+        self.add(f"{', '.join(names)} = {call}")
+        return [Value(self, name, self._draft.shape(name), names={False: name}) for name in names]
+
     def tensor(self, stem: str, array: Array, is_weight: bool = False) -> str:
         """A literal if it is small and fixed, and else a variable whose value goes in the weights file."""
-        if 0 < array.size <= (1 if is_weight else _MOST_LITERAL_ENTRIES) and not np.isnan(array.astype(float)).any():
+        if 0 < array.size <= (1 if is_weight else MOST_LITERAL_ENTRIES) and not np.isnan(array.astype(float)).any():
             text = str(array.astype(str if array.dtype.kind == "f" else np.int64).tolist()).replace("'", "")
             return f"({text})" if text.startswith("-") else text
         name = self.name(stem)
-        self.tensors[name] = array
-        self.add(f"{'param' if is_weight else 'state'} {name}: {show(array.shape)} = 0")
+        self._tensors[name] = array
+        self.add(f"{'param' if is_weight else 'state'} {name}: {show(array.shape)} = 0", name)
         return name
 
     def layer(self, tensors: dict[str, Array]) -> str:
         """The `name` argument of a layer that starts with these tensors."""
         name = self.name(re.sub(r"/[A-Z]\w*$", "", self.stem))
-        self.tensors |= {f"{name}.{key}": array for key, array in tensors.items()}
+        self._tensors |= {f"{name}.{key}": array for key, array in tensors.items()}
         return f'name="{name}"'
+
+
+def are_own(*values: Value | None) -> bool:
+    """Whether they are weights that no other node reads."""
+    return all(value is None or (value.is_weight and value.readers == 1) for value in values)
 
 
 def sizes(given: Value | Sequence[int] | None) -> list[Any]:

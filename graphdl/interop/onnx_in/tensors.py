@@ -1,4 +1,7 @@
-"""ONNX's ops that rearrange, reduce and multiply. Each takes the script, its inputs, and its attributes by name."""
+"""ONNX's ops that rearrange, reduce and multiply. Each takes the script, its inputs, and its attributes by name.
+
+A rule that has the argument `outputs` is told which of the node's outputs are read.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -7,8 +10,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphdl.graph import known, product
-from graphdl.interop.onnx_in.script import Last, Script, Value, axes_of, listed, number, refuse_if, sizes, subscript
+from graphdl.graph import Array, known, product
+from graphdl.interop.onnx_in.script import (
+    MOST_LITERAL_ENTRIES,
+    Last,
+    Script,
+    Value,
+    axes_of,
+    listed,
+    number,
+    refuse_if,
+    sizes,
+    subscript,
+)
 
 RULES: dict[str, Callable[..., Any]] = {}
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -64,9 +78,11 @@ def _concat(s: Script, *parts: Value, axis: int) -> str | Last:
 
 
 @converts("Split")
-def _split(s: Script, x: Value, split: Any = None, axis: int = 0, num_outputs: int = 0, *, outputs: int) -> list[str]:
-    each = (x.shape[axis] + outputs - 1) // outputs
-    edges = list(itertools.accumulate(sizes(split) or [each] * outputs, initial=0))
+def _split(
+    s: Script, x: Value, split: Any = None, axis: int = 0, num_outputs: int = 0, *, outputs: list[bool]
+) -> list[str]:
+    each = (x.shape[axis] + len(outputs) - 1) // len(outputs)
+    edges = list(itertools.accumulate(sizes(split) or [each] * len(outputs), initial=0))
     return [subscript(x, {axis % x.rank: f"{start}:{stop}"}) for start, stop in itertools.pairwise(edges)]
 
 
@@ -98,8 +114,44 @@ def _expand(s: Script, x: Value, shape: Value) -> str:
 
 
 @converts("ConstantOfShape")
-def _constant_of_shape(s: Script, shape: Value, value: Any = 0) -> str:
-    return f"{float(np.ravel(value)[0])} * ones({listed(sizes(shape))})"
+def _constant_of_shape(s: Script, shape: Value, value: Any = None) -> str | Array:
+    """A small one stays a constant, as it may go on to be sizes: PyTorch builds a Pad's from a run of zeros."""
+    dims, fill = sizes(shape), np.float32(0) if value is None else value.ravel()[0]
+    if isinstance(count := product(dims), int) and 0 < count <= MOST_LITERAL_ENTRIES:
+        return np.full(dims, fill)
+    return f"{float(fill)} * ones({listed(dims)})"
+
+
+def _noise(draw: str, like: Value | None, shape: Any) -> str:
+    return f"{draw}({listed(like.shape if like else shape)})"
+
+
+@converts("RandomNormal")
+@converts("RandomNormalLike")
+def _normal(
+    s: Script,
+    like: Value | None = None,
+    shape: Any = (),
+    mean: float = 0,
+    scale: float = 1,
+    dtype: int = 1,
+    seed: float = 0,
+) -> str:
+    return f"{number(mean)} + {number(scale)} * {_noise('random_normal', like, shape)}"
+
+
+@converts("RandomUniform")
+@converts("RandomUniformLike")
+def _uniform(
+    s: Script,
+    like: Value | None = None,
+    shape: Any = (),
+    low: float = 0,
+    high: float = 1,
+    dtype: int = 1,
+    seed: float = 0,
+) -> str:
+    return f"{number(low)} + {number(high - low)} * {_noise('random_uniform', like, shape)}"
 
 
 @converts("Tile")

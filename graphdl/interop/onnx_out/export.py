@@ -1,7 +1,7 @@
 """A model's outputs as an ONNX model, with its preprocessing inside."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 
@@ -42,7 +42,7 @@ def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
 def _to_onnx(
     graph: ModelGraph, outputs: Mapping[str, Node], values: Mapping[str, Array], encoding: Encoding, dtype: str
 ) -> ModelProto:
-    """Classes go in and come out as int64 indices; the metadata has their labels."""
+    """Classes and other indices go in and come out as int64; the metadata has the labels."""
     stand_ins: dict[Node, Node] = {}
 
     def reads(node: Node) -> Sequence[Node]:
@@ -77,14 +77,18 @@ def _to_onnx(
         x: writer.constant(value, stem=x.attrs.get("name", "constant"))
         for x, value in zip(fixed, evaluate(fixed, values), strict=True)
     }
-    names |= {node: writer.cast(name) if class_count(node) else name for name, node in inputs.items()}
+    whole = {node for node in [*inputs.values(), *outputs.values()] if class_count(node)} | _indices(outputs.values())
+    names |= {node: writer.cast(name) if node in whole else name for name, node in inputs.items()}
     for node in (node for node in needed if node not in names):
         read = [names[other] for other in _read(node, stand_ins)]
         names[node] = read[0] if node in stand_ins else RULES[node.op.name](writer, node, *read)
     for name, node in outputs.items():
-        writer.op("Identity", writer.cast(names[node], "int64") if class_count(node) else names[node], output=name)
+        writer.op("Identity", writer.cast(names[node], "int64") if node in whole else names[node], output=name)
 
-    given, results = ([_declared(name, node, dtype) for name, node in each.items()] for each in (inputs, outputs))
+    given, results = (
+        [_declared(name, node, "int64" if node in whole else dtype) for name, node in each.items()]
+        for each in (inputs, outputs)
+    )
     made = helper.make_graph(writer.nodes, next(iter(graph.sources)), given, results, writer.initializers)
     model = helper.make_model(made, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
     model.producer_name, model.producer_version = "graphdl", version("graphdl")
@@ -103,6 +107,17 @@ def _read(node: Node, stand_ins: Mapping[Node, Node]) -> Sequence[Node]:
     return [stand_ins[node]] if node in stand_ins else node.operands
 
 
+def _indices(roots: Collection[Node]) -> set[Node]:
+    """The values that are read only as positions in a table."""
+    order, numbers = walk(roots), set(roots)
+    for node in reversed(order):
+        if node.op.name in ("take", "rows_of"):
+            numbers.add(node.operands[0])
+        elif node in numbers or not node.op.moves:
+            numbers.update(node.operands)
+    return set(order) - numbers
+
+
 def _check_ops(nodes: list[Node]) -> None:
     lacking = {node.op.name: node for node in nodes if node.op.name not in (*RULES, "variable")}
     if lacking:
@@ -110,5 +125,5 @@ def _check_ops(nodes: list[Node]) -> None:
 
 
 def _declared(name: str, node: Node, dtype: str) -> ValueInfoProto:
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype("int64" if class_count(node) else dtype))
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, [dim if isinstance(dim, int) else str(dim) for dim in node.shape])

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.graph import Node, Shape, product
+from graphdl.graph import Dim, Node, Shape, product
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.ops.affine import Coordinate, IndexMap
 from graphdl.ops.images import slides_of
+from graphdl.ops.windows import lengths, per_axis, slides
 
 Rule = Callable[..., str]
 RULES: dict[str, Rule] = {}
@@ -119,8 +120,37 @@ def _view(w: Writer, node: Node, x: str) -> str:
     return w.op("Expand", x, w.sizes(node.shape)) if any(node.shape[axis] != 1 for axis in added) else x
 
 
+def _padded(w: Writer, x: str, widths: list[tuple[Dim, Dim]], fill: float) -> str:
+    befores, afters = zip(*widths, strict=True)
+    return w.op("Pad", x, w.sizes([*befores, *afters]), w.constant(fill))
+
+
+def _steps(part: Node, index: IndexMap) -> list[int] | None:
+    """The step along each axis, if the part's axes keep their order and direction."""
+    if part.rank != len(index) or any(
+        at != axis or step < 1 for axis, each in enumerate(index) for at, step in each.steps
+    ):
+        return None
+    if any(not each.steps and dim != 1 for each, dim in zip(index, part.shape, strict=True)):
+        return None
+    return [each.steps[0][1] if each.steps else 1 for each in index]
+
+
 @_rule
 def _place(w: Writer, node: Node, *parts: str) -> str:
+    """Padding, around the entries and between them, is far quicker than a scatter."""
+    fill, shape, index = node.attrs["fill"], node.operands[0].shape, node.attrs["indices"][0]
+    if len(parts) > 1 or (steps := _steps(node.operands[0], index)) is None:
+        return _scattered(w, node, *parts)
+    x, spans = parts[0], [dim * step for dim, step in zip(shape, steps, strict=True)]
+    if spans != list(shape):
+        x = w.op("Unsqueeze", x, w.sizes(range(1, 2 * node.rank, 2)))
+        x = w.reshape(_padded(w, x, [(0, gap) for step in steps for gap in (0, step - 1)], fill), spans)
+    ends = zip(index, spans, node.shape, strict=True)
+    return _padded(w, x, [(each.offset, whole - span - each.offset) for each, span, whole in ends], fill)
+
+
+def _scattered(w: Writer, node: Node, *parts: str) -> str:
     fill = node.attrs["fill"]
     flat = w.op("Expand", w.constant(fill), w.sizes([product(node.shape)]))
     for part, declared, index in zip(parts, node.operands, node.attrs["indices"], strict=True):
@@ -134,12 +164,16 @@ def _place(w: Writer, node: Node, *parts: str) -> str:
     return w.reshape(flat, node.shape)
 
 
-def _channels_first(w: Writer, node: Node, kind: str, x: str, *others: str, **attributes: Any) -> str:
+def _slid(w: Writer, node: Node, kind: str, x: str, *others: str, **attributes: Any) -> str:
     moves = slides_of(node)
     attributes |= {"kernel_shape": [move.size for move in moves], "strides": [move.stride for move in moves]}
     attributes |= {"pads": [move.before for move in moves] + [move.after for move in moves]}
     if any(move.dilation > 1 for move in moves):
         attributes["dilations"] = [move.dilation for move in moves]
+    return _channels_first(w, node, kind, x, *others, **attributes)
+
+
+def _channels_first(w: Writer, node: Node, kind: str, x: str, *others: str, **attributes: Any) -> str:
     x = w.op("Transpose", x, perm=[0, node.rank - 1, *range(1, node.rank - 1)])
     return w.op("Transpose", w.in_float32(kind, x, *others, **attributes), perm=[0, *range(2, node.rank), 1])
 
@@ -147,14 +181,42 @@ def _channels_first(w: Writer, node: Node, kind: str, x: str, *others: str, **at
 @_rule
 def _conv(w: Writer, node: Node, x: str, kernel: str) -> str:
     kernel = w.op("Transpose", kernel, perm=[node.rank - 1, node.rank - 2, *range(node.rank - 2)])
-    return _channels_first(w, node, "Conv", x, kernel, group=node.attrs["groups"])
+    return _slid(w, node, "Conv", x, kernel, group=node.attrs["groups"])
+
+
+@_rule
+def _conv_transpose(w: Writer, node: Node, x: str, kernel: str) -> str:
+    """The whole result, which is then cut or extended by padding."""
+    size: Any = node.operands[1].shape[:-2]
+    (inputs, outputs), attrs, rank = node.operands[1].shape[-2:], node.attrs, node.rank - 2
+    sizes, groups = lengths("", node.operands[0]), attrs["groups"]
+    strides = per_axis("", "stride", attrs["stride"], rank)
+    grown = [length * stride for length, stride in zip(sizes, strides, strict=True)]
+    moves = slides("", grown, size, attrs["stride"], attrs["dilation"], attrs["padding"])
+    kernel = w.reshape(kernel, [*size, inputs, groups, outputs // groups])
+    kernel = w.op("Transpose", kernel, perm=[rank + 1, rank, rank + 2, *range(rank)])
+    kernel = w.reshape(kernel, [groups * inputs, outputs // groups, *size])
+    how = {"strides": list(strides), "dilations": [move.dilation for move in moves], "group": groups}
+    whole = _channels_first(w, node, "ConvTranspose", x, kernel, **how)
+    cuts = [
+        (-move.before, kept + move.before - (length - 1) * move.stride - move.span)
+        for move, length, kept in zip(moves, sizes, node.shape[1:], strict=False)
+    ]
+    return _padded(w, whole, [(0, 0), *cuts, (0, 0)], 0)
+
+
+@_rule
+def _upsample(w: Writer, node: Node, x: str) -> str:
+    for axis, (old, new) in enumerate(zip(lengths("", node.operands[0]), lengths("", node), strict=True), 1):
+        x = w.op("Gather", x, w.op("Div", w.range(new), w.size(new // old)), axis=axis)
+    return x
 
 
 @_rule
 def _maxpool(w: Writer, node: Node, x: str) -> str:
-    return _channels_first(w, node, "MaxPool", x)
+    return _slid(w, node, "MaxPool", x)
 
 
 @_rule
 def _avgpool(w: Writer, node: Node, x: str) -> str:
-    return _channels_first(w, node, "AveragePool", x, count_include_pad=int(node.attrs["padding"] != "same"))
+    return _slid(w, node, "AveragePool", x, count_include_pad=int(node.attrs["padding"] != "same"))
