@@ -45,6 +45,11 @@ def _is_stack(shape: Shape) -> bool:
     return shape[:1] == (N,) or len(shape) == 4
 
 
+def _file_name(output: str) -> str:
+    """A name in backticks may hold signs that mean a folder or a drive."""
+    return output.replace("/", "%2F").replace(":", "%3A")
+
+
 def _named_files(folder: Path, shapes: Mapping[str, Shape], sources: Sequence[Path]) -> dict[str, list[Path]]:
     """For each output whose rows came from files, where they go: under its name, as the sources are laid out."""
     if not sources:
@@ -55,14 +60,18 @@ def _named_files(folder: Path, shapes: Mapping[str, Shape], sources: Sequence[Pa
     if len({str(name).casefold() for name in names}) < len(names):
         # As with a.jpg beside a.png. Numbering them all cannot make a new clash.
         names = [name.with_stem(f"{name.stem}-{row}") for row, name in enumerate(names)]
-    return {output: [folder / output / name for name in names] for output, shape in shapes.items() if shape[:1] == (N,)}
+    return {
+        output: [folder / _file_name(output) / name for name in names]
+        for output, shape in shapes.items()
+        if shape[:1] == (N,)
+    }
 
 
 def files_at_risk(folder: Path, shapes: Mapping[str, Shape], sources: Sequence[Path]) -> list[Path]:
     """The files that these outputs' images may take the place of."""
     named = _named_files(folder, shapes, sources)
     files = [file for each in named.values() for file in each]
-    if (others := [name for name in shapes if name not in named]) and folder.is_dir():
+    if (others := [_file_name(name) for name in shapes if name not in named]) and folder.is_dir():
         pattern = re.compile(rf"({'|'.join(map(re.escape, others))})(-[0-9]+)?\.png", re.IGNORECASE)
         files += [file for file in folder.iterdir() if pattern.fullmatch(file.name)]
     return files
@@ -86,9 +95,11 @@ def write_images(
             images |= dict(zip(named[name], stack, strict=True))
         elif _is_stack(shapes[name]):
             digits = len(str(len(stack) - 1))
-            images |= {destination / f"{name}-{row:0{digits}}.png": image for row, image in enumerate(stack)}
+            images |= {
+                destination / f"{_file_name(name)}-{row:0{digits}}.png": image for row, image in enumerate(stack)
+            }
         else:
-            images[destination / f"{name}.png"] = stack[0]
+            images[destination / f"{_file_name(name)}.png"] = stack[0]
     for file, image in images.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         with replacing(file) as stream:

@@ -15,7 +15,7 @@ from graphdl.lang.parser import parse
 from graphdl.lang.reference import entry
 from graphdl.views.notices import doubts
 
-_WORD = re.compile(r"(?:\w|[^\x00-\x7f\s])+")
+_WORD = re.compile(r"`[^`]*`|(?:\w|[^\x00-\x7f\s])+")
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Analysis:
 
     def completions(self, line: int) -> dict[str, str]:
         """Words, each with its doc if it has one."""
-        own = [name.text for name in self.visible(line)]
+        own = [name.text if name.text.isidentifier() else f"`{name.text}`" for name in self.visible(line)]
         return {name: _doc(name) for name in builtin_names()} | dict.fromkeys([*own, *KEYWORDS], "")
 
     def hover(self, word: str, line: int, column: int) -> str:
@@ -99,4 +99,5 @@ def _doc(name: str) -> str:
 
 
 def word_at(line: str, column: int) -> str:
-    return next((match[0] for match in _WORD.finditer(line) if match.start() < column <= match.end() + 1), "")
+    words = (match[0] for match in _WORD.finditer(line) if match.start() < column <= match.end() + 1)
+    return next(words, "").strip("`")

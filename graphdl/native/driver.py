@@ -19,6 +19,8 @@ Source = tuple[str, str | int]
 
 # An instruction takes some 30 µs to compile, which is this share of ten seconds of training.
 _STEP_SHARE_PER_INSTRUCTION = 3e-6
+# In a step of more cycles than this, the few that it takes to call a kernel are not worth optimising.
+_LONG_STEP = 200_000
 _TASK_PARAMETERS = ["ptr %table", "i64 %task", "i64 %thread"]
 
 
@@ -36,11 +38,14 @@ class Driver:
         self._tiler, self._memory, self._advances = tiler, memory, advances
         self._kernels: dict[str, str] = {}
         self._prices: dict[str, float] = {}
+        self._is_long = False
 
     def emit(self, phases: Sequence[Phase | HostCall], row_count: Buffer) -> None:
-        self._prices = _prices([stage for phase in phases if isinstance(phase, Phase) for stage in phase.stages])
+        stages = [stage for phase in phases if isinstance(phase, Phase) for stage in phase.stages]
+        cycles = sum(stage.cycles for stage in stages)
+        self._prices, self._is_long = _prices(stages, cycles), cycles > _LONG_STEP
         names = [self._phase(phase) if isinstance(phase, Phase) else "" for phase in phases]
-        steps = Function(self.module, "steps", ["ptr %table"])
+        steps = Function(self.module, "steps", ["ptr %table"], is_rough=self._is_long)
 
         def step(number: str, _: list[str]) -> None:
             bounds = steps.word("%table", Word.BOUNDS, "ptr")
@@ -78,7 +83,7 @@ class Driver:
         return timed(function, self._tiler.target, counters, len(self.timed_kernels) if kernel else 0, rows)
 
     def _function(self, kind: str) -> Function:
-        return Function(self.module, f"{kind}{len(self.module.functions)}", _TASK_PARAMETERS)
+        return Function(self.module, f"{kind}{len(self.module.functions)}", _TASK_PARAMETERS, is_rough=self._is_long)
 
     def _phase(self, phase: Phase) -> str:
         """A function that runs one bundle."""
@@ -152,13 +157,12 @@ class Driver:
         return self._kernels[kernel.text]
 
 
-def _prices(stages: list[Stage]) -> dict[str, float]:
+def _prices(stages: list[Stage], step: float) -> dict[str, float]:
     """The cycles that an instruction must save in one call of each kernel, to be worth its time to compile."""
     calls: Counter[str] = Counter()
     for stage in stages:
         for kernel in stage.kernels + stage.tail:
             calls[kernel.text] += -(-stage.blocks.extent // stage.blocks.size)
-    step = sum(stage.cycles for stage in stages)
     return {text: _STEP_SHARE_PER_INSTRUCTION * step / count for text, count in calls.items()}
 
 

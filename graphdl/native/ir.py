@@ -20,12 +20,15 @@ class Module:
 
 
 class Function:
-    """Instructions are added to the end of the current block."""
+    """Instructions are added to the end of the current block. LLVM takes no pains over a rough one."""
 
-    def __init__(self, module: Module, name: str, parameters: Sequence[str], returns: str = "void") -> None:
+    def __init__(
+        self, module: Module, name: str, parameters: Sequence[str], returns: str = "void", is_rough: bool = False
+    ) -> None:
         self.module, self.name = module, name
         self.block = "entry"
-        self._head = [f"define {returns} @{name}({', '.join(parameters)}) #0 {{", "entry:"]
+        attributes = "noinline optnone #0" if is_rough else "#0"
+        self._head = [f"define {returns} @{name}({', '.join(parameters)}) {attributes} {{", "entry:"]
         self._lines: list[str] = []
         self._early: dict[str, str] = {}
         self._numbers = itertools.count()

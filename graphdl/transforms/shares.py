@@ -48,14 +48,14 @@ def batch_loss(loss: Node) -> BatchLoss:
             varying.add(node)
     head = walk([loss], lambda node: () if view.drops_rows(node) else view.reads(node))
     pooled = _linear_in_sums(head, view, varying)
-    if not pooled or _couples_rows(loss):
+    if not pooled:
         return BatchLoss(loss)
 
     # Reductions that only a training step sees inside the network, such as a batch's statistics, stay the batch's.
     reported = {*head, *_View(loss, training=False).order}
     of_data = [node for node in view.order if node in reported and node not in varying and view.drops_rows(node)]
     growth, is_even = _growth(view, pooled)
-    if is_even and not of_data:
+    if (is_even and not of_data) or _couples_rows(loss):
         return BatchLoss(loss)
 
     counts = [node for node in view.order if node in reported and is_row_count(node)]

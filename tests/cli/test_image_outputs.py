@@ -102,3 +102,8 @@ def test_images_keep_their_names_and_none_is_lost(graphdl, extra, names):
 def test_rows_with_no_file_are_numbered(graphdl):
     graphdl("run m.dlm -o out", "output y = 9 * ones([2, 4, 4, 1])")
     assert written() == ["y-0.png", "y-1.png"]
+
+
+def test_a_quoted_name_is_no_folder_or_drive(graphdl):
+    graphdl("run m.dlm -o out", "output `c:x/y` = 9 * eye(4)")
+    assert written() == ["c%3Ax%2Fy.png"]
