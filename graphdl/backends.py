@@ -27,6 +27,8 @@ class Backend:
     threads: int | None = None
     # Collects the time of each native kernel.
     profile: Profile | None = None
+    # The processes that share each scan.
+    ranks: int = 1
 
     def __post_init__(self) -> None:
         if self.name not in NAMES:

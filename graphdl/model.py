@@ -59,10 +59,13 @@ def load(
     `consts` overrides consts by name, and settings by keys such as "train.epochs". No data is read yet.
     A `profile` collects the time of each native kernel.
     """
-    path, chosen, overrides = _path(path), Backend(backend, threads, profile), _overrides(consts, precision)
+    return load_on(Backend(backend, threads, profile), _path(path), _overrides(consts, precision))
+
+
+def load_on(backend: Backend, path: Path, overrides: dict[str, Any]) -> "Model":
     if storage.is_saved_model(path):
-        return Model(restored(path, overrides, chosen))
-    return Model(Binding(ModelFile.from_path(path, overrides), chosen))
+        return Model(restored(path, overrides, backend))
+    return Model(Binding(ModelFile.from_path(path, overrides), backend))
 
 
 @guarded

@@ -10,10 +10,12 @@ def run(options: Namespace) -> None:
     from graphdl.cli.request import Request
     from graphdl.cli.results import to_json, to_text
     from graphdl.cli.run import run_model
+    from graphdl.cluster import on_all_ranks
     from graphdl.native.profile import Profile
 
-    backend = Backend(options.backend, options.threads, Profile() if options.profile else None)
-    result = run_model(Request.of(options), options.output, options.file, options.out, backend, options.resume)
+    own = Backend(options.backend, options.threads, Profile() if options.profile else None)
+    with on_all_ranks(own, vars(options) | {"threads": None}) as backend:
+        result = run_model(Request.of(options), options.output, options.file, options.out, backend, options.resume)
     say(to_json(result) if options.json else to_text(result))
 
 

@@ -14,8 +14,9 @@ from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
-from graphdl.model import Model, load
+from graphdl.model import Model, load_on
 from graphdl.training.checkpoints import latest
+from graphdl.wording import counted
 
 
 def run_model(
@@ -27,9 +28,7 @@ def run_model(
     resume: bool = False,
 ) -> Result:
     """Train and save the model if it can be trained, then score it and give its outputs."""
-    model = load(
-        request.path, consts=request.overrides, backend=backend.name, threads=backend.threads, profile=backend.profile
-    )
+    model = load_on(backend, request.path, request.overrides)
     try:
         prepared = model.prepare(request.data, inputs=request.inputs)
     except GraphdlError as error:
@@ -44,6 +43,10 @@ def run_model(
     if not (names or graph.loss or graph.metrics):
         raise request.nothing_to_give(graph)
     note(prepared.notices)
+    note(
+        [f"running on {backend.ranks} ranks; rank 0 has {counted(backend.threads or 1, 'thread')}"]
+        * (backend.ranks > 1)
+    )
 
     sets = sets_of(prepared)
     result = Result(backend.name, {name: dataset.rows for name, dataset in sets.items() if dataset.rows})

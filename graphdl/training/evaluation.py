@@ -127,7 +127,9 @@ class Evaluation:
         """The results of each run of chunks. Even an empty set is one chunk."""
         executable = self._executable(roots, known, self.chunk)
         kept = sum(bind(product(node.shape), {"N": 0}) for node in roots.values())
-        stride = self.chunk * max(1, _CALL_ENTRIES // max(1, self.chunk * self._row_entries + kept))
+        stride = (
+            self._backend.ranks * self.chunk * max(1, _CALL_ENTRIES // max(1, self.chunk * self._row_entries + kept))
+        )
         for start in range(0, max(1, data.rows), stride):
             count = min(stride, data.rows - start)
             bounds = np.append(np.arange(0, max(1, count), self.chunk), count)

@@ -21,6 +21,8 @@ from graphdl.training.settings import Settings
 
 # How long a call of the back end should take, which is how long Ctrl-C and the progress bar wait.
 CALL_SECONDS = 0.05
+# With several ranks, each call first sends them the parameters.
+_CLUSTER_CALL_SECONDS = 1.0
 # Snapshots to go back to after a divergence take at most one part in this many of the time.
 _SNAPSHOT_SPACING = 200
 
@@ -28,11 +30,12 @@ _SNAPSHOT_SPACING = 200
 class Pace:
     """How many steps fit in a call. No result depends on it."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: int) -> None:
         self.steps = 1
+        self._seconds = CALL_SECONDS if ranks == 1 else _CLUSTER_CALL_SECONDS
 
     def record(self, steps: int, seconds: float) -> None:
-        self.steps = max(1, min(16 * self.steps, int(steps * CALL_SECONDS / max(seconds, 1e-9))))
+        self.steps = max(1, min(16 * self.steps, int(steps * self._seconds / max(seconds, 1e-9))))
 
 
 class Loop:

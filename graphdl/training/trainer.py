@@ -110,7 +110,8 @@ class Trainer:
             self._steps[key] = build_step(graph, optimizer, clipped, instance.precision, stored)
         step = self._steps[key]
         if (key, batches.capacity) not in self._compiled:
-            self._compiled[key, batches.capacity] = instance.backend.compile(step.program, batches.capacity), Pace()
+            backend = instance.backend
+            self._compiled[key, batches.capacity] = backend.compile(step.program, batches.capacity), Pace(backend.ranks)
         executable, pace = self._compiled[key, batches.capacity]
 
         values = instance.values | self._optimizer_memory(step, (optimizer, instance.precision, settings.freeze))

@@ -34,7 +34,7 @@ def cut_stages(roots: Mapping[str, Node]) -> Stages:
     analysis = analyse_rows(roots.values())
     unsplittable: set[Node] = set()
     for node, info in analysis.items():
-        if _needs_all_rows(node, info) or not unsplittable.isdisjoint(node.operands):
+        if needs_all_rows(node, info) or not unsplittable.isdisjoint(node.operands):
             unsplittable.add(node)
     # Chunks of a result are joined along its first axis only.
     whole = {name: x for name, x in roots.items() if x in unsplittable or (size_names(x.shape) and not has_rows(x))}
@@ -74,7 +74,7 @@ def is_row_count(node: Node) -> bool:
     return node.op is size and "N" in size_names(node.attrs["of"])
 
 
-def _needs_all_rows(node: Node, info: RowInfo) -> bool:
+def needs_all_rows(node: Node, info: RowInfo) -> bool:
     if info.kind is Rows.FREE and node.op is not size:
         return "N" in size_names(tuple(node.attrs.values()))  # such as table[N]
     return info.kind is Rows.MIXING

@@ -1,0 +1,93 @@
+"""A training step for one rank's part of a batch: each reduction over rows is completed with the other ranks' parts."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphdl.cluster.link import MPI, WORLD
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Kind, Node, Program, Shape, bind, located, per_row
+from graphdl.native.kernel import dense_strides
+from graphdl.ops import Role, variable
+from graphdl.ops.affine import Coordinate
+from graphdl.ops.arithmetic import cast
+from graphdl.ops.define import Nodes, primitive
+from graphdl.ops.leaves import iota
+from graphdl.ops.structural import view
+from graphdl.transforms.rows import Rows, analyse_rows
+from graphdl.transforms.stages import FIRST_ROW, combiner, is_row_count, needs_all_rows
+
+# The rows of the whole batch. `FIRST_ROW` is where this rank's part of it starts.
+BATCH_ROWS = variable("@batch rows", (), Role.CONTROL)
+
+
+def _exchange(xp: Any, *parts: Array, combiners: tuple[str, ...]) -> Array:
+    results = []
+    for kind, pairs in itertools.groupby(zip(combiners, parts, strict=True), key=lambda pair: pair[0]):
+        flat = np.concatenate([part.ravel() for _, part in pairs])
+        if kind == "sum":
+            WORLD.Allreduce(MPI.IN_PLACE, flat)
+        else:
+            # MPI's own extremes may drop a NaN.
+            WORLD.Allgather(flat, every := np.empty((WORLD.size, len(flat)), flat.dtype))
+            flat = getattr(every, kind)(axis=0)
+        results.append(flat)
+    return results[0] if len(results) == 1 else np.concatenate(results)
+
+
+@primitive(Kind.HOST, _exchange)
+def exchange(parts: Nodes, combiners: tuple[str, ...]) -> Shape:
+    """The sum or extreme of each part over all ranks, one after another in a vector."""
+    return (sum(map(_entries, parts)),)
+
+
+def with_exchanges(program: Program) -> Program:
+    """The reductions of a stage go in one exchange. Each reads the one before, so all ranks take them in one order."""
+    analysis = analyse_rows(program.roots)
+    for node in (node for node, info in analysis.items() if needs_all_rows(node, info)):
+        notes = ["a row may meet others only in a sum, mean or extreme over all rows", "it can run as a single process"]
+        raise GraphdlError("this mixes rows, so a batch cannot be split across ranks", node.origin.span, notes)
+    new: dict[Node, Node] = {}
+    for _, group in itertools.groupby(sorted(analysis, key=lambda x: analysis[x].stage), lambda x: analysis[x].stage):
+        stage = list(group)
+        for node in stage:
+            with located(node.origin):
+                new[node] = _within_batch(node.with_operands(*(new[operand] for operand in node.operands)))
+        if reductions := sorted((node for node in stage if analysis[node].kind is Rows.REDUCTION), key=combiner):
+            new |= zip(reductions, _completed([new[node] for node in reductions]), strict=True)
+    outputs, updates = ({name: new[x] for name, x in roots.items()} for roots in (program.outputs, program.updates))
+    per_step = program.per_step | {BATCH_ROWS.attrs["name"], FIRST_ROW.attrs["name"]}
+    return replace(program, outputs=outputs, updates=updates, per_step=per_step)
+
+
+def _within_batch(node: Node) -> Node:
+    """Counts and positions of rows are those in the whole batch, so that means and random draws are too."""
+    if is_row_count(node):
+        return _as(BATCH_ROWS, node.dtype)
+    if node.op is iota and (entries := per_row(node.shape[0])):
+        return replace(node + _as(FIRST_ROW * entries, node.dtype), dtype=node.dtype)
+    return node
+
+
+def _completed(parts: list[Node]) -> list[Node]:
+    dtype = np.result_type(*(part.dtype for part in parts)).name
+    whole = replace(exchange([_as(part, dtype) for part in parts], tuple(map(combiner, parts))), dtype=dtype)
+    results = []
+    for part, start in zip(parts, itertools.accumulate(map(_entries, parts), initial=0), strict=False):
+        index = Coordinate(start, tuple(enumerate(dense_strides(part.shape))))  # type: ignore[arg-type]
+        with located(part.origin):
+            results.append(_as(replace(view(whole, part.shape, (index,)), dtype=dtype), part.dtype))
+    return results
+
+
+def _as(node: Node, dtype: str) -> Node:
+    return node if node.dtype == dtype else Node(cast, (node,), {}, node.shape, dtype)
+
+
+def _entries(node: Node) -> int:
+    return int(math.prod(bind(node.shape, {})))

@@ -1,0 +1,49 @@
+"""The start and the end of a job: who leads, and how many cores each rank takes."""
+
+import os
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from statistics import fmean
+
+from threadpoolctl import threadpool_limits
+
+from graphdl.backends import Backend
+from graphdl.cluster.calls import Ranks
+from graphdl.cluster.link import MPI, WORLD
+from graphdl.cluster.splitting import ClusterBackend
+from graphdl.errors import GraphdlError
+from graphdl.native.team import usable_cores
+
+
+@contextmanager
+def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
+    if WORLD.size != count:
+        library = MPI.get_vendor()[0]
+        message = f"{count} ranks were started, but {library}, which mpi4py has loaded, sees {WORLD.size}"
+        raise GraphdlError(message, notes=[f"start the job with {library}'s own mpiexec"])
+    ranks = Ranks(replace(backend, threads=_own_cores(backend.threads)))
+    commands = WORLD.gather(command)
+    with threadpool_limits(ranks.backend.threads):
+        if commands is None:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, ranks.ask_to_stop)
+            ranks.serve()
+            sys.exit()
+        try:
+            for rank in (rank for rank, theirs in enumerate(commands) if theirs != command):
+                notes = ["all ranks train one model together; graphdl sweep trains many"]
+                raise GraphdlError(f"rank {rank} was given other arguments than rank 0", notes=notes)
+            yield ClusterBackend(backend.name, ranks.backend.threads, backend.profile, count, ranks)
+        finally:
+            ranks.dismiss()
+
+
+def _own_cores(asked: int | None) -> int:
+    """Each core counts in equal parts for the ranks of its host that may run on it."""
+    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    claims = Counter(core for cores in WORLD.Split_type(MPI.COMM_TYPE_SHARED).allgather(mine) for core in cores)
+    return asked or max(1, int(usable_cores() * fmean(1 / claims[core] for core in mine) + 1e-9))

@@ -1,0 +1,36 @@
+"""The MPI library, a wait for other ranks that keeps no core busy, and the way out when they cannot come."""
+
+import math
+import sys
+from time import perf_counter, sleep
+from typing import NoReturn
+
+from graphdl.errors import GraphdlError
+from graphdl.wording import printable
+
+try:
+    from mpi4py import MPI
+    from mpi4py.util import pkl5
+except RuntimeError as error:
+    notes = ["load your cluster's MPI module, or else run: pip install mpich"]
+    raise GraphdlError(f"mpi4py finds no MPI: {str(error).splitlines()[0]}", notes=notes) from None
+
+__all__ = ["MPI", "WORLD", "abort", "all_arrive", "pkl5"]
+
+WORLD = MPI.COMM_WORLD
+_LONGEST_SLEEP = 0.01
+
+
+def all_arrive(ranks: MPI.Comm, seconds: float = math.inf) -> bool:
+    """Whether every rank gets here within that time. Sleeping adds about a twentieth to the wait."""
+    barrier, began = ranks.Ibarrier(), perf_counter()
+    while not barrier.Test():
+        if (waited := perf_counter() - began) > seconds:
+            return False
+        sleep(min(waited / 20, _LONGEST_SLEEP))
+    return True
+
+
+def abort(error: Exception) -> NoReturn:
+    print(printable(f"error: on rank {WORLD.rank}: {str(error) or repr(error)}"), file=sys.stderr, flush=True)
+    WORLD.Abort(1)
