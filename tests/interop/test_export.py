@@ -121,6 +121,12 @@ def test_only_inputs_that_are_just_indices_are_integers():
     ]
 
 
+def test_tokens_that_are_tested_for_padding_stay_integers():
+    text = "input i: [N]; input j: [N]; output y = take([1, 2], i) * (i != 0) + (i == 1) + (j == 0.5)"
+    kinds = [x.type.tensor_type.elem_type for x in to_onnx(graphdl.loads(text, precision="float32")).graph.input]
+    assert kinds == [onnx.TensorProto.INT64, onnx.TensorProto.FLOAT]
+
+
 @pytest.mark.parametrize(
     "formula",
     [

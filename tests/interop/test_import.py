@@ -194,3 +194,28 @@ def test_an_attribute_is_refused_by_name(tmp_path):
     file = saved(tmp_path / "m.onnx", nodes, {"x": [2, 1, 1], "w": [1, 3, 1]}, {"y": [2, 1, 1, 1]})
     with pytest.raises(graphdl.GraphdlError, match=r"GRU with the attribute clip$"):
         from_onnx(file, tmp_path / "m.dlm")
+
+
+def from_text(text, folder):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> {text}'), folder / "m.onnx")
+    return from_onnx(folder / "m.onnx", folder / "m.dlm")
+
+
+@pytest.mark.parametrize("rows", [1, 3, 4])
+def test_a_test_of_the_number_of_rows_is_made_for_each_batch(rows, tmp_path):
+    text = """g (float[n, 2] x) => (float[n, 2] y) <int64[2] wanted = {3, 2}> {
+        shape = Shape(x) same = Equal(shape, wanted) mask = Cast<to = 1>(same) y = Mul(x, mask)
+    }"""
+    assert from_text(text, tmp_path).predict({"x": np.ones((rows, 2))})["y"].tolist() == [[rows == 3, 1]] * rows
+
+
+def test_einsum_broadcasts_an_axis_that_it_sums(tmp_path):
+    text = 'g (float[n, 4] a, float[n, 1] b) => (float[n] y) { y = Einsum<equation = "ni,ni->n">(a, b) }'
+    a, b = np.arange(12.0).reshape(3, 4), np.array([[1.0], [2], [-3]])
+    np.testing.assert_allclose(from_text(text, tmp_path).predict({"a": a, "b": b})["y"], np.einsum("ni,ni->n", a, b))
+
+
+def test_the_saved_weights_name_the_model_file_in_errors(tmp_path):
+    from_text("g (float[n, 2] x) => (float[n, 2] y) <float[2] w = {3, 2}> { y = Mul(x, w) }", tmp_path)
+    with pytest.raises(graphdl.GraphdlError, match=r"--> m\.dlm:2"):
+        graphdl.load(tmp_path / "m.safetensors", backend="numpy").predict({"x": np.ones((1, 3))})

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import graphdl
+from graphdl.errors import Source
+from graphdl.lang.formatter import formatted
 
 pytest.importorskip("onnx")
 torch = pytest.importorskip("torch")
@@ -44,6 +46,7 @@ CASES = {
     "lstm_cell": (lambda: nn.LSTM(4, 3, batch_first=True, **DEEP), last_cell, "= lstm_from("),
     "lstm_continued": (lambda: nn.LSTM(4, 3, batch_first=True), continued, "= lstm_from("),
     "gru_continued": (lambda: nn.GRU(4, 3, batch_first=True, **DEEP), continued, "= gru_from("),
+    "rnn": (lambda: nn.RNN(4, 3, batch_first=True, **DEEP), steps, "= rnn_from("),
     "encoder": (lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), lambda f, x: f(x), "= layernorm("),
 }
 
@@ -58,6 +61,7 @@ def test_it_matches_and_trains(name, tmp_path):
     model = from_onnx(tmp_path / "m.onnx", tmp_path / "m.dlm")
     text = (tmp_path / "m.dlm").read_text()
     assert call in text
+    assert formatted(Source("m.dlm", text)) == text
     np.testing.assert_allclose(model.predict({"input": x.numpy()})["output"], net(x).detach(), atol=1e-5)
 
     (tmp_path / "m.dlm").write_text(f"{text}loss = mean(exp(output))")

@@ -236,7 +236,15 @@ def _can_fold(kind: str, given: list[Value], attributes: dict[str, Any]) -> bool
         return not all(x.holds_rows for x in given)
     if kind == "Cast":
         return attributes["to"] in (TensorProto.INT32, TensorProto.INT64)
-    return kind in (*_MOVES, "Add", "Sub", "Neg", "Equal", "Range", "ReduceProd")
+    if kind == "Equal":
+        return not _may_be_zero(given[0].array.astype(np.int64) - given[1].array)
+    return kind in (*_MOVES, "Add", "Sub", "Neg", "Range", "ReduceProd")
+
+
+def _may_be_zero(gaps: Array) -> bool:
+    """Whether any k*N + c crosses 0 as the rows grow."""
+    slopes = np.round(gaps / ROWS)
+    return bool(np.any(slopes * (gaps - slopes * ROWS) < 0))
 
 
 def _called(rule: Any, *args: Any, **attributes: Any) -> Any:

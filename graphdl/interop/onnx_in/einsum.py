@@ -46,7 +46,9 @@ def _reshaped(text: str, shape: Sequence[Dim], wanted: Sequence[Dim]) -> str:
 
 def _product(s: Script, a: Value, left: Labels, b: Value, right: Labels, later: set[str]) -> tuple[Value, Labels]:
     stack = [label for label in left if label in right and label in later]
-    inner = [label for label in left if label in right and label not in later]
+    shared = [label for label in left if label in right and label not in later]
+    # An axis that one side broadcasts is summed before the product.
+    inner = [label for label in shared if a.shape[left.index(label)] == b.shape[right.index(label)]]
     rows = [label for label in left if label not in right and label in later]
     columns = [label for label in right if label not in left and label in later]
 

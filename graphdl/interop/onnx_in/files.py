@@ -7,9 +7,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphdl import storage
-from graphdl.errors import GraphdlError
+from graphdl.backends import Backend
+from graphdl.errors import GraphdlError, Source
 from graphdl.interop.onnx_in.convert import convert
-from graphdl.model import Model, load, loads
+from graphdl.lang import ModelFile
+from graphdl.lang.formatter import formatted
+from graphdl.model import Model, load
+from graphdl.training import Binding
 from graphdl.wording import listed, one_line, printable
 
 
@@ -26,8 +30,9 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
     renames = [f"{ours} is ONNX's {one_line(printable(theirs))}" for ours, theirs in converted.renamed.items()]
     comments = "".join(f"# {line}.\n" for line in [f"Imported from {one_line(printable(source.name))}", *renames])
     text = f"{comments}{converted.text}\ntrain {{ {', '.join(settings)} }}\n"
+    text = formatted(Source(file.name, text))
 
-    model = loads(text, backend="numpy")
+    model = Model(Binding(ModelFile.from_text(text, name=file.name), Backend("numpy")))
     for name, tensor in converted.tensors.items():
         (model.params if name in model.params else model.state)[name] = tensor
     if converted.tensors:

@@ -1,4 +1,4 @@
-"""ONNX's LSTM and GRU: the standard layers where those will do, and otherwise a loop in a block of the file's own."""
+"""ONNX's LSTM, GRU and RNN: the standard layers where those will do, and else a loop in a block of the file's own."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,10 +34,18 @@ _GRU = """(x, w, r, b, h, resets_last) {
     }
     return stack(states, axis=1)
 }"""
+_RNN = """(x, w, r, b, h) {
+    pushes, states = x @ w.T + b[0] + b[1], []
+    for t in range(x.shape[1]) {
+        h = tanh(pushes[:, t] + h @ r.T)
+        states = [*states, h]
+    }
+    return stack(states, axis=1)
+}"""
 
 
 class _Layer:
-    """What the two ops have in common. `side` counts the directions, which have weights of their own."""
+    """What the ops have in common. `side` counts the directions, which have weights of their own."""
 
     def __init__(
         self,
@@ -120,3 +128,9 @@ def _gru(s: Script, *inputs: Value | None, linear_before_reset: int = 0, **setti
         return [s.value(f"{s.block('gru_from', _GRU)}({layer.arguments(side, 1)}, resets_last={resets_last})")]
 
     return layer.results(run)
+
+
+@converts("RNN")
+def _rnn(s: Script, *inputs: Value | None, **settings: Any) -> list[str]:
+    layer = _Layer(s, inputs, [b"Tanh"], **settings)
+    return layer.results(lambda side: [s.value(f"{s.block('rnn_from', _RNN)}({layer.arguments(side, 1)})")])

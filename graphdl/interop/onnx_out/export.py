@@ -24,6 +24,7 @@ from graphdl.transforms.stabilise import stable_form
 
 OPSET = 19
 _IR_VERSION = 9
+_LOOKUPS = ("take", "rows_of")
 
 
 def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
@@ -108,11 +109,14 @@ def _read(node: Node, stand_ins: Mapping[Node, Node]) -> Sequence[Node]:
 
 
 def _indices(roots: Collection[Node]) -> set[Node]:
-    """The values that are read only as positions in a table."""
+    """The values that are read only as positions in a table, or are such positions and also tested, as for padding."""
     order, numbers = walk(roots), set(roots)
+    positions = {node.operands[1] for node in order if node.op.name in _LOOKUPS}
     for node in reversed(order):
-        if node.op.name in ("take", "rows_of"):
+        if node.op.name in _LOOKUPS:
             numbers.add(node.operands[0])
+        elif node.op.name in ("equal", "not_equal"):
+            numbers.update(set(node.operands) - positions)
         elif node in numbers or not node.op.moves:
             numbers.update(node.operands)
     return set(order) - numbers
