@@ -136,8 +136,9 @@ def character_error(source: Source, line: int, column: int) -> GraphdlError:
     char, span = text[column - 1], Span(source, line, column, line, column + 1)
     if char == "'" and re.search(r"[\w)\]]$", text[: column - 1]):
         return GraphdlError("' cannot follow a value", span, ["write a transpose as x.T, a derivative as grad(y, x)"])
-    if char in "\"'":
-        return GraphdlError("this string is never closed", span, [f"add a {char} before the end of the line"])
+    if char in "\"'`":
+        what = "name" if char == "`" else "string"
+        return GraphdlError(f"this {what} is never closed", span, [f"add a {char} before the end of the line"])
     code = f"U+{ord(char):04X} {unicodedata.name(char, '')}".strip()
     shown = char if char.isprintable() else f"the invisible character {code}"
     notes = [note for chars, note in _CHARACTERS.items() if char in chars] or ["remove it, or type it again"]

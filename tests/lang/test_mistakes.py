@@ -12,6 +12,7 @@ from graphdl.lang.syntax import spelling
 MISTAKES = [
     ("y = x ^ 2", "^", "x ** 2"),
     ("block f(x) { x + 1 }", "+", "return it"),
+    ("output `y = x", "`", "this name is never closed"),
     ("output `../y` = x", "`../y`", "cannot be a name"),
     ("output `=1` = x", "`=1`", "cannot be a name"),
     ("input `w@all`: [2]", "`w@all`", "cannot be a name"),
