@@ -6,13 +6,12 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphdl import storage
-from graphdl.backends import Backend, require_starts
+from graphdl.backends import Backend
 from graphdl.data import Dataset, Encoding, Prepared, encode
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
@@ -28,17 +27,14 @@ from graphdl.training import (
     Instance,
     Prediction,
     Progress,
-    Trainer,
     Variables,
     is_trainable,
     printer,
     read_settings,
 )
 from graphdl.training.binding import restored
-from graphdl.training.checkpoints import Checkpoints, held, latest
-from graphdl.training.donor import Donor
-from graphdl.training.fingerprint import fingerprint
-from graphdl.training.folds import CrossValidation, cross_validate
+from graphdl.training.checkpoints import held, latest
+from graphdl.training.fitting import Fitter
 
 if TYPE_CHECKING:
     from graphdl.views.sample import Sample
@@ -109,7 +105,7 @@ class Model:
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._trainer: Trainer | None = None
+        self._fitter = Fitter(binding)
         self._lock = threading.RLock()
         # What was filled, dropped or otherwise worth knowing in the data that was last read.
         self.notices: list[str] = []
@@ -179,38 +175,19 @@ class Model:
         """
         if not (progress is None or callable(progress)):
             raise GraphdlError("progress must be a function", notes=["verbose=True prints the progress"])
-        binding = self._binding
-        chosen = read_settings(binding.header.train, settings)
+        read_settings(self._binding.header.train, settings)  # a mistake in them is found before the data is read
+        report = progress or (printer() if verbose else None)
         folder = None if checkpoint is None else _path(checkpoint)
         if resume and folder is None:
             raise GraphdlError("resume needs the folder to go on from", notes=['give checkpoint="FOLDER" too'])
         with self._lock, held(folder) if folder else nullcontext():
             if folder and not resume and latest(folder):
                 raise GraphdlError(f"{folder} already holds a run", notes=["resume=True goes on from it"])
-            prepared, instance = binding.prepare(data, keywords=settings), binding.instance
+            prepared = self._binding.prepare(data, keywords=settings)
             self.notices = prepared.notices
-            chosen = binding.begin_fit(chosen, settings.get("precision"))
-            kept = None
-            if folder:
-                facts = partial(fingerprint, binding.file, chosen, instance.precision, train_scores, prepared)
-                kept = Checkpoints(folder, facts)
-                kept.load()
-            donor = binding.donor(settings)
-            lacking = donor.give(instance, binding.encoding, binding.file) if donor else []
-            require_starts(instance.learned, instance.values, instance.precision)
-            instance.fit_statistics(prepared.train)
-            binding.is_fitted = True
-            instance.initialise(chosen.seed)
+            history = self._fitter.fit(prepared, settings, report, train_scores, folder)
             if not self.trainable:
-                return History()
-            self._trainer = self._trainer or Trainer(instance)
-            report = progress or (printer() if verbose else None)
-            folds = self._cross_validate(prepared, settings, donor, chosen.patience, report)
-            if folds and folds.epochs:
-                # No rows are left for patience to watch.
-                chosen = replace(chosen, epochs=folds.epochs, patience=None)
-            history = self._trainer.fit(prepared.train, prepared.validation, chosen, report, train_scores, kept)
-            history.notices[:0], history.folds = lacking, folds
+                return history
         for notice in [*prepared.notices, *history.notices] if verbose else ():
             print(f"note: {notice}", file=sys.stderr)
         if history.converged is False and report is None:
@@ -277,41 +254,12 @@ class Model:
 
         is_read = data is not None or (values and self.declarations.inputs)
         train = self.prepare(data).train if is_read else None
-        return diagram(self.declarations, expand, backward, partial(self.sample, train, 1) if values else None)
-
-    @guarded
-    def sample(self, data: Dataset | None, rows: int) -> "Sample":
-        """Every variable's value at the first rows of a prepared set, or at random inputs, for the views."""
-        from graphdl.views.sample import sample
-
-        with self._lock:
-            return sample(self._binding, data, rows)
-
-    def fitted(self) -> tuple[Instance, Encoding]:
-        """The graph with its values, and how the data is read. It is for graphdl's own exporters, and may change."""
-        return self._sized(), self._binding.encoding
+        return diagram(self.declarations, expand, backward, partial(sample_of, self, train, 1) if values else None)
 
     def _repr_svg_(self) -> str:
         from graphdl.views.diagram import render
 
         return render(self.diagram(), "svg").decode()
-
-    def _cross_validate(
-        self,
-        prepared: Prepared,
-        settings: dict[str, Any],
-        donor: Donor | None,
-        patience: int | None,
-        report: Callable[[Progress], None] | None,
-    ) -> CrossValidation | None:
-        def train(fold: Prepared) -> tuple[dict[str, float], int | None]:
-            model = Model(Binding(self._binding.file, self._binding.instance.backend))
-            # Scoring each epoch takes time, and only patience needs it.
-            watched = fold if patience else replace(fold, validation=None)
-            history = model.fit(watched, progress=report, **{**settings, "init": donor and donor.path})
-            return model.evaluate(fold.validation), history.best_epoch
-
-        return cross_validate(prepared.folds, donor.aligned if donor else None, train) if prepared.folds else None
 
     def _sized(self, data: object = None) -> Instance:
         with self._lock:
@@ -335,3 +283,20 @@ class Model:
             dataset, self.notices = encode(data, binding.header, binding.encoding, needed, keep_rows=False)
         instance = self._binding.instance
         return instance.compute(choose(instance), dataset)
+
+
+# For graphdl's own views and exporters. They are no part of the API.
+
+
+@guarded
+def sample_of(model: Model, data: Dataset | None, rows: int) -> "Sample":
+    """Every variable's value at the first rows of a prepared set, or at random inputs."""
+    from graphdl.views.sample import sample
+
+    with model._lock:
+        return sample(model._binding, data, rows)
+
+
+def parts_of(model: Model) -> tuple[Instance, Encoding]:
+    """The graph with its values, and how the data is read."""
+    return model._sized(), model._binding.encoding

@@ -3,7 +3,7 @@
 from graphdl.cli.request import Request
 from graphdl.cli.terminal import note, say
 from graphdl.errors import GraphdlError
-from graphdl.model import Model
+from graphdl.model import Model, sample_of
 from graphdl.views.notices import doubts
 from graphdl.views.slopes import ENTRIES_CHECKED, checked_variables, disagreements, subject
 from graphdl.views.summary import summary
@@ -27,7 +27,7 @@ def check_model(request: Request, with_gradients: bool) -> None:
 def _check_gradients(request: Request, model: Model) -> None:
     name, _ = subject(model.declarations)
     data = request.training_set(model)
-    point = model.sample(data, _ROWS)
+    point = sample_of(model, data, _ROWS)
     checked = {node.attrs["name"]: node for node in checked_variables(point.graph)}
     found = disagreements(point)
     if found:

@@ -14,7 +14,7 @@ from graphdl.graph import Array, Node, has_rows, size_names, variables, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.interop.onnx_out.rules import RULES
 from graphdl.interop.onnx_out.writer import Writer
-from graphdl.model import Model
+from graphdl.model import Model, parts_of
 from graphdl.ops import Role
 from graphdl.ops.control import class_count, if_training, training_branch
 from graphdl.training.instance import require_sizes
@@ -28,7 +28,7 @@ _LOOKUPS = ("take", "rows_of")
 
 
 def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
-    instance, encoding = model.fitted()
+    instance, encoding = parts_of(model)
     outputs = instance.graph.outputs if asked is None else {name: named_value(instance, name) for name in asked}
     if not outputs:
         raise GraphdlError("there is nothing to export: the model has no output", notes=["mark a value with `output`"])
