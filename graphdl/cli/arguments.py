@@ -8,6 +8,8 @@ from typing import Any
 from graphdl.cli.terminal import say
 from graphdl.errors import GraphdlError
 
+_MOST_JOBS = 1024
+
 
 def parser() -> argparse.ArgumentParser:
     about = "Write a model as maths, and train it in native code on a CPU."
@@ -19,6 +21,8 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=does, description=f"{does.capitalize()}.", allow_abbrev=False)
 
     _add_run_options(_with_model(command("run", "train a model, or else print its outputs")))
+    sweep = command("sweep", "train a model with many settings, and keep the best")
+    _add_sweep_options(_with_model(sweep, "try each value, as in k=1,2,3, or search a range, as in lr=1e-4..0.1:log"))
     predict = command("predict", "give a saved model's outputs for new data")
     _add_output_options(_with_saved(predict, "take one input, or any named value, from its own file"))
     _with_saved(command("eval", "give a saved model's loss and metrics on other data"), "take one input from a file")
@@ -43,11 +47,13 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _with_model(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+def _with_model(
+    command: argparse.ArgumentParser, set_help: str = "override a const, or a setting such as train.epochs=5"
+) -> argparse.ArgumentParser:
     add = command.add_argument
     pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
     add("model", metavar="MODEL", type=Path, help="a .dlm file")
-    add("--set", metavar="NAME=VALUE", help="override a const, or a setting such as train.epochs=5", **pairs)
+    add("--set", metavar="NAME=VALUE", help=set_help, **pairs)
     add("--data", metavar="FILE", type=Path, help="use this in place of data.train")
     add("--input", metavar="NAME=FILE", help="take one input from a file, or a folder of images", **pairs)
     return command
@@ -59,6 +65,20 @@ def _add_run_options(command: argparse.ArgumentParser) -> None:
     add("--out", metavar="FOLDER", type=Path, help="save the run here, not in a new folder under runs/")
     add("--profile", action="store_true", help="show the time, rate and source line of each native kernel")
     add("--resume", action="store_true", help="go on with this model's newest run, or the one that --out names")
+    _add_engine_options(command)
+
+
+def _add_sweep_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--trials", metavar="N", type=_count, help="how many points a search tries: by default, 20")
+    add("--jobs", metavar="N", type=_jobs, help="how many trials run at once: by default, one for each core")
+    goal = command.add_mutually_exclusive_group().add_argument
+    goal("--maximize", metavar="NAME", help="rank by this metric, highest first")
+    goal("--minimize", metavar="NAME", help="rank by this metric or the loss, lowest first")
+    add("--out", metavar="FOLDER", type=Path, help="save the sweep here, not in a new folder under runs/")
+    add("--resume", action="store_true", help="go on with this model's newest sweep, or the one that --out names")
+    add("--storage", metavar="URL_OR_FILE", help="share the trials through an Optuna database or journal file")
+    add("--study", metavar="NAME", help="the study in that storage: by default, graphdl")
     _add_engine_options(command)
 
 
@@ -139,6 +159,18 @@ def _pair(text: str) -> tuple[str, str]:
     if not (name.strip() and sign):
         raise argparse.ArgumentTypeError(f"expected a name, = and a value, but got {text!r}")
     return name.strip(), value
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, but got {text!r}")
+    return int(text)
+
+
+def _jobs(text: str) -> int:
+    if _count(text) > _MOST_JOBS:
+        raise argparse.ArgumentTypeError(f"expected at most {_MOST_JOBS}, but got {text!r}")
+    return int(text)
 
 
 def _threads(text: str) -> int:

@@ -19,6 +19,12 @@ def run(options: Namespace) -> None:
     say(to_json(result) if options.json else to_text(result))
 
 
+def sweep(options: Namespace) -> None:
+    from graphdl.cli.sweep import sweep
+
+    sweep(options)
+
+
 def predict(options: Namespace) -> None:
     from graphdl.cli import saved
 

@@ -66,7 +66,7 @@ def values_to_json(values: Mapping[str, Any]) -> str:
 
 
 def scores_to_text(scores: dict[str, float]) -> str:
-    return table([[name, _score(value)] for name, value in scores.items()], text_columns=1)
+    return table([[name, score_text(value)] for name, value in scores.items()], text_columns=1)
 
 
 def _fold_scores(folds: CrossValidation) -> dict[str, Any]:
@@ -106,14 +106,14 @@ def _training(result: Result) -> str:
 def _score_table(result: Result) -> str:
     rows = [["", "rows", *result.scores["train"]]]
     for name, scores in result.scores.items():
-        rows.append([name, f"{result.rows.get(name, 0):,}", *map(_score, scores.values())])
+        rows.append([name, f"{result.rows.get(name, 0):,}", *map(score_text, scores.values())])
     if folds := result.folds:
-        cells = (f"{_score(mean)} ± {folds.deviation[name]:.2g}" for name, mean in folds.mean.items())
+        cells = (f"{score_text(mean)} ± {folds.deviation[name]:.2g}" for name, mean in folds.mean.items())
         rows.insert(2, [f"validation ({len(folds.scores)} folds)", f"{folds.rows:,}", *cells])
     return table(rows if result.rows else [[name, *scores] for name, _, *scores in rows], text_columns=1)
 
 
-def _score(value: float) -> str:
+def score_text(value: float) -> str:
     return f"{value:#.4g}".removesuffix(".")
 
 

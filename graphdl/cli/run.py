@@ -35,6 +35,19 @@ def run_model(
         if request.is_saved_without_data:
             error.notes = ["a saved model does not open the files that it names: give --data FILE or --input NAME=FILE"]
         raise
+    return run_prepared(request, model, prepared, asked, file, out, backend, resume)
+
+
+def run_prepared(
+    request: Request,
+    model: Model,
+    prepared: Prepared,
+    asked: list[str],
+    file: Path | None,
+    out: Path | None,
+    backend: Backend,
+    resume: bool,
+) -> Result:
     graph = model.declarations
     names = _output_names(graph, asked, is_brief=model.trainable and not file)
     shapes = {name: graph.values[name].shape for name in names}

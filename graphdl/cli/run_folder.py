@@ -23,16 +23,30 @@ _RUNS = Path("runs")
 
 @contextmanager
 def claimed_folder(name: str, chosen: Path | None, resume: bool = False) -> Iterator[Path]:
+    """A locked folder for a run. If no model or checkpoint is saved in it, all that was made for it is removed."""
+    with locked_folder(name, chosen, resume) as folder:
+        with _writing_in(chosen or _RUNS):
+            _claim(folder, resume)
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                if not ((folder / MODEL_FILE).exists() or latest(folder)):
+                    (folder / HISTORY_FILE).unlink()
+
+
+@contextmanager
+def locked_folder(name: str, chosen: Path | None, resume: bool) -> Iterator[Path]:
     """The chosen folder, or else a new `runs/NAME-1`, that no other run has or can take. To resume, the newest.
 
-    It is claimed before training, so that a folder that cannot be written costs no work. If no model or checkpoint is
-    saved in it, all that was made for it is removed.
+    It is taken before training, so that a folder that cannot be written costs no work. Folders that were made for it
+    are removed if they stay empty.
     """
     place = chosen or _RUNS
     made: list[Path] = []
     with ExitStack() as lock:
         try:
-            try:
+            with _writing_in(place):
                 made += itertools.takewhile(lambda path: not path.exists(), [place, *place.parents])
                 place.mkdir(parents=True, exist_ok=True)
                 folder = chosen or (_newest_folder(name) if resume else None)
@@ -44,22 +58,20 @@ def claimed_folder(name: str, chosen: Path | None, resume: bool = False) -> Iter
                 except GraphdlError:
                     made.clear()  # it is another run's
                     raise
-                _claim(folder, resume)
-            except OSError as error:
-                reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
-                raise GraphdlError(
-                    f"cannot save a run in {place}: {reason}", notes=["--out names another folder"]
-                ) from None
-            try:
-                yield folder
-            finally:
-                with suppress(OSError):
-                    if not ((folder / MODEL_FILE).exists() or latest(folder)):
-                        (folder / HISTORY_FILE).unlink()
+            yield folder
         finally:
             for path in made:
                 with suppress(OSError):
                     path.rmdir()  # only if it is empty
+
+
+@contextmanager
+def _writing_in(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
+        raise GraphdlError(f"cannot save a run in {place}: {reason}", notes=["--out names another folder"]) from None
 
 
 def save_model(model: Model, folder: Path) -> None:

@@ -1,0 +1,71 @@
+"""A sweep's own folder: a new one, or the one to go on with."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from graphdl import storage
+from graphdl.cli.run_folder import locked_folder
+from graphdl.cli.terminal import note
+from graphdl.errors import GraphdlError
+from graphdl.sweep.ledger import require_same, values_of
+from graphdl.training.fingerprint import Fact
+
+LEDGER_FILE = "trials.jsonl"
+TABLE_FILE = "trials.csv"
+PLOT_FILE = "trials.svg"
+BEST_FOLDER = "best"
+
+_FACTS_FILE = "sweep.json"
+
+
+@contextmanager
+def sweep_folder(name: str, chosen: Path | None, resume: bool, facts: Mapping[str, Fact]) -> Iterator[tuple[Path, str]]:
+    """The folder, and a name for it that no other sweep anywhere has. If no trial is begun, nothing is left."""
+    with locked_folder(f"{name}-sweep", chosen, resume) as folder:
+        file = folder / _FACTS_FILE
+        if resume and file.exists():
+            yield folder, _resumed(file, facts)
+            return
+        storage.remove_partial_files(folder)
+        if any(path.name != ".lock" for path in folder.iterdir()):
+            notes = ["give --out a new folder, or leave it out", *["--resume goes on with it"] * file.exists()]
+            raise GraphdlError(f"{folder} {'already holds a sweep' if file.exists() else 'is not empty'}", notes=notes)
+        note([f"{folder} has no sweep to resume, so it starts from the beginning"] * resume)
+        identity = secrets.token_hex(8)
+        with storage.replacing(file) as stream:
+            stream.write(json.dumps({"id": identity, "facts": values_of(facts)}, indent=1).encode())
+        try:
+            yield folder, identity
+        except GraphdlError:
+            with suppress(OSError):
+                if list(folder.iterdir()) == [file]:
+                    file.unlink()
+            raise
+
+
+def _resumed(file: Path, facts: Mapping[str, Fact]) -> str:
+    try:
+        kept = json.loads(file.read_bytes())
+        identity, before = str(kept["id"]), dict(kept["facts"])
+    except (KeyError, TypeError, ValueError):
+        raise GraphdlError(f"{file} is damaged", notes=["start a new sweep"]) from None
+    require_same(before, facts, f"cannot resume {file.parent}", "undo the rest, or start a new sweep")
+    return identity
+
+
+def keep_as_best(run: Path) -> None:
+    """The winner of fewer trials is not lost."""
+    best = run.with_name(BEST_FOLDER)
+    if best.exists():
+        names = (run.with_name(f"earlier-{BEST_FOLDER}-{number}") for number in count(1))
+        note([f"the earlier winner is kept as {best.rename(next(name for name in names if not name.exists()))}"])
+    run.rename(best)
+
+
+def discard(run: Path) -> None:
+    shutil.rmtree(run, ignore_errors=True)

@@ -1,0 +1,91 @@
+"""A sweep's scores against each setting that it changed."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from graphdl.sweep.plan import Plan
+from graphdl.sweep.space import Range
+from graphdl.sweep.trial import Trial
+from graphdl.views.report.markup import figure, plot_style
+from graphdl.wording import one_line
+
+_MOST_PANELS = 12
+_COLUMNS = 3
+_MOST_LABELS = 16
+_LONGEST_LABEL = 30
+# Positive numbers that span this factor get a log scale.
+_LOG_SPAN = 20
+_FEW_DECADES = 500
+
+
+def plot_svg(plan: Plan, ranked: Sequence[Trial]) -> bytes:
+    stream = io.BytesIO()
+    with plot_style():
+        drawing(plan, ranked).savefig(stream, format="svg", metadata={"Date": None})
+    return stream.getvalue()
+
+
+def drawing(plan: Plan, ranked: Sequence[Trial]) -> Figure:
+    settings = list(plan.space.axes.items())[:_MOST_PANELS]
+    columns = min(_COLUMNS, len(settings))
+    made, panels = figure(columns, -(-len(settings) // columns), size=(5.0, 3.8))
+    scores = [trial.scores.get(plan.ranking.name, math.nan) for trial in ranked]
+    scored = [at for at, score in enumerate(scores) if math.isfinite(score)]
+    heights = [scores[at] for at in scored]
+    for (name, axis), panel in zip(settings, panels, strict=False):
+        places = _places(panel, axis, [trial.point[name] for trial in ranked])
+        panel.set(xlabel=_label(name), ylabel=_label(plan.ranking.name))
+        panel.plot([places[at] for at in scored], heights, "o", alpha=0.6, label="trial")
+        if scored[:1] == [0]:
+            panel.plot(places[:1], scores[:1], "*", color="C1", markersize=15, label=f"best: trial {ranked[0].number}")
+        if lost := [place for place, score in zip(places, scores, strict=True) if not math.isfinite(score)]:
+            edge = {"transform": panel.get_xaxis_transform(), "clip_on": False}
+            panel.plot(lost, [0] * len(lost), "x", color="C3", label="no score", **edge)
+        if _spans_widely(heights):
+            panel.set_yscale("log")
+            _mark_log_scale(panel.yaxis, heights)
+    for panel in panels[len(settings) :]:
+        panel.set_axis_off()
+    made.suptitle(f"{_label(plan.ranking.name)} on {plan.scored_on}")
+    made.legend(handles=panels[0].get_lines(), loc="outside lower center", ncols=3)
+    return made
+
+
+def _places(panel: Any, axis: list[str] | Range, texts: list[str]) -> list[float]:
+    """Where each value goes along the axis, which is set up to suit them."""
+    try:
+        places = [float(axis.number(text) if isinstance(axis, Range) else text) for text in texts]
+    except ValueError:
+        places = [math.nan]
+    if isinstance(axis, list) and not all(abs(place) < 1e300 for place in places):
+        step = -(-len(axis) // _MOST_LABELS)
+        panel.set_xticks(range(0, len(axis), step), map(_label, axis[::step]), rotation=25, ha="right")
+        panel.set_xlim(-0.5, len(axis) - 0.5)
+        return list(map({text: at for at, text in enumerate(axis)}.__getitem__, texts))
+    if _spans_widely(places) and (isinstance(axis, list) or axis.is_log):
+        panel.set_xscale("log")
+        _mark_log_scale(panel.xaxis, places)
+    elif all(place % 1 == 0 for place in places):
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return places
+
+
+def _spans_widely(numbers: list[float]) -> bool:
+    return bool(numbers) and 0 < min(numbers) * _LOG_SPAN <= max(numbers)
+
+
+def _mark_log_scale(axis: Any, numbers: list[float]) -> None:
+    """A log scale would write its numbers as formulas, which are switched off so that names stay text."""
+    if max(numbers) < _FEW_DECADES * min(numbers):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _label(text: str) -> str:
+    return one_line(text[:_LONGEST_LABEL]) + "…" * (len(text) > _LONGEST_LABEL)

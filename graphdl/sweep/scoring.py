@@ -1,0 +1,86 @@
+"""What trials are compared by. A penalty is left out of the loss, since a smaller one would always look better."""
+
+from graphdl.data import Dataset
+from graphdl.errors import GraphdlError, did_you_mean
+from graphdl.graph import Node, as_node, walk
+from graphdl.graph.model import ModelGraph
+from graphdl.ops import Role
+from graphdl.ops.define import unmoved
+from graphdl.sweep.trial import BY_LOSS, Ranking
+from graphdl.training import Instance
+from graphdl.wording import listed
+
+_IS_MAXIMIZED = dict.fromkeys(("accuracy", "auc", "f1", "precision", "r2", "recall"), True)
+_IS_MAXIMIZED |= dict.fromkeys(("binary_cross_entropy", "cross_entropy", "huber", "mae", "mse", "rmse", "sse"), False)
+_SUMS = ("add", "subtract", "negative", "sum", "mean", "if_training")
+_PRODUCTS = ("multiply", "dot", "matmul")
+_MAGNITUDES = ("l1", "l2", "abs", "power", "mse", "sse", "mae", "huber")
+
+
+def choose_ranking(graph: ModelGraph, asked: Ranking | None) -> Ranking:
+    """Unless one is asked for: the first metric that is known to be better high or low, or else the loss."""
+    names = ["loss", *graph.metrics]
+    if asked and asked.name not in names:
+        notes = did_you_mean(asked.name, names) or [f"the scores are {listed(names)}"]
+        raise GraphdlError(f"the model has no metric named {asked.name}", notes=notes)
+    ops = {name: unmoved(node).op.name for name, node in graph.metrics.items()}
+    return asked or next((Ranking(name, _IS_MAXIMIZED[op]) for name, op in ops.items() if op in _IS_MAXIMIZED), BY_LOSS)
+
+
+def scores(instance: Instance, data: Dataset) -> dict[str, float]:
+    """The metrics, and the loss without its penalties."""
+    loss, found = instance.graph.loss, instance.score(data)
+    assert loss is not None
+    if penalties := Terms(loss).penalties:
+        bare = instance.evaluation("bare loss", lambda: {"loss": loss}, dict.fromkeys(penalties, as_node(0)))
+        found["loss"] = float(instance.compute(bare, data)["loss"])
+    return found
+
+
+class Terms:
+    """A loss, read as a weighted sum."""
+
+    def __init__(self, loss: Node) -> None:
+        self._of_data: set[Node] = set()
+        self._of_params: set[Node] = set()
+        # What reads a parameter other than by its magnitude, such as the log of a learnt spread, is no penalty.
+        self._signed: set[Node] = set()
+        for node in walk([loss]):
+            self._classify(node)
+        self._outline = walk([loss], lambda node: node.operands if self._is_linear(node) else ())
+
+    @property
+    def penalties(self) -> list[Node]:
+        """The terms that measure the size of parameters, and read no data."""
+        sums = [node for node in self._outline if node.op.name in ("add", "subtract") and self._is_linear(node)]
+        sizes = self._of_params - self._of_data - self._signed
+        return [term for node in sums for term in node.operands if term in sizes and not term.rank]
+
+    @property
+    def yardstick(self) -> str:
+        """The terms that read data, and their weights. Losses that differ in these are on different scales."""
+        parts: list[object] = []
+        for node in filter(self._of_data.__contains__, self._outline):
+            if not self._is_linear(node):
+                parts.append((node.op.name, node.attrs.get("delta")))
+            if node.op.name in (*_PRODUCTS, "divide", "power") or "cross_entropy" in node.op.name:
+                weights = walk(each for each in node.operands if each not in self._of_data | self._of_params)
+                parts += [each.attrs["value"].tolist() for each in weights if each.op.name == "constant"]
+        return repr(parts)
+
+    def _classify(self, node: Node) -> None:
+        role, name, operands = node.attrs.get("role"), node.op.name, node.operands
+        if role is Role.INPUT or not self._of_data.isdisjoint(operands):
+            self._of_data.add(node)
+        if role is Role.PARAM or not self._of_params.isdisjoint(operands):
+            self._of_params.add(node)
+        is_quadratic = name in _PRODUCTS and self._of_params.issuperset(operands)
+        keeps_sign = not (name in _MAGNITUDES or is_quadratic or self._signed.isdisjoint(operands))
+        if role is Role.PARAM or keeps_sign or (name == "log" and node in self._of_params):
+            self._signed.add(node)
+
+    def _is_linear(self, node: Node) -> bool:
+        if node.op.name in ("multiply", "divide"):
+            reads = [operand in self._of_data for operand in node.operands]
+            return reads == [True, False] or (reads == [False, True] and node.op.name == "multiply")
+        return node in self._of_data and (node.op.moves or node.op.name in _SUMS)
