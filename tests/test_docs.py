@@ -1,8 +1,11 @@
 """The examples in the README and the docs, run as written."""
 
+import os
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -89,6 +92,16 @@ def test_the_page_of_other_tools():
     for code in blocks("docs/interop.md", "python"):
         exec(code, {})
     del OPS["bessel"]
+
+
+def test_the_page_of_clusters_and_sweeps(monkeypatch):
+    pytest.importorskip("mpi4py")
+    pytest.importorskip("optuna")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    launch, *sweeps = (line for block in blocks("docs/scaling.md", "sh") for line in block.splitlines())
+    assert "on 2 ranks" in subprocess.run(shlex.split(launch), check=True, capture_output=True, text=True).stderr
+    for line in sweeps:
+        run(line)
 
 
 def test_the_readme_in_python(capsys):

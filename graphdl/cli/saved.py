@@ -57,6 +57,8 @@ def scores(options: Namespace) -> dict[str, float]:
 def require_saved(path: Path) -> None:
     if not is_saved_model(path):
         notes = ["give a run folder or its model.safetensors, which `graphdl run` makes from a .dlm file"]
+        if path.suffix == ".dlm" and (beside := path.with_suffix(".safetensors")).is_file():
+            notes = [f"did you mean {beside}?"]
         raise GraphdlError(f"there is no saved model at {path}", notes=notes)
 
 

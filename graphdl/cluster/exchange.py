@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,22 +27,28 @@ from graphdl.transforms.stages import FIRST_ROW, combiner, is_row_count, needs_a
 BATCH_ROWS = variable("@batch rows", (), Role.CONTROL)
 
 
-def _exchange(xp: Any, *parts: Array, combiners: tuple[str, ...]) -> Array:
-    results = []
+@cache
+def _room(stage: int, size: int, dtype: np.dtype) -> Array:
+    """Used again in every step, since fresh pages take several times as long as the exchange."""
+    return np.empty(size, dtype)
+
+
+def _exchange(xp: Any, *parts: Array, combiners: tuple[str, ...], stage: int) -> Array:
+    whole, start = _room(stage, sum(part.size for part in parts), parts[0].dtype), 0
     for kind, pairs in itertools.groupby(zip(combiners, parts, strict=True), key=lambda pair: pair[0]):
-        flat = np.concatenate([part.ravel() for _, part in pairs])
+        pieces = [part.ravel() for _, part in pairs]
+        flat = np.concatenate(pieces, out=whole[start : (start := start + sum(map(len, pieces)))])
         if kind == "sum":
             WORLD.Allreduce(MPI.IN_PLACE, flat)
         else:
             # MPI's own extremes may drop a NaN.
             WORLD.Allgather(flat, every := np.empty((WORLD.size, len(flat)), flat.dtype))
-            flat = getattr(every, kind)(axis=0)
-        results.append(flat)
-    return results[0] if len(results) == 1 else np.concatenate(results)
+            getattr(every, kind)(axis=0, out=flat)
+    return whole
 
 
 @primitive(Kind.HOST, _exchange)
-def exchange(parts: Nodes, combiners: tuple[str, ...]) -> Shape:
+def exchange(parts: Nodes, combiners: tuple[str, ...], stage: int) -> Shape:
     """The sum or extreme of each part over all ranks, one after another in a vector."""
     return (sum(map(_entries, parts)),)
 
@@ -53,13 +60,15 @@ def with_exchanges(program: Program) -> Program:
         notes = ["a row may meet others only in a sum, mean or extreme over all rows", "it can run as a single process"]
         raise GraphdlError("this mixes rows, so a batch cannot be split across ranks", node.origin.span, notes)
     new: dict[Node, Node] = {}
-    for _, group in itertools.groupby(sorted(analysis, key=lambda x: analysis[x].stage), lambda x: analysis[x].stage):
+    for number, group in itertools.groupby(
+        sorted(analysis, key=lambda x: analysis[x].stage), lambda x: analysis[x].stage
+    ):
         stage = list(group)
         for node in stage:
             with located(node.origin):
                 new[node] = _within_batch(node.with_operands(*(new[operand] for operand in node.operands)))
         if reductions := sorted((node for node in stage if analysis[node].kind is Rows.REDUCTION), key=combiner):
-            new |= zip(reductions, _completed([new[node] for node in reductions]), strict=True)
+            new |= zip(reductions, _completed([new[node] for node in reductions], number), strict=True)
     outputs, updates = ({name: new[x] for name, x in roots.items()} for roots in (program.outputs, program.updates))
     per_step = program.per_step | {BATCH_ROWS.attrs["name"], FIRST_ROW.attrs["name"]}
     return replace(program, outputs=outputs, updates=updates, per_step=per_step)
@@ -74,9 +83,9 @@ def _within_batch(node: Node) -> Node:
     return node
 
 
-def _completed(parts: list[Node]) -> list[Node]:
+def _completed(parts: list[Node], stage: int) -> list[Node]:
     dtype = np.result_type(*(part.dtype for part in parts)).name
-    whole = replace(exchange([_as(part, dtype) for part in parts], tuple(map(combiner, parts))), dtype=dtype)
+    whole = replace(exchange([_as(part, dtype) for part in parts], tuple(map(combiner, parts)), stage), dtype=dtype)
     results = []
     for part, start in zip(parts, itertools.accumulate(map(_entries, parts), initial=0), strict=False):
         index = Coordinate(start, tuple(enumerate(dense_strides(part.shape))))  # type: ignore[arg-type]

@@ -26,19 +26,12 @@ _MOST_KEPT_ENTRIES = 100_000
 Report = Callable[[Progress], None] | None
 
 
-class _RestartableTrainer(Trainer):
-    def restart(self) -> None:
-        """Keep only the compiled steps."""
-        self._epochs, self._memory_owner = 0, None
-        self._step_count[...] = 0
-
-
 class Fitter:
     """`keywords`, wherever they are taken, win over the file's `train` block."""
 
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
-        self._trainer: _RestartableTrainer | None = None
+        self._trainer: Trainer | None = None
         # Folds with the same sizes take turns with one graph.
         self._for_folds: dict[Hashable, Fitter] = {}
         # The statistics and starting values of each fold, for when the same folds are trained again.
@@ -88,7 +81,7 @@ class Fitter:
             start |= {name: value.copy() for name, value in instance.values.items()}
         if not is_trainable(instance.graph):
             return History()
-        self._trainer = self._trainer or _RestartableTrainer(instance)
+        self._trainer = self._trainer or Trainer(instance)
         # The next fit may bring other rows or keywords, so nothing of these folds is kept.
         folds = Fitter(binding).cross_validate(prepared, keywords, Instance.score, report) if prepared.folds else None
         if folds and folds.epochs:

@@ -35,6 +35,11 @@ class Trainer:
         # Its memory is used again by each fit, which is several times quicker than asking for more.
         self._start = Snapshot()
 
+    def restart(self) -> None:
+        """Keep only the compiled steps."""
+        self._epochs, self._memory_owner = 0, None
+        self._step_count[...] = 0
+
     def fit(
         self,
         train: Dataset,

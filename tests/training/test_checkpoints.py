@@ -124,6 +124,6 @@ def test_a_change_is_refused_before_any_fold_is_trained(tmp_path):
 
 
 def test_a_fit_with_no_folder_hashes_and_copies_nothing_for_checkpoints(monkeypatch):
-    monkeypatch.setattr("graphdl.model.fingerprint", pytest.fail)
+    monkeypatch.setattr("graphdl.training.fitting.fingerprint", pytest.fail)
     monkeypatch.setattr(loop.Loop, "_tensors", pytest.fail)
     assert graphdl.loads(MODEL, backend="numpy").fit(DATA, epochs=2).epochs == 2

@@ -19,10 +19,10 @@ _DIGITS = ROOT / "models/data/digits.csv"
 _SWEPT = """
 const lr = 0.001
 input x: [N, 64] from rest
-input label: [N] of 10
+input digit: [N] of 10
 output p = x |> zscore |> dense(64) |> relu |> dense(10) |> softmax
-loss = cross_entropy(p, label)
-metric accuracy = accuracy(p, label)
+loss = cross_entropy(p, digit)
+metric accuracy = accuracy(p, digit)
 data {{ train = "{path}", test = 0.2, validation = folds(3) }}
 train {{ optimizer = adam(lr=lr), epochs = 30, batch = 32 }}
 """
@@ -33,7 +33,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 x = pd.read_csv({path!r})
-y = x.pop("label")
+y = x.pop("digit")
 x, x_test, y, y_test = train_test_split(x.to_numpy("float32"), y, test_size=0.2, stratify=y, random_state=0)
 network = MLPClassifier((64,), alpha=0, batch_size=32, max_iter=30, n_iter_no_change=30)
 grid = {{"mlpclassifier__learning_rate_init": {rates}}}
