@@ -1,14 +1,17 @@
 """Training on several MPI ranks. Rank 0 runs the command as one process would, and the others take rows from it."""
 
+import atexit
 import os
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from graphdl.backends import Backend
 from graphdl.extras import needing
 
-# How MPICH and its relatives, Open MPI, and Slurm with PMIx tell a process how many ranks there are.
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+# How Open MPI, MPICH and its relatives, and Slurm with PMIx tell a process how many ranks there are.
+# Open MPI comes first, as a shell that Slurm started may hand a PMI_SIZE of its own down to it.
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _PMIX_SIZE = "SLURM_STEP_NUM_TASKS"
 
 
@@ -24,7 +27,28 @@ def on_all_ranks(backend: Backend, command: object) -> Iterator[Backend]:
     if (count := launched_ranks()) == 1:
         yield backend
         return
-    with needing("mpi"):
-        from graphdl.cluster.joining import joined
-    with joined(backend, count, command) as shared:
+    atexit.register(_call_off_job)
+    with ExitStack() as job:
+        with _fatal_signals():
+            with needing("mpi"):
+                from graphdl.cluster.joining import joined
+            atexit.unregister(_call_off_job)
+            shared = job.enter_context(joined(backend, count, command))
         yield shared
+
+
+def _call_off_job() -> None:
+    """MPICH's launcher lets the others wait for ever for a rank that exits before it has loaded MPI, unless told."""
+    with suppress(KeyError, OSError):
+        os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
+
+
+@contextmanager
+def _fatal_signals() -> Iterator[None]:
+    """While the ranks meet, a tidy exit would wait for the others. One that dies makes the launcher end them."""
+    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

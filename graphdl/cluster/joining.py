@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.metadata import version
 from statistics import fmean
 
 from threadpoolctl import threadpool_limits
@@ -26,7 +27,8 @@ def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
         message = f"{count} ranks were started, but {library}, which mpi4py has loaded, sees {WORLD.size}"
         raise GraphdlError(message, notes=[f"start the job with {library}'s own mpiexec"])
     ranks = Ranks(replace(backend, threads=_own_cores(backend.threads)))
-    commands = WORLD.gather(command)
+    release = version("graphdl")
+    releases, commands = WORLD.allgather(release), WORLD.gather(command)
     with threadpool_limits(ranks.backend.threads):
         if commands is None:
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -34,6 +36,8 @@ def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
             ranks.serve()
             sys.exit()
         try:
+            for rank in (rank for rank, theirs in enumerate(releases) if theirs != release):
+                raise GraphdlError(f"rank {rank} has graphdl {releases[rank]}, but rank 0 has {release}")
             for rank in (rank for rank, theirs in enumerate(commands) if theirs != command):
                 notes = ["all ranks train one model together; graphdl sweep trains many"]
                 raise GraphdlError(f"rank {rank} was given other arguments than rank 0", notes=notes)

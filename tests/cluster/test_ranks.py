@@ -15,6 +15,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from graphdl.cli import main
+from graphdl.cluster import launched_ranks
 
 # 2,001 training rows in batches of 25 leave one row for the last batch, and so some ranks with none.
 NETWORK = """
@@ -151,6 +152,31 @@ def test_ranks_with_other_arguments_are_refused(mpiexec):
     Path("m.dlm").write_text(LINE + "loss = mse(p, y)")
     _, err = finished(mpiexec([[], ["sh", "-c", '"$@" --set train.seed=1', "sh"]]), status=1)
     assert "rank 1 was given other arguments" in err
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("sys.modules['mpi4py'] = None", "needs the package mpi4py"),
+        ("import importlib.metadata as m; m.version = lambda _: '0.0'", "rank 1 has graphdl 0.0, but"),
+        ("import graphdl.cluster.joining as j; j.Ranks = lambda _: signal.raise_signal(signal.SIGTERM)", ""),
+    ],
+    ids=["no mpi4py", "other version", "SIGTERM"],
+)
+def test_a_rank_that_cannot_join_ends_the_job(mpiexec, fault, message):
+    Path("m.dlm").write_text(LINE + "loss = mse(p, y)")
+    Path("odd.py").write_text(
+        f"import signal, sys\nfrom graphdl import cli\n{fault}\nsys.argv[:4] = ['graphdl']\ncli.main()"
+    )
+    process = mpiexec([[], [sys.executable, "odd.py"]])
+    _, err = process.communicate(timeout=60)
+    assert (process.returncode != 0, message in err, "Traceback" in err) == (True, True, False)
+
+
+def test_open_mpi_in_a_shell_of_slurm_is_noticed(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "1")
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "4")
+    assert launched_ranks() == 4
 
 
 def test_an_error_on_one_rank_ends_the_job(mpiexec):
