@@ -81,6 +81,8 @@ def _check_launch(options: Namespace) -> None:
     if ranks > 1 and (options.out or options.resume):
         notes = ["leave them out: the storage knows which trials are over, and each rank takes a new folder"]
         raise GraphdlError(f"--out and --resume would give all {ranks} ranks the same folder", notes=notes)
+    if options.storage == "":
+        raise GraphdlError("--storage is empty, but it needs a journal file or a database's URL")
     if options.study and not options.storage:
         raise GraphdlError("--study names a study in a storage, so it needs --storage")
     if is_saved_model(options.model):

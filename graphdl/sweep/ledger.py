@@ -77,6 +77,9 @@ def values_of(facts: Mapping[str, Fact]) -> dict[str, str]:
 
 
 def require_same(before: Mapping[str, str], now: Mapping[str, Fact], refusal: str, way_out: str) -> None:
+    # The other facts are those of the first point, so in another space they differ for no reason of their own.
+    if "space" in now and before.get("space") != now["space"].value:
+        before, now = {"space": ""}, {"space": now["space"]}
     # A run may lose its patience when it is given more epochs, but trials must all be trained alike.
     if found := changes(before, {key: fact._replace(may_follow=None) for key, fact in now.items()}):
         span = next(filter(None, found.values()), None)

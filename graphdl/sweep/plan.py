@@ -56,10 +56,15 @@ def make_plan(job: Job, space: Space, count: int, asked: Ranking | None, backend
     facts["held out"] = Fact(data.held_out, "the choice of held-out rows")
     facts["space"] = Fact(storage.checksum({}, {"": ascii(space.axes)}), "what --set sweeps over")
     facts["the ranking"] = Fact(f"--{'maximize' if ranking.is_maximized else 'minimize'} {ranking.name}")
-    checksums = {data.key: _checksum(data)}
-    for _, other in sound:
-        checksums[other.key] = checksums.get(other.key) or _checksum(other)
+    checksums: dict[str, str] = {}
+    starts: list[str] = []
+    for each, its_data in chain([(binding, data)], sound):
+        if its_data.key not in checksums:
+            checksums[its_data.key] = _checksum(its_data)
+            donor = each.donor({})
+            starts += [storage.checksum(storage.read(donor.path).tensors)] if donor else []
     facts["all data"] = Fact(" ".join(checksums.values()), "the data")
+    facts["starts"] = Fact(" ".join(starts), "the saved model that init names")
 
     notices += ["the loss in the table leaves out the penalty on the parameters"] * bool(terms.penalties)
     rows = prepared.validation.rows if prepared.validation else 0

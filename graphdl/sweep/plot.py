@@ -2,6 +2,8 @@
 
 import io
 import math
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,7 +66,7 @@ def _places(panel: Any, axis: list[str] | Range, texts: list[str]) -> list[float
         places = [math.nan]
     if isinstance(axis, list) and not all(abs(place) < 1e300 for place in places):
         step = -(-len(axis) // _MOST_LABELS)
-        panel.set_xticks(range(0, len(axis), step), map(_label, axis[::step]), rotation=25, ha="right")
+        panel.set_xticks(range(0, len(axis), step), _tick_labels(axis[::step]), rotation=25, ha="right")
         panel.set_xlim(-0.5, len(axis) - 0.5)
         return list(map({text: at for at, text in enumerate(axis)}.__getitem__, texts))
     if _spans_widely(places) and (isinstance(axis, list) or axis.is_log):
@@ -85,6 +87,14 @@ def _mark_log_scale(axis: Any, numbers: list[float]) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def _tick_labels(texts: list[str]) -> list[str]:
+    """Long values lose the words that they all start with, so that what differs is not cut off."""
+    shared = re.sub(r"[\w.=]*\Z", "", os.path.commonprefix(texts))  # noqa: RUF071 (they are not paths)
+    if shared and max(map(len, texts)) > _LONGEST_LABEL:
+        texts = ["…" + text.removeprefix(shared) for text in texts]
+    return list(map(_label, texts))
 
 
 def _label(text: str) -> str:

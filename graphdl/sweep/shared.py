@@ -133,8 +133,9 @@ class SharedLedger(Ledger):
         except GraphdlError:
             raise
         except Exception as error:
-            cause = error.__cause__ if isinstance(error.__cause__, ImportError) else error
-            said = (cause.strerror if isinstance(cause, OSError) else None) or str(cause)
+            # Optuna's own words for a missing driver or a lost connection only guess at the cause.
+            cause = error.__cause__ or error
+            said = f"{self._place}: {cause.strerror}" if isinstance(cause, OSError) and cause.strerror else str(cause)
             reason = _without_secrets(said, self._place).partition("\n")[0]
             raise GraphdlError(f"cannot use the storage: {reason}") from None
 

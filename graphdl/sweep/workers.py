@@ -97,13 +97,14 @@ class Processes:
         return ended
 
     def close(self) -> None:
-        for worker in self._workers.values():
-            (worker.process.terminate if worker.trial else worker.process.kill)()
-        deadline = time.monotonic() + _GRACE_SECONDS
         for pipe, worker in self._workers.items():
+            (worker.process.terminate if worker.trial else worker.process.kill)()
+            # One that misses the signal must not wait for another trial.
+            pipe.close()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for worker in self._workers.values():
             worker.process.join(max(0, deadline - time.monotonic()))
             worker.process.kill()
-            pipe.close()
 
     def _spawn(self) -> Connection:
         context = multiprocessing.get_context("spawn")

@@ -60,3 +60,14 @@ def test_a_trial_whose_process_dies_twice_fails():
             worker.kill()
             ended = workers.collect(60)
     assert ended[0].reason.startswith("its process was killed by signal 9")
+
+
+def test_a_worker_that_misses_its_signal_ends_with_its_trial(monkeypatch):
+    monkeypatch.setattr("graphdl.sweep.workers._GRACE_SECONDS", 60)
+    job = Job(read_sources(Path("net.dlm")), Path(), {}, None, {})
+    others = set(multiprocessing.active_children())
+    with closing(Processes(2, job, Backend(threads=1), Path("s"))) as workers:
+        workers.start(Trial(1, {"epochs": "1"}))
+        (worker,) = set(multiprocessing.active_children()) - others
+        monkeypatch.setattr(type(worker), "terminate", lambda _: None)
+    assert worker.exitcode == 0

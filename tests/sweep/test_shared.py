@@ -113,3 +113,14 @@ def test_a_password_is_never_saved(sweep, monkeypatch):
     outcome = sweep("net.dlm --set lr=0.01,0.1 --storage madeup://me:hunter2@db/x")
     assert outcome.status == 0 and "hunter2" not in outcome.out + outcome.err
     assert not any(b"hunter2" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+
+
+def test_a_fault_of_the_storage_names_its_cause(monkeypatch):
+    def lose(*_):
+        raise optuna.exceptions.StorageInternalError("invalid data") from RuntimeError("the server has shut down")
+
+    with pytest.raises(GraphdlError, match="storage: nowhere/j: No such file"):
+        ledger("a", "nowhere/j")
+    with ledger("a") as sweep, pytest.raises(GraphdlError, match="storage: the server has shut down"):
+        monkeypatch.setattr(shared.JournalStorage, "create_new_trial", lose)
+        sweep.claim("t", {})

@@ -95,6 +95,7 @@ def test_a_diverging_trial_does_not_end_the_sweep_or_reach_the_next(sweep):
         ("--set train.epoch=1,2", "train has no key named epoch"),
         ("--set hidden=1,2 --data none.csv", "none.csv"),
         ("--set hidden=1,2 --maximize acuracy", "did you mean accuracy"),
+        ("--set hidden=1,2 --storage ''", "--storage is empty"),
         ("--set hidden=1", "there is nothing to sweep"),
         ("--set hidden=1,2 --set hidden=3", "hidden is set twice"),
         ("--set hidden=1,2 --trials 5", "--trials is for a search"),
@@ -153,3 +154,23 @@ def test_a_line_that_was_cut_short_is_done_again(sweep, trained):
     Path("s/trials.jsonl").write_text("".join(lines[:3]) + lines[3][:20])
     assert sweep("net.dlm --set lr=0.1,1e-5 --out s --resume").out == first.out
     assert trained == [1, 2, 2]
+
+
+def test_resuming_from_another_start_is_refused(sweep, graphdl):
+    line = "net.dlm --set lr=0.1,0.2 --set train.init=start --resume"
+    graphdl("run net.dlm --out start")
+    assert sweep(line).status == sweep(line).status == 0
+    Path("start").rename("old")
+    graphdl("run net.dlm --set epochs=1 --out start")
+    assert "the saved model that init names has changed" in sweep(line).err
+
+
+def test_another_space_is_the_only_change_that_is_named(sweep):
+    sweep("net.dlm --set lr=0.1,0.2")
+    assert "net-sweep-1: what --set sweeps over has changed\n" in sweep("net.dlm --set hidden=2,3 --resume").err
+
+
+def test_the_plot_shows_where_long_values_differ(graphdl):
+    values = ",".join(f"adamw(lr=cosine(0.01), weight_decay={decay})" for decay in (0.1, 0.15))
+    graphdl(f"sweep net.dlm --jobs 1 --set 'train.optimizer={values}' --out s")
+    assert {"…weight_decay=0.1)", "…weight_decay=0.15)"} <= {*ElementTree.parse("s/trials.svg").getroot().itertext()}
