@@ -1,22 +1,31 @@
 """What each command does with its options. Each imports what it needs when it runs, to keep start-up short."""
 
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from graphdl.cli.terminal import note, say
 
+if TYPE_CHECKING:
+    from graphdl.backends import Backend
+
 
 def run(options: Namespace) -> None:
-    from graphdl.backends import Backend
-    from graphdl.cli.request import Request
-    from graphdl.cli.results import to_json, to_text
-    from graphdl.cli.run import run_model
     from graphdl.cluster import on_all_ranks
-    from graphdl.native.profile import Profile
 
-    own = Backend(options.backend, options.threads, Profile() if options.profile else None)
-    with on_all_ranks(own, vars(options) | {"threads": None}) as backend:
+    with on_all_ranks(lambda: _backend(options), vars(options) | {"threads": None}) as backend:
+        from graphdl.cli.request import Request
+        from graphdl.cli.results import to_json, to_text
+        from graphdl.cli.run import run_model
+
         result = run_model(Request.of(options), options.output, options.file, options.out, backend, options.resume)
     say(to_json(result) if options.json else to_text(result))
+
+
+def _backend(options: Namespace) -> "Backend":
+    from graphdl.backends import Backend
+    from graphdl.native.profile import Profile
+
+    return Backend(options.backend, options.threads, Profile() if options.profile else None)
 
 
 def sweep(options: Namespace) -> None:

@@ -3,11 +3,14 @@
 import atexit
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
-from graphdl.backends import Backend
 from graphdl.extras import needing
+
+if TYPE_CHECKING:
+    from graphdl.backends import Backend
 
 # How Open MPI, MPICH and its relatives, and Slurm with PMIx tell a process how many ranks there are.
 # Open MPI comes first, as a shell that Slurm started may hand a PMI_SIZE of its own down to it.
@@ -22,10 +25,13 @@ def launched_ranks() -> int:
 
 
 @contextmanager
-def on_all_ranks(backend: Backend, command: object) -> Iterator[Backend]:
-    """The back end for rank 0. Any other rank serves it and then exits. All must be given the same `command`."""
+def on_all_ranks(own: Callable[[], "Backend"], command: object) -> Iterator["Backend"]:
+    """The back end for rank 0. Any other rank serves it and then exits. All must be given the same `command`.
+
+    `own` makes this process's back end. The slow imports that it takes come after a failure has been provided for.
+    """
     if (count := launched_ranks()) == 1:
-        yield backend
+        yield own()
         return
     atexit.register(_call_off_job)
     with ExitStack() as job:
@@ -33,7 +39,7 @@ def on_all_ranks(backend: Backend, command: object) -> Iterator[Backend]:
             with needing("mpi"):
                 from graphdl.cluster.joining import joined
             atexit.unregister(_call_off_job)
-            shared = job.enter_context(joined(backend, count, command))
+            shared = job.enter_context(joined(own(), count, command))
         yield shared
 
 

@@ -56,7 +56,7 @@ def _graphdl_rank(name: str, folder: str) -> None:
     from graphdl.model import load_on
 
     network = STANDARD[name]
-    with on_all_ranks(Backend(threads=1), name) as backend:
+    with on_all_ranks(lambda: Backend(threads=1), name) as backend:
         Path(folder, "model.dlm").write_text(network.source())
         model = load_on(backend, Path(folder, "model.dlm"), {})
         data = model.prepare(dict(zip("xy", network.data(), strict=True)))
