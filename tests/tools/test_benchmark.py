@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import graphdl
+from tools.benchmark.features import FEATURES, files, numerics
 from tools.benchmark.networks import MODERN, STANDARD, random_network
 
 ROOT = Path(__file__).parents[2]
@@ -83,3 +84,18 @@ def test_the_compiler_page_shows_real_listings():
     excerpts = [part for block in re.findall(r"```text\n(.*?)```", page, re.DOTALL) for part in block.split("...\n")]
     assert len(excerpts) > 4
     assert [excerpt for excerpt in excerpts if excerpt not in listing] == []
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", files.FEATURES | numerics.FEATURES)
+def test_a_timed_feature_runs(name, tmp_path):
+    for module in ("pandas", "sklearn", "torch", "xlsxwriter"):
+        pytest.importorskip(module)
+    feature = FEATURES[name]
+    ours, theirs = feature.make(feature.small, tmp_path)
+    found, expected = ours(), theirs and theirs()
+    assert found is not None
+    if feature.peer == "pandas":
+        # The peer puts the columns in the same order.
+        np.testing.assert_allclose(found.train.arrays["x"], expected[0])
+        np.testing.assert_array_equal(found.train.arrays["kind"], expected[1])
