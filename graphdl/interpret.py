@@ -1,7 +1,8 @@
 """The NumPy back end: one op at a time, as plainly as possible. It is the reference, and it folds constants."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ class _NumPy:
     """NumPy, with the one function that it lacks."""
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(np, name)
+        setattr(self, name, found := getattr(np, name))
+        return found
 
     @staticmethod
     def erf(x: Array) -> Any:
@@ -27,23 +29,49 @@ _XP = _NumPy()
 
 
 def apply(node: Node, operands: Sequence[Array], rows: int = 0) -> Array:
-    """The value of one primitive. Overflow and invalid operations give infinities and NaN, as they do natively."""
-    assert node.op.formula is not None
+    """The value of one primitive."""
+    with np.errstate(all="ignore"):
+        return _formula(node, rows)(*operands)
+
+
+def _formula(node: Node, rows: int) -> Callable[..., Array]:
+    formula, dtype, takes_bits = node.op.formula, np.dtype(node.dtype), node.op.dtype == "uint32"
+    assert formula is not None
     attrs = {name: bind(value, {"N": rows}) for name, value in node.attrs.items()}
-    try:
+
+    def value(*operands: Array) -> Array:
+        try:
+            result = formula(_XP, *([as_type(x, "uint32") for x in operands] if takes_bits else operands), **attrs)
+        except GraphdlError as error:
+            error.span = error.span or node.origin.span
+            raise
+        return (
+            result if type(result) is np.ndarray and result.dtype is dtype else as_type(np.asarray(result), node.dtype)
+        )
+
+    return value
+
+
+class Formulas:
+    """Nodes to compute in turn. Overflow and invalid operations give infinities and NaN, as they do natively.
+
+    `frees` lists, for each node, the values that can be dropped once it has been computed.
+    """
+
+    def __init__(self, order: Sequence[Node], frees: Sequence[Sequence[Node]] | None = None) -> None:
+        self._variables = [node for node in order if node.op.name == "variable"]
+        self._steps = [step for step in zip(order, frees or [()] * len(order), strict=True) if step[0].op.formula]
+        # For a full batch and for a short last one.
+        self._bound = lru_cache(2)(lambda rows: [_formula(node, rows) for node, _ in self._steps])
+
+    def __call__(self, values: Mapping[str, Array], rows: int = 0) -> dict[Node, Array]:
         with np.errstate(all="ignore"):
-            if node.op.dtype == "uint32":
-                operands = [as_type(operand, "uint32") for operand in operands]
-            return as_type(np.asarray(node.op.formula(_XP, *operands, **attrs)), node.dtype)
-    except GraphdlError as error:
-        error.span = error.span or node.origin.span
-        raise
-
-
-def value_of(node: Node, computed: Mapping[Node, Array], values: Mapping[str, Array], rows: int) -> Array:
-    if node.op.name == "variable":
-        return np.asarray(values[node.attrs["name"]], node.dtype)
-    return apply(node, [computed[operand] for operand in node.operands], rows)
+            computed = {node: np.asarray(values[node.attrs["name"]], node.dtype) for node in self._variables}
+            for (node, frees), formula in zip(self._steps, self._bound(rows), strict=True):
+                computed[node] = formula(*map(computed.__getitem__, node.operands))
+                for dead in frees:
+                    del computed[dead]
+        return computed
 
 
 def as_type(array: Array, dtype: str) -> Array:
@@ -71,13 +99,10 @@ class Interpreter:
 
         self._program = program
         self._steps = schedule(program.roots)
+        self._formulas = Formulas([step.node for step in self._steps], [step.frees for step in self._steps])
 
     def run(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
-        computed: dict[Node, Array] = {}
-        for step in self._steps:
-            computed[step.node] = value_of(step.node, computed, values, rows)
-            for dead in step.frees:
-                del computed[dead]
+        computed = self._formulas(values, rows)
         # Copies first: a result may be a view of state that is about to change.
         outputs = self._program.checked({name: computed[node].copy() for name, node in self._program.outputs.items()})
         updates = {name: computed[node].copy() for name, node in self._program.updates.items()}

@@ -28,7 +28,8 @@ def _check_gradients(request: Request, model: Model) -> None:
     name, _ = subject(model.declarations)
     data = request.training_set(model)
     point = sample_of(model, data, _ROWS)
-    checked = {node.attrs["name"]: node for node in checked_variables(point.graph)}
+    variables, samples = checked_variables(point.graph)
+    checked = {node.attrs["name"]: node for node in variables}
     found = disagreements(point)
     if found:
         notes = [
@@ -37,6 +38,6 @@ def _check_gradients(request: Request, model: Model) -> None:
         ]
         message = f"the gradient of {name} by {found[0].name} disagrees with finite differences"
         raise GraphdlError(message, checked[found[0].name].origin.span, notes)
-    entries = sum(min(ENTRIES_CHECKED, point.values[each].size) for each in checked)
+    entries = sum(min(samples, point.values[each].size) for each in checked)
     where = ", on the first rows of the data" if data else ", on random inputs" if point.graph.inputs else ""
     say(f"\nthe gradients of {name} agree with finite differences{where} (entries checked: {entries:,})")

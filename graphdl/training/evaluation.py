@@ -9,6 +9,7 @@ import numpy as np
 from graphdl.backends import Backend
 from graphdl.data import Dataset
 from graphdl.graph import Array, Executable, Node, Program, bind, has_rows, product, size_names, variables, walk
+from graphdl.interpret import Formulas
 from graphdl.ops import Role
 from graphdl.transforms import Types, build_program, every_value, to_primitives
 from graphdl.transforms.shortcuts import shortcuts
@@ -43,7 +44,7 @@ class Evaluation:
         # What follows from the reductions is a little float64 arithmetic, which is not worth compiling.
         self._finish = build_program(stages.finished)
         self._executables: dict[tuple[object, ...], Executable] = {}
-        self._streamed: list[Program] = []
+        self._streamed: dict[Program, Formulas] = {}
         self._lock = threading.Lock()
 
     def __call__(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
@@ -58,31 +59,34 @@ class Evaluation:
             results |= executable.run(known | self._rows(data, 0, data.rows), data.rows)
         return {name: results[name] for name in self._primitives}
 
-    def stream(self, values: Mapping[str, Array], data: Dataset, rows: int) -> Iterator[dict[str, Array]]:
+    def stream(
+        self, values: Mapping[str, Array], data: Dataset, rows: int, compiled: bool = False
+    ) -> Iterator[dict[str, Array]]:
         """The float64 results for up to so many rows at a time, and then those without rows.
 
-        They come from NumPy and are not copied, so an axis that only repeats has a stride of 0. If any result mixes
-        rows, they all come at once.
+        Unless they are `compiled`, they come from NumPy and are not copied, so an axis that only repeats has a stride
+        of 0. If any result mixes rows, they all come at once.
         """
         stages = self._stages
         if not self._streamed:
             roots = stages.chunked | stages.finished
             by_row = {name: node for name, node in roots.items() if has_rows(node)}
             others = {name: node for name, node in roots.items() if name not in by_row}
-            self._streamed = [
-                build_program(part) for part in (({}, self._primitives) if stages.whole else (by_row, others))
-            ]
+            programs = map(build_program, ({}, self._primitives) if stages.whole else (by_row, others))
+            self._streamed = {program: Formulas(walk(program.roots)) for program in programs}
         chunked, once = self._streamed
         known = self._after_passes(values, data)
 
         def results(program: Program, start: int, stop: int) -> dict[str, Array]:
             given = known | self._rows(data, start, stop) | {FIRST_ROW.attrs["name"]: np.array(float(start))}
-            computed = every_value(program, given, stop - start)
+            computed = self._streamed[program](given, stop - start)
             return program.checked({name: computed[node] for name, node in program.outputs.items()})
 
         rows = max(1, min(rows, _CALL_ENTRIES // max(1, self._row_entries)))
-        for start in range(0, data.rows if chunked.outputs else 0, rows):
-            yield results(chunked, start, min(start + rows, data.rows))
+        if chunked.outputs and compiled:
+            yield from self._scan({name: stages.chunked[name] for name in chunked.outputs}, known, data, rows)
+        elif chunked.outputs:
+            yield from (results(chunked, start, min(start + rows, data.rows)) for start in range(0, data.rows, rows))
         yield results(once, 0, data.rows if stages.whole else 0)
 
     def in_one_step(self, arrays: Mapping[str, Array]) -> Executable | None:
@@ -123,13 +127,14 @@ class Evaluation:
             done += len(part[by_row[0]]) if by_row else 0
         return results
 
-    def _scan(self, roots: dict[str, Node], known: dict[str, Array], data: Dataset) -> Iterator[dict[str, Array]]:
-        """The results of each run of chunks. Even an empty set is one chunk."""
+    def _scan(
+        self, roots: dict[str, Node], known: dict[str, Array], data: Dataset, stride: int | None = None
+    ) -> Iterator[dict[str, Array]]:
+        """The results of each run of chunks, of `stride` rows. Even an empty set is one chunk."""
         executable = self._executable(roots, known, self.chunk)
         kept = sum(bind(product(node.shape), {"N": 0}) for node in roots.values())
-        stride = (
-            self._backend.ranks * self.chunk * max(1, _CALL_ENTRIES // max(1, self.chunk * self._row_entries + kept))
-        )
+        chunks = max(1, _CALL_ENTRIES // max(1, self.chunk * self._row_entries + kept))
+        stride = stride or self._backend.ranks * self.chunk * chunks
         for start in range(0, max(1, data.rows), stride):
             count = min(stride, data.rows - start)
             bounds = np.append(np.arange(0, max(1, count), self.chunk), count)

@@ -82,7 +82,4 @@ def evaluate(roots: Iterable[Node], values: Mapping[str, Array] | None = None, r
 
 def every_value(program: Program, values: Mapping[str, Array], rows: int = 0) -> dict[Node, Array]:
     """The value of each node in one step, by NumPy. Nothing is updated."""
-    computed: dict[Node, Array] = {}
-    for node in walk(program.roots):
-        computed[node] = interpret.value_of(node, computed, values, rows)
-    return computed
+    return interpret.Formulas(walk(program.roots))(values, rows)

@@ -16,6 +16,8 @@ from graphdl.views.sample import Sample
 # A step may straddle a kink by chance, but a wrong gradient is wrong at every step.
 _STEPS = (1e-5, 1e-7, 1e-8)
 ENTRIES_CHECKED = 8
+# Each entry takes two evaluations of the whole model.
+_MOST_ENTRIES = 256
 
 
 def subject(graph: ModelGraph) -> tuple[str, Node]:
@@ -42,18 +44,22 @@ def slopes(graph: ModelGraph, by_everything: bool) -> dict[Node, Node]:
     return reached(y, [node for node in order if node in active], training=False)
 
 
-def checked_variables(graph: ModelGraph) -> list[Node]:
-    params = [param.node for param in graph.params.values()]
-    return params or [node for node in graph.inputs.values() if not node.attrs.get("classes")]
+def checked_variables(graph: ModelGraph) -> tuple[list[Node], int]:
+    """The variables to check, and the most entries of each."""
+    found = [param.node for param in graph.params.values()]
+    found = found or [node for node in graph.inputs.values() if not node.attrs.get("classes")]
+    chosen = np.sort(np.random.default_rng(0).permutation(len(found))[:_MOST_ENTRIES])
+    return [found[at] for at in chosen], min(ENTRIES_CHECKED, _MOST_ENTRIES // max(1, len(chosen)))
 
 
 def disagreements(point: Sample) -> list[Disagreement]:
     """Where the gradients of training are not the slopes that finite differences find, near this point."""
-    (name, y), wrt = subject(point.graph), checked_variables(point.graph)
+    (name, y), (wrt, samples) = subject(point.graph), checked_variables(point.graph)
     if not wrt:
         raise GraphdlError("this model has no parameters or inputs, so it has no gradients to check")
     random = np.random.default_rng(0)
-    moved = {x.attrs["name"]: _nudged(point.values[x.attrs["name"]], random) for x in wrt}
+    names = point.graph.params or [x.attrs["name"] for x in wrt]
+    moved = {each: _nudged(point.values[each], random) for each in names}
     point = replace(point, values=point.values | moved)
     stops = [node for node in walk([y]) if node.op is stop_gradient]
     computed = point.compute([y, *stops], training=True)
@@ -63,9 +69,7 @@ def disagreements(point: Sample) -> list[Disagreement]:
     values = point.values | {leaf.attrs["name"]: computed[node] for node, leaf in held.items()}
 
     def at(step: float) -> dict[object, Disagreement]:
-        found = check_gradients(
-            y, wrt, values, point.rows, training=True, samples=ENTRIES_CHECKED, step=step, held=held
-        )
+        found = check_gradients(y, wrt, values, point.rows, training=True, samples=samples, step=step, held=held)
         return {(each.name, each.index): each for each in found}
 
     doubted = at(_STEPS[0])

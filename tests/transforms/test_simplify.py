@@ -17,9 +17,7 @@ def op_names(y):
 
 
 def as_written(roots, x):
-    computed = {}
-    for node in walk(roots):
-        computed[node] = interpret.value_of(node, computed, {"x": x}, 0)
+    computed = interpret.Formulas(walk(roots))({"x": x})
     return [computed[root] for root in roots]
 
 

@@ -24,7 +24,7 @@ class LevenbergMarquardt(Solver):
     def solve(self, search: Search) -> str | None:
         squares = Squares(search, read_residuals(search.loss))
         point = squares.point(search.instance.values)
-        here = squares.factorise(point)
+        here = squares.factorise(point, is_one_of_many=True)
         if not (here.is_finite and np.isfinite(here.squares)):
             raise search.bad_start()
         search.limit, damping = self.iterations, 1e-3
@@ -63,7 +63,7 @@ def _descend(
         if not np.linalg.norm(scaled_step) > negligible:
             return None
         trial = point + as_point(scaled_step / scale)
-        there = squares.factorise(trial)
+        there = squares.factorise(trial, is_one_of_many=True)
         fall = here.squares - there.squares if there.is_finite else -np.inf
         if fall > _LEVEL * here.squares:
             # Nielsen's rule: the better the linear model foretold the fall, the less the next step is damped.

@@ -15,6 +15,8 @@ from graphdl.transforms.least_squares import residuals
 
 # Time grows with the cube of the unknowns that one problem has, and memory with the square.
 MOST_UNKNOWNS = 5000
+# From so many rows, a Jacobian that is needed many times repays the time that it takes to compile.
+_ROWS_WORTH_COMPILING = 50_000
 
 
 def read_residuals(loss: Node) -> list[Node]:
@@ -73,7 +75,7 @@ class Squares:
             return np.moveaxis(array, self._separation.axes[node], node.rank - 1)
         return np.expand_dims(array, node.rank)
 
-    def factorise(self, point: Array) -> Factors:
+    def factorise(self, point: Array, is_one_of_many: bool = False) -> Factors:
         (size, count), search = self.shape, self._search
         search.instance.check_inputs(self._evaluation, search.train)
         heights = [int(bind(product(root.shape), {"N": search.train.rows})) // count for root in self._roots]
@@ -81,8 +83,9 @@ class Squares:
         shared = Triangle(size + count, sum(heights))
         own = [Triangle(size + 1, sum(heights)) for _ in range(count)]
         values = search.instance.values | self.params(point)
+        compiled = is_one_of_many and count == 1 and search.train.rows >= _ROWS_WORTH_COMPILING
         with suitable_threads(size + count, sum(heights)):
-            for chunk in self._evaluation.stream(values, search.train, piece_rows(size + count)):
+            for chunk in self._evaluation.stream(values, search.train, piece_rows(size + count), compiled):
                 for term, root in enumerate(self._roots):
                     if str(term) in chunk:
                         self._add(str(term), root, chunk, shared, own)

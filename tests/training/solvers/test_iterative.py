@@ -110,3 +110,19 @@ def test_logistic_regression_matches_scikit_learn(backend):
 def test_lbfgs_says_so_when_it_finds_no_flat_point(loss):
     with pytest.warns(UserWarning, match="did not converge"):
         assert graphdl.loads(f"{LINEAR}loss = {loss}").fit(rows(), optimizer="lbfgs(500)").converged is False
+
+
+def test_a_curve_through_many_rows_is_scipys(backend):
+    from scipy.optimize import curve_fit
+
+    t = np.linspace(0, 5, 60_001)
+    y = 3 * np.exp(-0.6 * t) + 0.5 + np.random.default_rng(0).normal(0, 0.1, len(t))
+    text = "input t: [N]; input y: [N]; param a = 1; param k = 1; param c = 0; output p = a * exp(-k * t) + c\n"
+    model = graphdl.loads(text + "loss = sse(p, y) + 4 * k ** 2", backend=backend.name)
+    assert model.fit({"t": t, "y": y}, optimizer="levenberg_marquardt()").converged
+
+    def curve(_, a, k, c):
+        return np.append(a * np.exp(-k * t) + c, 2 * k)
+
+    expected, _ = curve_fit(curve, None, np.append(y, 0), [1, 1, 0], xtol=1e-14, ftol=1e-14)
+    np.testing.assert_allclose(list(model.params.values()), expected, rtol=1e-6)

@@ -1,6 +1,7 @@
 """Every command and call on a small input, a large one, and one ten times as large, beside the usual tool for it."""
 
 import tempfile
+import warnings
 from pathlib import Path
 
 from tools.benchmark.features import commands, files, numerics
@@ -11,6 +12,7 @@ FEATURES = files.FEATURES | commands.FEATURES | numerics.FEATURES
 
 def time_feature(name: str, size: int) -> dict[str, list[float]]:
     """For graphdl and its peer: the first call, which imports and compiles, and the best of some more."""
+    warnings.simplefilter("ignore")  # some fits are cut short on purpose
     with tempfile.TemporaryDirectory() as folder:
         jobs = zip(("graphdl", "peer"), FEATURES[name].make(size, Path(folder)), strict=True)
         return {who: [seconds(job), best_seconds(job, budget=0.3, least=2)] for who, job in jobs if job}

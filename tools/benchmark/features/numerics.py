@@ -1,6 +1,5 @@
 """Solvers, scalers, scores and gradients through the Python API. Sizes are rows, and each fit starts from the text."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -106,7 +105,6 @@ def _epoch_in_float64(rows: int, _: Path) -> Jobs:
 def _epoch_in_numpy(rows: int, _: Path) -> Jobs:
     from sklearn.neural_network import MLPClassifier
 
-    warnings.simplefilter("ignore")
     data = {"x": matrix(rows).astype("f"), "y": np.arange(rows) % 5}
     peer = MLPClassifier((90, 41), "tanh", batch_size=100, max_iter=1, warm_start=True)
     model = graphdl.loads(_NETWORK, backend="numpy")
@@ -124,7 +122,7 @@ FEATURES = {
     "exact": Feature(_exact, "scikit-learn", 300, 100_000),
     "marquardt": Feature(_marquardt, "SciPy", 300, 100_000),
     "lbfgs": Feature(partial(_logistic, "optimizer = lbfgs()"), "scikit-learn", 300, 30_000),
-    "descent": Feature(partial(_logistic, "batch = 'all'"), "", 300, 30_000),
+    "descent": Feature(partial(_logistic, "optimizer = gradient_descent(50)"), "", 300, 30_000),
     **{
         call.split("(")[0]: Feature(partial(_scaler, call), "NumPy" if "poly" in call else "scikit-learn", 300, 100_000)
         for call in _SCALERS
