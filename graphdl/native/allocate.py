@@ -4,7 +4,8 @@ import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphdl.native.kernel import Buffer, Home, HostCall
+from graphdl.native.expr import Buffer, Home
+from graphdl.native.kernel import HostCall
 from graphdl.native.phases import Phase
 
 _ALIGNMENT = 64

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from graphdl.graph import Program, walk
 from graphdl.native.allocate import allocate
 from graphdl.native.driver import Driver, Source
+from graphdl.native.expr import Buffer
 from graphdl.native.frame import Needs
 from graphdl.native.in_place import commit_state
-from graphdl.native.kernel import Buffer, HostCall, Kernel
+from graphdl.native.kernel import HostCall, Kernel
 from graphdl.native.lower import lower
 from graphdl.native.merge import merge_axes
 from graphdl.native.partition import partition

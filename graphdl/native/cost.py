@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from graphdl.native.kernel import Apply, Axis, Const, Expr, Index, Kernel, Load, Position, Reduce
+from graphdl.native.expr import Apply, Axis, Const, Expr, Index, Load, Position, Reduce
+from graphdl.native.kernel import Kernel
 from graphdl.native.tile import inner_exprs, is_contiguous, tile_sizes, transposing_axis
 
 # Vector instructions, for the ops that take more than one. Two start in each cycle, and so do two loads.

@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 from graphdl.native.allocate import Memory
 from graphdl.native.denormals import flushed_denormals
 from graphdl.native.emit import emit_kernel
+from graphdl.native.expr import Buffer, Home
 from graphdl.native.frame import Word, argument_word
 from graphdl.native.ir import Function, Int, Module
-from graphdl.native.kernel import Buffer, Home, HostCall, Kernel
+from graphdl.native.kernel import HostCall, Kernel
 from graphdl.native.partition import Stage
 from graphdl.native.phases import Phase
 from graphdl.native.tiler import Tiler
@@ -50,22 +51,22 @@ class Driver:
         def step(number: str, _: list[str]) -> None:
             bounds = steps.word("%table", Word.BOUNDS, "ptr")
             first = steps.word(bounds, number)
-            rows = steps.let(f"sub i64 {steps.word(bounds, steps.add(number, 1))}, {first}")
-            steps.do(f"store i64 {rows}, ptr {steps.offset('%table', Word.ROWS, 'i64')}")
-            steps.do(f"store i64 {rows}, ptr {self._pointer(steps, row_count)}")
+            rows = steps.subtract(steps.word(bounds, steps.add(number, 1)), first)
+            steps.set_word("%table", Word.ROWS, rows)
+            steps.set_word(self._pointer(steps, row_count), 0, rows)
             for source, (per_row, per_step) in self._advances.items():
                 if source in self.arguments:
                     word = argument_word(self.arguments[source])
                     moved = steps.add(steps.multiply(first, per_row), steps.multiply(number, per_step))
                     pointer = steps.offset(steps.word("%table", word, "ptr"), moved)
-                    steps.do(f"store ptr {pointer}, ptr {steps.offset('%table', word + 1, 'i64')}")
+                    steps.set_word("%table", word + 1, pointer, "ptr")
             host_calls = 0
             for phase, name in zip(phases, names, strict=True):
                 if isinstance(phase, Phase):
                     _run_phase(steps, phase, name, rows)
                 else:
                     failed = steps.let(f"call i64 {steps.word('%table', Word.HOST, 'ptr')}(i64 {host_calls})")
-                    steps.leave_if(steps.let(f"icmp ne i64 {failed}, 0"))
+                    steps.leave_if(steps.test(failed, "ne", 0))
                     host_calls += 1
 
         steps.loop(steps.word("%table", Word.FIRST_STEP), steps.word("%table", Word.END_STEP), 1, step)

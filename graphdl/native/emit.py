@@ -8,20 +8,9 @@ from dataclasses import replace
 from functools import partial
 
 from graphdl.native import vector
+from graphdl.native.expr import START, TASK, Apply, Axis, Buffer, Load, Lookup, Position, Reduce, subexpressions
 from graphdl.native.ir import Function, Int, Module
-from graphdl.native.kernel import (
-    START,
-    TASK,
-    Apply,
-    Axis,
-    Buffer,
-    Kernel,
-    Load,
-    Lookup,
-    Position,
-    Reduce,
-    subexpressions,
-)
+from graphdl.native.kernel import Kernel
 from graphdl.native.tile import Tile, inner_exprs, is_contiguous, tile_sizes
 from graphdl.native.values import COMBINERS, Scope, Spot, Values, value_key
 from graphdl.native.vector import Vector

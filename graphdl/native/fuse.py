@@ -5,7 +5,8 @@ That one rule puts bias, activation, masks and the optimiser's update in a produ
 
 from collections import defaultdict
 
-from graphdl.native.kernel import Axis, Buffer, Const, Expr, HostCall, Index, Kernel, Load, Reduce
+from graphdl.native.expr import Axis, Buffer, Const, Expr, Index, Load, Reduce
+from graphdl.native.kernel import HostCall, Kernel
 
 # Beyond this, registers run out and code grows with little gain.
 _MOST_EXPRS = 96

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from graphdl.native.kernel import Axis, Buffer, HostCall, Index, Kernel, Store, load
+from graphdl.native.expr import Axis, Buffer, Index, load
+from graphdl.native.kernel import HostCall, Kernel, Store
 from graphdl.native.order import Order
 
 

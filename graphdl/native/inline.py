@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from graphdl.graph import Kind, Node, bind
-from graphdl.native.kernel import dense_strides
+from graphdl.native.expr import dense_strides
 from graphdl.ops import affine
 
 _DEEPEST = 12

@@ -5,26 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, per_row, size_names, walk
-from graphdl.native.fuse import Fuser
-from graphdl.native.inline import inlined_nodes
-from graphdl.native.kernel import (
+from graphdl.native.expr import (
     Apply,
     Axis,
     Buffer,
     Const,
     Expr,
     Home,
-    HostCall,
     Index,
-    Kernel,
     Lookup,
     Position,
     Reduce,
-    Store,
     dense_index,
     dense_strides,
     load,
 )
+from graphdl.native.fuse import Fuser
+from graphdl.native.inline import inlined_nodes
+from graphdl.native.kernel import HostCall, Kernel, Store
 from graphdl.ops import affine
 from graphdl.ops.affine import IndexMap
 from graphdl.ops.arithmetic import cast, multiply

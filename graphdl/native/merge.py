@@ -2,7 +2,8 @@
 
 import itertools
 
-from graphdl.native.kernel import Axis, Index, Kernel
+from graphdl.native.expr import Axis, Index
+from graphdl.native.kernel import Kernel
 
 
 def merge_axes(kernel: Kernel) -> Kernel:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from graphdl.native.kernel import Buffer
+from graphdl.native.expr import Buffer
 
 
 class Step(Protocol):

@@ -7,7 +7,8 @@ are cut along a loop of their own. Every cut depends on shapes alone, so any num
 import math
 from dataclasses import dataclass, field
 
-from graphdl.native.kernel import Axis, Buffer, Home, HostCall, Kernel, Load
+from graphdl.native.expr import Axis, Buffer, Home, Load
+from graphdl.native.kernel import HostCall, Kernel
 from graphdl.native.split import blocked, is_separable, packed, partial_results
 from graphdl.native.tile import Tile, inner_exprs
 from graphdl.native.tiler import Tiler

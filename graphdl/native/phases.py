@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from graphdl.native.kernel import Buffer, Home, HostCall
+from graphdl.native.expr import Buffer, Home
+from graphdl.native.kernel import HostCall
 from graphdl.native.order import Order
 from graphdl.native.partition import TASK_CYCLES, Stage
 from graphdl.native.split import blocked

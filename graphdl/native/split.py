@@ -3,21 +3,8 @@
 import math
 from collections.abc import Container, Iterable
 
-from graphdl.native.kernel import (
-    START,
-    TASK,
-    Axis,
-    Buffer,
-    Const,
-    Expr,
-    Index,
-    Kernel,
-    Load,
-    Reduce,
-    Store,
-    dense_strides,
-    load,
-)
+from graphdl.native.expr import START, TASK, Axis, Buffer, Const, Expr, Index, Load, Reduce, dense_strides, load
+from graphdl.native.kernel import Kernel, Store
 from graphdl.native.merge import merge_axes
 from graphdl.ops.structural import IDENTITIES
 

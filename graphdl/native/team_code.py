@@ -36,7 +36,7 @@ def _store(function: Function, word: int, value: str) -> None:
 def _wait(function: Function, spins: str, target: Target) -> None:
     if target.is_x86:
         function.call("void", "llvm.x86.sse2.pause")
-    with function.when(function.let(f"icmp sgt i64 {spins}, {_SPINS_BEFORE_YIELDING}")):
+    with function.when(function.test(spins, "sgt", _SPINS_BEFORE_YIELDING)):
         function.call("i32", "SwitchToThread" if sys.platform == "win32" else "sched_yield")
 
 
@@ -55,7 +55,7 @@ def _sweep(module: Module) -> None:
         bundle = f.let(f"select i1 {f.let(f'icmp slt i64 {turn}, {own}')}, i64 {f.add(first, turn)}, i64 {stolen}")
         claim = f.offset("%team", f.add(f.multiply(bundle, WORDS_PER_LINE), Shared.CLAIMS), "i64")
         seen, before = f.let(f"load atomic i64, ptr {claim} monotonic, align 8"), f.block
-        with f.when(f.let(f"icmp ult i64 {seen}, %ticket")):
+        with f.when(f.test(seen, "ult", "%ticket")):
             swapped, tried = f.let(f"atomicrmw umax ptr {claim}, i64 %ticket acq_rel"), f.block
         is_ours = f.let(f"icmp ult i64 {f.let(f'phi i64 [{seen}, %{before}], [{swapped}, %{tried}]')}, %ticket")
         with f.when(is_ours):
@@ -91,13 +91,13 @@ def _work(module: Module, target: Target) -> None:
     def poll(_: str, state: list[str]) -> list[str]:
         last, spins = state
         ticket = _load(f, Shared.TICKET)
-        is_new = f.let(f"icmp ne i64 {ticket}, {last}")
+        is_new = f.test(ticket, "ne", last)
         with f.when(is_new):
             done = f.let(f"call i64 @sweep(ptr %team, i64 {ticket}, i64 %thread)")
-            with f.when(f.let(f"icmp ne i64 {done}, 0")):
+            with f.when(f.test(done, "ne", 0)):
                 f.let(f"atomicrmw add ptr {f.offset('%team', Shared.DONE, 'i64')}, i64 {done} release")
         spins = f.let(f"select i1 {is_new}, i64 0, i64 {f.add(spins, 1)}")
-        with f.when(f.let(f"icmp sgt i64 {spins}, {_SPINS_BEFORE_SLEEPING}")):
+        with f.when(f.test(spins, "sgt", _SPINS_BEFORE_SLEEPING)):
             f.leave_if(f.let(f"icmp eq i64 {_load(f, Shared.BUSY)}, 0"))
         _wait(f, spins, target)
         return [ticket, spins]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from graphdl.native.kernel import Axis, Expr, Index, Load, Reduce, subexpressions
+from graphdl.native.expr import Axis, Expr, Index, Load, Reduce, subexpressions
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from graphdl.native.cost import CostModel, Counts, streaming_cycles
-from graphdl.native.kernel import Axis, Kernel
+from graphdl.native.expr import Axis
+from graphdl.native.kernel import Kernel
 from graphdl.native.target import Target
 from graphdl.native.tile import Tile
 

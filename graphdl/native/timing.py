@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from graphdl.native.expr import Apply, Expr, Lookup, Reduce
 from graphdl.native.ir import Function, Int
-from graphdl.native.kernel import Apply, Expr, Kernel, Lookup, Reduce
+from graphdl.native.kernel import Kernel
 from graphdl.native.profile import CALLS, COUNTERS, ROWS, TICKS, Site
 from graphdl.native.target import Target
 from graphdl.native.tile import inner_exprs

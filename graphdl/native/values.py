@@ -10,21 +10,9 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
 from graphdl.native import elementary, vector
+from graphdl.native.expr import Apply, Axis, Buffer, Const, Expr, Index, Load, Lookup, Position, Reduce
 from graphdl.native.ir import Function, Int
-from graphdl.native.kernel import (
-    Apply,
-    Axis,
-    Buffer,
-    Const,
-    Expr,
-    Index,
-    Kernel,
-    Load,
-    Lookup,
-    Position,
-    Reduce,
-    Store,
-)
+from graphdl.native.kernel import Kernel, Store
 from graphdl.native.tile import Tile, is_contiguous, transposing_axis
 from graphdl.native.vector import SCALARS, Vector
 

@@ -11,7 +11,7 @@ import pytest
 
 from graphdl.native import executable, routine
 from graphdl.native.compiler import plan
-from graphdl.native.kernel import START, TASK, Axis, Const
+from graphdl.native.expr import START, TASK, Axis, Const
 from graphdl.native.phases import Phase
 from graphdl.native.target import host
 from tests.native.random_graphs import RandomGraph, random_values
