@@ -12,7 +12,8 @@ try:
     from mpi4py import MPI
     from mpi4py.util import pkl5
 except RuntimeError as error:
-    notes = ["load your cluster's MPI module, or else run: pip install mpich"]
+    package = "impi-rt" if sys.platform == "win32" else "mpich"
+    notes = [f"load your cluster's MPI module, or else run: pip install {package}"]
     raise GraphdlError(f"mpi4py finds no MPI: {str(error).splitlines()[0]}", notes=notes) from None
 
 __all__ = ["MPI", "WORLD", "abort", "all_arrive", "pkl5"]

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import optuna
 from optuna.storages import BaseStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
@@ -152,7 +152,8 @@ def _open(place: str) -> BaseStorage:
             if not _JOURNAL_START.startswith(file.read(len(_JOURNAL_START))):
                 notes = ["name a new file, or give a database as a URL, such as sqlite:///study.db"]
                 raise GraphdlError("the file that --storage names is not an Optuna journal", notes=notes)
-    return JournalStorage(JournalFileBackend(place))
+    # The usual lock is a symbolic link, which Windows lets few users make.
+    return JournalStorage(JournalFileBackend(place, JournalFileOpenLock(place)))
 
 
 def _without_secrets(text: str, url: str) -> str:

@@ -145,6 +145,7 @@ def _inherited(threads: int) -> Iterator[None]:
 
 
 def _serve(pipe: Connection, job: Job, backend: Backend, sweep: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows does not hand this down
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # Leaving by an exception writes the trial's checkpoint.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

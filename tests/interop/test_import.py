@@ -150,6 +150,21 @@ def test_a_name_that_cannot_be_kept_is_reported(tmp_path, given, result, ours):
     assert model.predict(dict.fromkeys(model.declarations.inputs, np.ones((1, 2))))[ours].tolist() == [[11]]
 
 
+def test_weights_past_onnxs_limit_are_refused_before_they_are_read(tmp_path):
+    file = linear(tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    model = onnx.load(file, load_external_data=False)
+    model.graph.initializer[0].dims[:] = [30_000, 25_000]
+    file.write_bytes(model.SerializeToString())
+    with pytest.raises(graphdl.GraphdlError, match=r"take 3\.0 GB, but an ONNX model may have at most 2 GB"):
+        from_onnx(file, tmp_path / "m.dlm")
+
+
+def test_weights_past_onnxs_limit_are_not_exported(monkeypatch):
+    monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 100)
+    with pytest.raises(graphdl.GraphdlError, match="at most 2 GB"):
+        to_onnx(graphdl.loads("input x: [N, 8]; output y = dense(x, 8)"))
+
+
 def test_weights_in_a_file_of_their_own(tmp_path):
     file = linear(tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
     assert from_onnx(file, tmp_path / "m.dlm").predict({"x": np.ones((1, 2))})["y"].tolist() == [[11]]

@@ -97,6 +97,12 @@ def test_a_file_that_is_no_journal_is_left_alone(sweep):
     assert Path("notes.txt").read_text() == "one line"
 
 
+def test_a_journal_needs_no_symbolic_links(monkeypatch):
+    monkeypatch.delattr("os.symlink")
+    with ledger("a") as sweep:
+        assert sweep.claim("t", {})
+
+
 def test_a_password_is_never_shown(monkeypatch):
     def refuse(url):
         raise OSError(f"no route for {url}, as ss#word")

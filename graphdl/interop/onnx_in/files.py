@@ -10,6 +10,7 @@ from graphdl import storage
 from graphdl.backends import Backend
 from graphdl.errors import GraphdlError, Source
 from graphdl.interop.onnx_in.convert import convert
+from graphdl.interop.onnx_size import require_room
 from graphdl.lang import ModelFile
 from graphdl.lang.formatter import formatted
 from graphdl.model import Model, load
@@ -47,11 +48,12 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
 def _read(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
+        require_room(model.graph.initializer)
         _add_external_weights(model, path)
         onnx.checker.check_model(model)
     except OSError as error:
         raise GraphdlError(f"cannot read {path}: {error.strerror}") from None
-    except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
+    except (DecodeError, KeyError, ValueError, onnx.checker.ValidationError) as error:
         raise GraphdlError(f"{path} is damaged, or is not an ONNX model: {one_line(str(error))[:300]}") from None
     return model
 

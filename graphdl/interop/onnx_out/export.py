@@ -14,6 +14,7 @@ from graphdl.graph import Array, Node, has_rows, size_names, variables, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.interop.onnx_out.rules import RULES
 from graphdl.interop.onnx_out.writer import Writer
+from graphdl.interop.onnx_size import require_room
 from graphdl.model import Model, parts_of
 from graphdl.ops import Role
 from graphdl.ops.control import class_count, if_training, training_branch
@@ -90,6 +91,7 @@ def _to_onnx(
         [_declared(name, node, "int64" if node in whole else dtype) for name, node in each.items()]
         for each in (inputs, outputs)
     )
+    require_room(writer.initializers)
     made = helper.make_graph(writer.nodes, next(iter(graph.sources)), given, results, writer.initializers)
     model = helper.make_model(made, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
     model.producer_name, model.producer_version = "graphdl", version("graphdl")
