@@ -71,6 +71,11 @@ def are_indices(array: Array, count: int) -> bool:
 def array_categories(array: Array) -> Categories:
     """The categories of the flattened array, which may have no gaps."""
     flat = array.reshape(-1)
+    if flat.dtype.kind in "iu" and are_indices(flat, flat.size):
+        # Counting is several times as fast as sorting.
+        indices = flat.astype(np.intp, copy=False)
+        occurs = np.bincount(indices) > 0
+        return Categories([*np.flatnonzero(occurs).tolist()], (np.cumsum(occurs, dtype=np.int32) - 1)[indices])
     if flat.dtype.kind in "biuf":
         check_finite(flat)
         return NumberColumn(flat, None).categories()

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import math
 import re
 import struct
@@ -9,7 +10,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal, cast
+from typing import IO, Literal
 
 import numpy as np
 
@@ -22,7 +23,6 @@ Kind = Literal["npy", "npz", "idx", "text", "workbook", "parquet", "json", "imag
 
 _GZIP = b"\x1f\x8b"
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_READ_BYTES = 1 << 20
 _IMAGES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm")
 _TABLES: dict[Kind, tuple[str, ...]] = {
     "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
@@ -48,11 +48,11 @@ def absence_notes(path: Path) -> list[str]:
 
 
 @contextmanager
-def _opened(path: Path, span: Span | None = None) -> Iterator[IO[bytes]]:
+def _opened(path: Path, span: Span | None = None) -> Iterator[io.BufferedIOBase]:
     """The file's bytes, unpacked if they are gzipped. Whatever goes wrong in reading them names the file."""
     try:
         with path.open("rb") as file:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == _GZIP else file
+            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
     except FileNotFoundError:
         raise GraphdlError(f"there is no file {path}", span, absence_notes(path)) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -63,10 +63,12 @@ def _opened(path: Path, span: Span | None = None) -> Iterator[IO[bytes]]:
         raise GraphdlError(f"{path} does not fit in memory", span) from None
 
 
-def read_bytes(path: Path) -> bytes:
+def read_buffer(path: Path) -> memoryview:
+    """NumPy asks for large pages, which makes this as fast as a map. A map would crash if the file were cut short."""
     with _opened(path) as file:
-        # A read of the known size fills one buffer, where read() would copy a large file twice.
-        return file.read(path.stat().st_size) + file.read()
+        start = np.empty(path.stat().st_size, np.uint8)
+        start, rest = start[: file.readinto(start.data)], file.read()
+        return (np.append(start, np.frombuffer(rest, np.uint8)) if rest else start).data
 
 
 def as_utf8(data: bytes, origin: str, encoding: str | None) -> bytes:
@@ -148,7 +150,7 @@ def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
         return {name: _unpacked(archive.open(members[name])) for name in names}
 
 
-def _unpacked(file: IO[bytes]) -> Array:
+def _unpacked(file: IO[bytes] | gzip.GzipFile) -> Array:
     """The array in a stream of .npy. A large one goes to a temporary file, as an archive's is packed or unaligned."""
     form = np.lib.format
     read_header = form.read_array_header_1_0 if form.read_magic(file) == (1, 0) else form.read_array_header_2_0
@@ -157,7 +159,7 @@ def _unpacked(file: IO[bytes]) -> Array:
     if size <= mapped.LARGE_BYTES or dtype.hasobject:
         file.seek(0)
         return form.read_array(file, allow_pickle=False)
-    data = mapped.spooled(iter(lambda: file.read(mapped.PIECE_BYTES), b""))
+    data = mapped.spooled(iter(lambda: file.read(mapped.READ_BYTES), b""))
     return data.view(dtype).reshape(shape, order="F" if is_fortran else "C")
 
 
@@ -176,7 +178,7 @@ def read_idx(path: Path) -> Array:
             return np.asarray(np.memmap(path, dtype, "r", file.tell(), shape))
         # Memory follows what the file really holds, not what its header claims.
         data = bytearray()
-        while len(data) <= promised and (piece := file.read(_READ_BYTES)):
+        while len(data) <= promised and (piece := file.read(mapped.READ_BYTES)):
             data += piece
     if len(data) != promised:
         found = "more" if len(data) > promised else f"{len(data):,}"

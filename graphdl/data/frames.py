@@ -1,6 +1,7 @@
 """Tables that are already in memory: DataFrames, records, and columns by name."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from graphdl.data.table import Categories, CellError, Column, NumberColumn, Tabl
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.wording import quoted
+
+_WHOLE, _FRACTIONAL = (int, np.integer), (float, np.floating)
 
 
 class _NestedColumn(Column):
@@ -66,7 +69,7 @@ def from_records(rows: Sequence[Any], settings: Settings, origin: str = "the lis
         if not isinstance(row, Mapping):
             raise GraphdlError(f"{origin}: record {position} is {quoted(row)}, not a map from column to value")
     # The fullest record sets the order, so that a gap in the first does not move the positions.
-    keys = dict.fromkeys(key for row in [max(rows, key=len, default=()), *rows] for key in row)
+    keys = dict.fromkeys(chain(max(rows, key=len, default=()), *rows))
     columns = [_from_values([row.get(key) for row in rows], settings) for key in keys]
     return Table(origin, [clean(str(key)) for key in keys], columns, len(rows))
 
@@ -93,9 +96,12 @@ def _from_array(values: Array, settings: Settings) -> Column:
 
 
 def _from_values(values: list[Any], settings: Settings) -> Column:
-    if all(value is None or _fits_float(value) for value in values):
-        return NumberColumn(np.array(values, np.float64), settings.missing_values)
-    if (nested := _nested(values)) is not None:
+    kinds = set(map(type, values)) - {type(None)}
+    if bool not in kinds and all(issubclass(kind, _WHOLE + _FRACTIONAL) for kind in kinds):
+        # A long whole number may be a label, whose last digits a float would lose.
+        if all(-(2**53) < value < 2**53 for value in values if isinstance(value, _WHOLE)):
+            return NumberColumn(np.array(values, np.float64), settings.missing_values)
+    elif kinds != {str} and (nested := _nested(values)) is not None:
         return nested
     import pyarrow as pa
 
@@ -108,14 +114,6 @@ def _from_values(values: list[Any], settings: Settings) -> Column:
 def _nested(values: Iterable[Any]) -> Column | None:
     rows = (row for row, value in enumerate(values) if isinstance(value, list | tuple | dict | np.ndarray))
     return next(map(_NestedColumn, rows), None)
-
-
-def _fits_float(value: Any) -> bool:
-    return isinstance(value, float | np.floating) or (_is_integer(value) and abs(int(value)) < 2**53)
-
-
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def _is_nan(value: Any) -> bool:

@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,13 @@ def records(lines: Iterable[str], separator: str, start: int = 0, *, strict: boo
 
 def find_layout(lines: Sequence[str], origin: str, settings: Settings, expected: Collection[str]) -> Layout:
     """`expected` has the column names that the model uses, case-folded. A line that holds one is the header."""
-    separator = settings.separator or _separator(lines[settings.skip :] or lines)
-    rows = _sample(lines, separator, 0)
+    sample = cache(lambda separator, start: _sample(lines[start:], separator, start))
+    start = settings.skip if lines[settings.skip :] else 0
+    separator = settings.separator or _separator("".join(lines[start:]), lambda mark: sample(mark, start))
+    rows = sample(separator, 0)
     # A file to predict on need not have the lines that `skip` passes over in the training file.
     if not any(row.line <= settings.skip and _all_names(row, expected) for row in rows) or settings.columns:
-        rows = _sample(lines[settings.skip :], separator, settings.skip)
+        rows = sample(separator, settings.skip)
     if not rows:
         raise GraphdlError(f"{origin} has no rows{f' after line {settings.skip}' * bool(settings.skip)}")
     width = _width(rows)
@@ -99,8 +102,9 @@ def ragged(origin: str, row: Record, width: int) -> GraphdlError:
 
 
 def _sample(lines: Sequence[str], separator: str, start: int) -> list[Record]:
-    rows = (row._replace(cells=[clean(cell) for cell in row.cells]) for row in records(lines, separator, start))
-    return [row for row in rows if row.filled]
+    tidy = str.strip if all(map(str.isascii, lines)) else clean
+    rows = (Record(line, end, list(map(tidy, cells))) for line, end, cells in records(lines, separator, start))
+    return [row for row in rows if any(row.cells)]
 
 
 def _width(rows: Sequence[Record]) -> int:
@@ -111,16 +115,15 @@ def _width(rows: Sequence[Record]) -> int:
     return max(counts, key=lambda width: (counts[width], width > 1), default=len(rows[-1].cells))
 
 
-def _separator(lines: Sequence[str]) -> str:
-    text = "".join(lines)
-    samples = {mark: _sample(lines, mark, 0) for mark in "\t;|," if mark in text}
+def _separator(text: str, split_at: Callable[[str], list[Record]]) -> str:
+    samples = {mark: split_at(mark) for mark in "\t;|," if mark in text}
     scores = {mark: score for mark, rows in samples.items() if (score := _score(rows))}
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None:
         # Words in a single column split at blanks too, but seldom evenly.
-        return BLANKS if _score(_sample(lines, BLANKS, 0)) >= 1 else ","
-    unsplit = sum(any(map(_TWO_NUMBERS.match, row.cells)) for row in samples[best])
-    return BLANKS if 2 * unsplit >= len(samples[best]) and _score(_sample(lines, BLANKS, 0)) > scores[best] else best
+        return BLANKS if _score(split_at(BLANKS)) >= 1 else ","
+    unsplit = sum(any(map(_TWO_NUMBERS.match, row.cells)) for row in samples[best] if " " in "".join(row.cells))
+    return BLANKS if 2 * unsplit >= len(samples[best]) and _score(split_at(BLANKS)) > scores[best] else best
 
 
 def _score(rows: Sequence[Record]) -> float:

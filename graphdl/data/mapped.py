@@ -11,6 +11,8 @@ from graphdl.graph import Array
 
 LARGE_BYTES = 1 << 26
 PIECE_BYTES = 1 << 24
+# So few stay in the cache between being read and written.
+READ_BYTES = 1 << 20
 
 
 def is_large_and_mapped(array: Array) -> bool:

@@ -1,7 +1,6 @@
 """The quick way through a large text table that has nothing odd in it. Any other is left to the careful reader."""
 
 import ctypes
-import mmap
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphdl.data import scanner, spelling
-from graphdl.data.layout import BLANKS, Layout, records
+from graphdl.data.layout import Layout, records
 from graphdl.data.scanner import Slot
 from graphdl.data.table import Column, NumberColumn, map_in_threads
 from graphdl.data.text_column import Notation, TextColumn
@@ -23,6 +22,7 @@ from graphdl.native.target import host
 _PIECE_BYTES = 2 << 20
 # Longer whole numbers may be names, whose last digits a float would lose.
 _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(?:[.,]\d*)?(?:[eE][-+]?\d+)?")
+_LINE_FEED = re.compile(b"\n")
 _NO_BYTE = 256
 # Each column of text needs room for a whole piece while that is scanned.
 _MOST_TEXT_COLUMNS = 32
@@ -38,12 +38,12 @@ class _Piece:
 
 
 def plain_columns(
-    data: mmap.mmap, start: int, sample: Sequence[str], layout: Layout, notation: Notation
+    data: memoryview, start: int, sample: Sequence[str], layout: Layout, notation: Notation
 ) -> list[Column] | None:
     """The rows begin at byte `start`, and `sample` holds the first of their lines."""
     width, gaps = len(layout.names), TextColumn(None, notation).number_gaps
     rows = [record.cells for record in records(sample, layout.separator)]
-    if width < 2 or layout.separator == BLANKS or not layout.separator.isascii() or {*map(len, rows)} != {width}:
+    if width < 2 or not layout.separator.isascii() or {*map(len, rows)} != {width}:
         return None
     filled = ([cell for cell in cells if cell not in gaps] for cells in zip(*rows, strict=True))
     is_number = [bool(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells)) for cells in filled]
@@ -84,20 +84,20 @@ def _has_bare_rows(numbers: Array) -> bool:
 
 class _Reader:
     def __init__(self, separator: int, decimal: int, is_number: list[bool]) -> None:
-        module = str(scanner.scanner_module(separator, decimal))
+        module = scanner.scanner_module(separator, decimal)
         code, word = jit.load(module, host(), lambda: (module, None)), ctypes.c_int64
         self._count_lines = ctypes.CFUNCTYPE(word, word, word)(code.address("lines"))
         self._scan = ctypes.CFUNCTYPE(word, *[word] * 5)(code.address("scan"))
         self._is_number, self._powers = np.array(is_number), scanner.powers_of_ten()
 
-    def pieces(self, data: mmap.mmap, start: int) -> list[_Piece]:
+    def pieces(self, data: memoryview, start: int) -> list[_Piece]:
         end, everything = len(data), np.frombuffer(data, np.uint8)
         while end > start and data[end - 1] in b"\r\n\x1a":
             end -= 1
         texts = []
-        while cut := data.find(b"\n", start + _PIECE_BYTES, end) + 1:
-            texts.append(everything[start:cut])
-            start = cut
+        while cut := _LINE_FEED.search(data, start + _PIECE_BYTES, end):
+            texts.append(everything[start : cut.end()])
+            start = cut.end()
         texts.append(np.append(everything[start:end], np.uint8(ord("\n"))))
         counts = map_in_threads(lambda text: self._count_lines(text.ctypes.data, len(text)), texts, len(data))
         return [_Piece(*each) for each in zip(texts, np.cumsum([0, *counts]).tolist(), counts, strict=False)]

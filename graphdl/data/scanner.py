@@ -16,6 +16,7 @@ GIVES_UP = -1
 _LARGEST_POWER = 250
 _NAN_BITS = 0x7FF8 << 48
 _RETURN, _LINE_FEED, _QUOTE = b'\r\n"'
+_BLANKS = b" \t"
 
 
 class Slot(enum.IntEnum):
@@ -36,16 +37,18 @@ def powers_of_ten() -> Array:
     return np.array([(float(power), float(power - Fraction(float(power)))) for power in exact])
 
 
-def scanner_module(separator: int, decimal: int) -> Module:
+@cache
+def scanner_module(separator: int, decimal: int) -> str:
     """`lines(text, size)` counts line feeds. `scan(text, size, columns, width, powers)` gives the number of rows.
 
-    The text must end in a line feed, which stops every loop over a cell.
+    The text must end in a line feed, which stops every loop over a cell. A space as the separator stands for any run
+    of blanks.
     """
     module = Module()
     _count_lines(Function(module, "lines", ["ptr %text", "i64 %size"], "i64"))
     parameters = ["ptr %text", "i64 %size", "ptr %columns", "i64 %width", "ptr %powers"]
     _Scanner(Function(module, "scan", parameters, "i64"), separator, decimal).rows()
-    return module
+    return str(module)
 
 
 def _count_lines(f: Function) -> None:
@@ -65,6 +68,8 @@ def _count_lines(f: Function) -> None:
 class _Scanner:
     def __init__(self, function: Function, separator: int, decimal: int) -> None:
         self._f, self._separator, self._decimal = function, separator, decimal
+        self._is_padded = separator == ord(" ")
+        self._separators = _BLANKS if self._is_padded else bytes([separator])
 
     def rows(self) -> None:
         f = self._f
@@ -79,13 +84,32 @@ class _Scanner:
                     lambda: self._text(state[0], slots, number),
                 )
                 is_last = f.test(f.add(column, 1), "eq", "%width")
-                (end,) = f.either(is_last, lambda: [self._past(end, _RETURN)], lambda: [end])
-                self._give_up_if(f.test(self._byte(end), "ne", f.choose(is_last, _LINE_FEED, self._separator)))
-                return [str(f.add(end, 1))]
+                (end,) = f.either(is_last, lambda: [self._line_end(end)], lambda: [self._cell_end(end)])
+                return [end]
 
-            return [f.loop(0, "%width", 1, cell, [("i64", at)])[0], f.add(number, 1)]
+            return [f.loop(0, "%width", 1, cell, [("i64", self._past_padding(at))])[0], f.add(number, 1)]
 
         f.do(f"ret i64 {f.repeat([0, 0], lambda at, _: f.test(at, 'slt', '%size'), row)[1]}")
+
+    def _line_end(self, at: str) -> Int:
+        end = self._past(self._past_padding(at), _RETURN)
+        return self._past_required(end, _LINE_FEED)
+
+    def _cell_end(self, at: str) -> Int:
+        if not self._is_padded:
+            return self._past_required(at, self._separator)
+        end = self._past_padding(at)
+        self._give_up_if(self._f.let(f"or i1 {self._f.test(end, 'eq', at)}, {self._is_any(end, _LINE_FEED, _RETURN)}"))
+        return end
+
+    def _past_padding(self, at: str) -> str:
+        if not self._is_padded:
+            return at
+        return self._f.repeat([at], lambda at: self._is_any(at, *_BLANKS), lambda at: [self._f.add(at, 1)])[0]
+
+    def _past_required(self, at: Int, wanted: int) -> Int:
+        self._give_up_if(self._f.test(self._byte(at), "ne", wanted))
+        return self._f.add(at, 1)
 
     def _give_up_if(self, condition: str) -> None:
         self._f.leave_if(condition, f"ret i64 {GIVES_UP}")
@@ -121,8 +145,8 @@ class _Scanner:
 
         return f.repeat([at, value], lambda at, _: f.test(digit(at), "ult", 10), append)
 
-    def _number(self, start: str, slots: str, row: str) -> list[Int]:
-        f = self._f
+    def _number(self, cell: str, slots: str, row: str) -> list[Int]:
+        f, is_quoted, start = self._f, self._is_any(cell, _QUOTE), self._past(cell, _QUOTE)
         is_negative = self._is_any(start, ord("-"))
         first = f.add(start, f.let(f"zext i1 {is_negative} to i64"))
         point, whole = self._digits(first, 0)
@@ -138,7 +162,10 @@ class _Scanner:
             return [end, f.add(power, f.choose(self._is_any(f.add(at, 1), ord("-")), f.subtract(0, size), size))]
 
         def value() -> list[Int]:
-            at, digits, power = f.either(self._is_any(point, self._decimal), fraction, lambda: [point, whole, 0])
+            has_fraction = self._is_any(point, self._decimal)
+            if self._decimal == self._separator:
+                has_fraction = f.let(f"and i1 {has_fraction}, {is_quoted}")
+            at, digits, power = f.either(has_fraction, fraction, lambda: [point, whole, 0])
             with f.when(f.test(f.subtract(at, first), "sgt", 19)):
                 # It still fits if it starts with zeros.
                 after, whole_again = self._digits(first, 0, is_checked=True)
@@ -151,7 +178,7 @@ class _Scanner:
 
         end, bits = f.either(f.test(point, "sgt", first), value, lambda: [self._gap(start, slots), _NAN_BITS])
         f.set_word(f.word(slots, Slot.VALUES, "ptr"), row, bits)
-        return [end]
+        return [*f.either(is_quoted, lambda: [self._past_required(end, _QUOTE)], lambda: [end])]
 
     def _scaled(self, digits: str, power: str) -> str:
         """The bits of the float nearest to digits * 10 ** power."""
@@ -185,7 +212,7 @@ class _Scanner:
         self._give_up_if(f.let(f"fcmp one double {above}, {below}"))
         return f.let(f"bitcast double {above} to i64")
 
-    def _gap(self, start: str, slots: str) -> str:
+    def _gap(self, start: Int, slots: str) -> str:
         """An empty cell, or the column's one word for a gap. Whether that word is one, Python decides."""
         f = self._f
 
@@ -193,7 +220,7 @@ class _Scanner:
             self._give_up_if(f.test(word, "uge", 1 << 48))
             return [f.add(at, 1), f.add(f.multiply(word, 256), self._byte(at))]
 
-        end, word = f.repeat([start, 0], lambda at, _: self._is_inside(at, self._separator), append)
+        end, word = f.repeat([start, 0], lambda at, _: self._is_inside(at, *self._separators), append)
         with f.when(f.test(word, "ne", 0)):
             known = f.word(slots, Slot.NOTE)
             self._give_up_if(f.let(f"and i1 {f.test(known, 'ne', 0)}, {f.test(known, 'ne', word)}"))
@@ -213,10 +240,9 @@ class _Scanner:
 
         def quoted() -> list[Int]:
             end, used = copied(f.add(start, 1))
-            self._give_up_if(f.test(self._byte(end), "ne", _QUOTE))
-            return [f.add(end, 1), used]
+            return [self._past_required(end, _QUOTE), used]
 
-        end, used = f.either(self._is_any(start, _QUOTE), quoted, lambda: copied(start, self._separator))
+        end, used = f.either(self._is_any(start, _QUOTE), quoted, lambda: copied(start, *self._separators))
         f.set_word(slots, Slot.NOTE, used)
         place = f.offset(f.word(slots, Slot.VALUES, "ptr"), row, "i32")
         f.do(f"store i32 {f.let(f'trunc i64 {used} to i32')}, ptr {place}")

@@ -120,11 +120,10 @@ class Opener:
             return typed_files.read_json(path, self.settings)
         if kind == "text":
             return text_table.read_text_table(path, self.settings, self._expected(), keep_rows=self.keep_rows)
-        from graphdl.data.workbook import SEPARATOR, sheet_as_text
+        from graphdl.data.workbook import read_workbook
 
-        text, origin = sheet_as_text(path, self.settings, later=self.encoding is not None)
-        settings = replace(self.settings, separator=SEPARATOR)
-        return text_table.parse_table(text, origin, settings, self._expected(), keep_rows=self.keep_rows)
+        later = self.encoding is not None
+        return read_workbook(path, self.settings, self._expected(), later=later, keep_rows=self.keep_rows)
 
     def _expected(self) -> set[str]:
         return expected_names(self.header, self.settings, self.encoding)

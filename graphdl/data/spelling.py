@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -22,6 +23,7 @@ def _number(point: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
+_ALIKE_DIGITS = str.maketrans("23456789", "11111111")
 _TO_PYTHON = {
     ".": str.maketrans("−", "-", ",'’ \u00a0\u202f"),
     ",": str.maketrans("−,", "-.", ".'’ \u00a0\u202f"),
@@ -72,5 +74,9 @@ def is_date(text: str) -> bool:
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most cells need in order to be numbers. None if all of them, like 1,234, would suit either."""
     point, comma = _NUMBERS["."].fullmatch, _NUMBERS[","].fullmatch
-    lead = sum(bool(point(cell)) - bool(comma(cell)) for cell in cells if "." in cell or "," in cell)
+    # Many numbers have few forms, and each form is matched once.
+    forms = Counter("\0".join(cells).translate(_ALIKE_DIGITS).split("\0"))
+    lead = sum(
+        count * (bool(point(form)) - bool(comma(form))) for form, count in forms.items() if "." in form or "," in form
+    )
     return "." if lead > 0 else "," if lead < 0 else None

@@ -2,21 +2,20 @@
 
 import csv
 import io
-import mmap
 import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from graphdl.data.files import as_utf8, read_bytes
+from graphdl.data.files import as_utf8, read_buffer
 from graphdl.data.layout import BLANKS, Layout, Record, find_layout, ragged, records
 from graphdl.data.settings import Settings
 from graphdl.data.table import NumberColumn, Table, positional_names
@@ -34,32 +33,34 @@ _BLOCK_BYTES = 4 << 20
 def read_text_table(
     path: Path, settings: Settings, expected: Collection[str] = (), *, keep_rows: bool = False
 ) -> Table:
-    if table := _plain_table(path, settings, expected):
+    buffer, origin = read_buffer(path), str(path)
+    if table := _plain_table(buffer, origin, settings, expected):
         return table
-    data = as_utf8(read_bytes(path), str(path), settings.encoding)
-    return parse_table(data, str(path), settings, expected, keep_rows=keep_rows)
+    data = as_utf8(bytes(buffer), origin, settings.encoding)
+    del buffer
+    return parse_table(data, origin, settings, expected, keep_rows=keep_rows)
 
 
-def _plain_table(path: Path, settings: Settings, expected: Collection[str]) -> Table | None:
+def _plain_table(data: memoryview, origin: str, settings: Settings, expected: Collection[str]) -> Table | None:
     """A large file in UTF-8, if it is plain enough for the quick reader. Any fault is for the careful one to name."""
-    with suppress(OSError, UnicodeError, csv.Error, GraphdlError):
-        if settings.encoding or path.stat().st_size < _PLAIN_FROM_BYTES:
-            return None
-        from graphdl.data.plain_table import plain_columns
+    if settings.encoding or len(data) < _PLAIN_FROM_BYTES:
+        return None
+    from graphdl.data.plain_table import plain_columns
 
-        with path.open("rb") as file:
-            data, lines = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), _first_lines(file, settings)
-        texts = [as_utf8(line, str(path), None).decode() for line in lines]
-        layout = find_layout(texts, str(path), settings, expected)
+    with suppress(OSError, UnicodeError, csv.Error, GraphdlError):
+        lines = _first_lines(data, settings)
+        texts = [as_utf8(line, origin, None).decode() for line in lines]
+        layout = find_layout(texts, origin, settings, expected)
         start = sum(map(len, lines[: layout.start])) or len(lines[0]) - len(texts[0].encode())
         if columns := plain_columns(data, start, texts[layout.start :], layout, _notation(layout, settings)):
             rows = len(next(column for column in columns if isinstance(column, NumberColumn)))
-            notices = _title_notices(str(path), lines, layout)
-            return Table(str(path), layout.names, columns, rows, lambda row: layout.start + row + 1, notices)
+            notices = _title_notices(origin, lines, layout)
+            return Table(origin, layout.names, columns, rows, lambda row: layout.start + row + 1, notices)
     return None
 
 
-def _first_lines(stream: IO[bytes], settings: Settings) -> list[bytes]:
+def _first_lines(data: bytes | memoryview, settings: Settings) -> list[bytes]:
+    stream = io.BufferedReader(pa.BufferReader(data))
     head = b"".join([*islice(stream, min(settings.skip + 20, sys.maxsize)), *stream.readlines(_SAMPLE_BYTES)])
     return head.splitlines(keepends=True)
 
@@ -75,7 +76,7 @@ def _notation(layout: Layout, settings: Settings) -> Notation:
 
 def parse_table(data: bytes, origin: str, settings: Settings, expected: Collection[str], *, keep_rows: bool) -> Table:
     """With `keep_rows`, a row of empty cells is a row of gaps."""
-    lines = _first_lines(io.BytesIO(data), settings)
+    lines = _first_lines(data, settings)
     try:
         layout = find_layout([line.decode() for line in lines], origin, settings, expected)
         body = _Body(data, sum(map(len, lines[: layout.start])), layout, origin)

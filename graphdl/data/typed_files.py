@@ -1,26 +1,34 @@
 """Files whose values carry their own types: Parquet, JSON Lines, and a JSON array of records."""
 
+import io
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphdl.data import frames
-from graphdl.data.files import as_utf8, read_bytes
+from graphdl.data.files import as_utf8, read_buffer
 from graphdl.data.settings import Settings
 from graphdl.data.table import Table
+from graphdl.data.text_column import arrow_strings
 from graphdl.errors import GraphdlError
 from graphdl.wording import one_line, quoted
+
+_SAMPLE_LINES = 100
+_ARROW_TYPES = {int: pa.float64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
 def read_parquet(path: Path, settings: Settings, expected: Collection[str]) -> Table:
     from pyarrow.parquet import ParquetFile
 
     try:
-        table = ParquetFile(pa.BufferReader(read_bytes(path)), page_checksum_verification=True).read()
+        table = ParquetFile(pa.BufferReader(read_buffer(path)), page_checksum_verification=True).read()
         table.validate(full=True)
         return replace(frames.from_frame(table, settings, expected), origin=str(path))
     except (pa.ArrowException, OSError, ValueError) as error:
@@ -29,7 +37,10 @@ def read_parquet(path: Path, settings: Settings, expected: Collection[str]) -> T
 
 def read_json(path: Path, settings: Settings) -> Table:
     origin = str(path)
-    text = as_utf8(read_bytes(path), origin, settings.encoding).decode()
+    data = as_utf8(bytes(read_buffer(path)), origin, settings.encoding)
+    if (plain := _plain_records(data)) is not None:
+        return replace(frames.from_frame(plain, settings, ()), origin=origin, line_of=lambda row: row + 1)
+    text = data.decode()
     if text.lstrip().startswith("["):
         return frames.from_records(_parsed(text, origin, 1), settings, origin)
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
@@ -38,6 +49,41 @@ def read_json(path: Path, settings: Settings) -> Table:
         if not isinstance(record, dict):
             raise GraphdlError(f"{origin}, line {number}: {quoted(record)} is not a map from column to value")
     return replace(frames.from_records(records, settings, origin), line_of=list(lines).__getitem__)
+
+
+def _plain_records(data: bytes) -> Any:
+    """An Arrow table, if each line is one flat record like the first few. Otherwise None, and `json` reads the file."""
+    text = np.frombuffer(data, np.uint8)
+    starts = np.append(0, np.flatnonzero(text[:-1] == ord("\n")) + 1)
+    # Arrow pays no heed to lines.
+    if len(starts) <= _SAMPLE_LINES or (text[starts] != ord("{")).any():
+        return None
+    from pyarrow.json import ParseOptions, read_json
+
+    try:
+        sample = [json.loads(line) for line in islice(io.BytesIO(data), _SAMPLE_LINES)]
+        # Arrow's own guess at the types would turn some text into dates.
+        schema = pa.schema([(key, _arrow_type(record.get(key) for record in sample)) for key in max(sample, key=len)])
+        table = read_json(pa.BufferReader(data), None, ParseOptions(schema, unexpected_field_behavior="error"))
+        table.validate(full=True)
+    except (pa.ArrowException, ValueError, RecursionError):
+        return None
+    numbers = [column for column in table.columns if column.type == pa.float64()]
+    if table.num_rows != len(starts) or any(map(_are_doubtful, numbers)):
+        return None
+    truths = arrow_strings(["True", "False"])
+    columns = [pc.if_else(column, *truths) if column.type == pa.bool_() else column for column in table.columns]
+    return pa.Table.from_arrays(columns, table.column_names)
+
+
+def _are_doubtful(numbers: Any) -> bool:
+    """A long whole number may be a label, whose last digits a float would lose. Arrow and Python differ on NaN."""
+    return bool((pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53 or pc.any(pc.is_nan(numbers)).as_py())
+
+
+def _arrow_type(values: Iterable[Any]) -> Any:
+    """That of the first plain value. Arrow refuses the file if any other differs."""
+    return next((_ARROW_TYPES[type(value)] for value in values if type(value) in _ARROW_TYPES), pa.float64())
 
 
 def _parsed(text: str, origin: str, line: int) -> Any:

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from python_calamine import CalamineWorkbook
 
 import graphdl
-from graphdl.data import mapped
+from graphdl.data import arrays, mapped
 from graphdl.errors import GraphdlError
 
 NAMES = ["a", "b", "kind", "y"]
@@ -150,6 +151,7 @@ def test_total_may_be_part_of_a_name(model):
 def test_large_arrays_are_never_in_memory_whole(tmp_path, monkeypatch, form):
     monkeypatch.setattr(mapped, "LARGE_BYTES", 1000)
     monkeypatch.setattr(mapped, "PIECE_BYTES", 50_000)
+    monkeypatch.setattr(mapped, "READ_BYTES", 50_000)
     x = np.random.default_rng(0).integers(2, size=(4000, 20, 25), dtype=np.uint8)
     path = tmp_path / ("x.npz" if form == "npz" else "x.npy" if form != "idx" else "x.idx")
     if form == "npz":
@@ -167,9 +169,10 @@ def test_large_arrays_are_never_in_memory_whole(tmp_path, monkeypatch, form):
     assert np.array_equal(array, x.reshape(-1, 500))
 
 
-@pytest.mark.parametrize("cell", ["XFD1048576", "C1048576", "XFD100"])
+@pytest.mark.parametrize("cell", ["XFD1048576", "CQ1048576", "C1048576", "XFD100"])
 @pytest.mark.parametrize("rows", [[NAMES, *ROWS], []])
-def test_a_distant_cell_is_refused(model, tmp_path, rows, cell):
+def test_a_distant_cell_is_refused_before_room_is_made(model, tmp_path, monkeypatch, rows, cell):
+    monkeypatch.delattr(CalamineWorkbook, "get_sheet_by_name")
     with pytest.importorskip("xlsxwriter").Workbook(tmp_path / "t.xlsx") as file:
         sheet = file.add_worksheet()
         for at, row in enumerate(rows):
@@ -177,3 +180,29 @@ def test_a_distant_cell_is_refused(model, tmp_path, rows, cell):
         sheet.write(cell, 1)
     with pytest.raises(GraphdlError, match="stray cells"):
         model().fit(tmp_path / "t.xlsx")
+
+
+def test_a_distant_format_or_another_sheets_stray_cell_does_no_harm(model, tmp_path):
+    with pytest.importorskip("xlsxwriter").Workbook(tmp_path / "t.xlsx") as file:
+        file.add_worksheet().write("CQ1048576", 1)
+        sheet = file.add_worksheet("a & b")
+        for at, row in enumerate([NAMES, *ROWS]):
+            sheet.write_row(at, 0, row)
+        sheet.write_blank("CQ1048576", None, file.add_format({"bold": True}))
+    assert model(sheet="a & b").values(tmp_path / "t.xlsx") == VALUES
+
+
+@pytest.mark.parametrize("text", ["2.5", "2,5"])
+def test_a_sheets_numbers_keep_their_values(model, book, text):
+    rng = np.random.default_rng(0)
+    numbers = [float(f"{each:.15g}") for each in rng.normal(size=300) * 10.0 ** rng.integers(-12, 22, 300)]
+    numbers += [0, 1.234, 1e-4, 1e9, 999_999_999.5, 1000]
+    path = book([["a", "y"], [text, 1], *([number, 1] for number in numbers)])
+    assert model().values(path)["x"] == [[number] for number in [2.5, *numbers]]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", ">i4", "uint64"])
+def test_counted_classes_are_those_that_sorting_finds(dtype):
+    labels = np.random.default_rng(0).choice([0, 3, 4, 255], 300).astype(dtype)
+    levels, codes = np.unique(labels, return_inverse=True)
+    np.testing.assert_equal(tuple(arrays.array_categories(labels)), (levels.tolist(), codes))

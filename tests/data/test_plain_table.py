@@ -1,15 +1,18 @@
 """The quick reader must give what the careful one gives, or nothing."""
 
+import csv
 import gzip
+import io
+import json
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from graphdl.data import plain_table, text_table
+from graphdl.data import plain_table, text_table, typed_files
 from graphdl.data.settings import read_settings
-from graphdl.data.table import CellError
+from graphdl.data.table import CellError, NumberColumn
 from graphdl.errors import GraphdlError
 from graphdl.graph.model import Header
 
@@ -33,7 +36,7 @@ def both(tmp_path, monkeypatch):
                 text_table.as_utf8(content, str(path), None), str(path), settings, (), keep_rows=False
             )
 
-        return text_table._plain_table(path, settings, ()), carefully
+        return text_table._plain_table(memoryview(content), str(path), settings, ()), carefully
 
     return read
 
@@ -70,6 +73,16 @@ def sample(rng, separator=",", end="\n"):
     return end.join(separator.join(row) for row in [["a", "kind", "b", "c"], *rows]) + end
 
 
+def all_quoted(text):
+    csv.writer(written := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(csv.reader(text.splitlines()))
+    return written.getvalue()
+
+
+def padded(text):
+    rows = ([f'"{cell}"' if " " in cell else cell or "NA" for cell in row] for row in csv.reader(text.splitlines()))
+    return "".join(f"{a:>9} {kind:<6} {b} {c}\n".replace("1 ", "1\t ") for a, kind, b, c in rows)
+
+
 @pytest.mark.parametrize("spelling", ["{!r}", "{:.18e}", "{:.3f}", "{:.15g}", "{:.6E}"])
 def test_numbers_are_rounded_as_python_rounds_them(both, spelling):
     rng = np.random.default_rng(0)
@@ -89,6 +102,10 @@ def test_numbers_are_rounded_as_python_rounds_them(both, spelling):
         lambda text: "A title\n\n" + text.rstrip(),
         lambda text: text.replace(",", ";").replace(".", ",") + "\n\n",
         lambda text: text.replace(",", "\t"),
+        lambda text: all_quoted(text),
+        lambda text: all_quoted(text).replace(".", ","),
+        lambda text: padded(text),
+        lambda text: padded(text).replace("\n", " \r\n  ").rstrip(),
     ],
 )
 def test_usual_forms_take_the_quick_way(both, change):
@@ -103,6 +120,8 @@ ODDITIES = [
     b",",
     b'"',
     b" ",
+    b"\t",
+    b'""',
     b"\0",
     b"\xff",
     b"-",
@@ -117,11 +136,12 @@ ODDITIES = [
 ODDITIES += [b"\n,,,\n", b"\n1,Subtotal,2,3\n", b"\n9007199254740993,ant,1,1\n", b"\n4503599627370496.5,ant,1,1\n"]
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_damage_gives_the_careful_result_or_none(both, seed):
+@pytest.mark.parametrize("form", [str, all_quoted, padded, lambda text: all_quoted(text).replace(".", ",")])
+@pytest.mark.parametrize("seed", range(8))
+def test_damage_gives_the_careful_result_or_none(both, seed, form):
     rng = np.random.default_rng(seed)
     for oddity in ODDITIES:
-        text = sample(rng).encode()
+        text = form(sample(rng)).encode()
         at = int(rng.integers(len(text) // 2, len(text)))
         at = text.rindex(b"\n", 0, at) if oddity.endswith(b"\n") and len(oddity) > 1 else at
         table, carefully = both(text[:at] + oddity + text[at + 1 :])
@@ -176,6 +196,86 @@ def test_labels_keep_their_meaning_wherever_they_stand(both, label, separator, m
 )
 def test_other_forms_are_left_to_the_careful_reader(both, saved):
     assert both(saved(sample(np.random.default_rng(3))))[0] is None
+
+
+def test_a_decimal_comma_between_commas_needs_its_quotes(both):
+    rows, settings = b"a,b" + b'\n1,"2,5"' * 50, replace(SETTINGS, decimal=",")
+    assert both(rows + b"\n3,4", settings)[0].columns[1].numbers()[-2:].tolist() == [2.5, 4]
+    assert both(rows + b"\n3,4,5", settings)[0] is None
+
+
+def test_a_gzipped_file_takes_the_quick_way(both, tmp_path):
+    content = sample(np.random.default_rng(4)).encode()
+    (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(content))
+    table = text_table.read_text_table(path, SETTINGS)
+    assert isinstance(table.columns[0], NumberColumn)
+    np.testing.assert_equal(contents(table), contents(both(content)[1]()))
+
+
+def test_a_file_that_is_cut_short_while_it_is_scanned_does_no_harm(both, tmp_path, monkeypatch):
+    (path := tmp_path / "t.csv").write_text(sample(np.random.default_rng(5)), "utf-8")
+    scan = plain_table.plain_columns
+    monkeypatch.setattr(plain_table, "plain_columns", lambda *given: path.write_bytes(b"") or scan(*given))
+    assert text_table.read_text_table(path, SETTINGS).rows == 90
+
+
+def json_lines(rng):
+    choices = {
+        "a": [0, -3, 1e-7, None, *(rng.normal(size=40) * 10.0 ** rng.integers(-300, 15, 40)).tolist()],
+        " kind ": ["ant", "ñu", 'a "b"\n', "", None, "😀"],
+        "day": ["2020-01-02", "2021-03-04 05:06:07"],
+        "ok": [True, False, None],
+        "code": ["1", "2.50"],
+        "none": [None],
+    }
+    keys = ([key for key in rng.permutation(list(choices)).tolist() if rng.random() < 0.9] for _ in range(130))
+    return [json.dumps({key: choices[key][rng.integers(len(choices[key]))] for key in row}) for row in keys]
+
+
+ODD_LINES = ["", "null", "[1]", "{}", "{", "{}{}", "{} null", "{},", '{"a":\n1}', '{"a":\n{}}', '{"a": 1, "a": 2}']
+ODD_LINES += [
+    '{"new": 1}',
+    '{"day": 1}',
+    '{"ok": 1}',
+    '{"none": "x"}',
+    '{"day": "\\udc00"}',
+    '{"day": "\t"}',
+    "{} // x",
+]
+ODD_VALUES = ['"1"', "true", "[1]", "9007199254740993", "1e999", "1e-999", "Inf", "-Infinity", "-NaN", "01", "1.", "1,"]
+ODD_LINES += [
+    f'{{"a": {value}}}'
+    for value in [
+        *ODD_VALUES,
+        "NaN",
+        "NaN.5",
+        "nul",
+        "nulls",
+        "-",
+        "+1",
+        ".5",
+        "1e",
+        "1x",
+        "NaNe1",
+        "-0",
+        "0e999",
+        "0." + "3" * 900,
+    ]
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("odd", [None, *ODD_LINES], ids=lambda odd: str(odd)[:30])
+def test_json_lines_give_the_careful_result(tmp_path, monkeypatch, odd, seed):
+    lines = json_lines(np.random.default_rng(seed))
+    lines.insert((0, 110, 130)[seed], odd or "{}" * (odd is None))
+    (path := tmp_path / "t.jsonl").write_bytes(("\n", "\r\n")[seed % 2].join(lines).encode())
+    if typed_files._plain_records(path.read_bytes()) is None:
+        assert odd is not None
+        return
+    quick = typed_files.read_json(path, SETTINGS)
+    monkeypatch.setattr(typed_files, "_SAMPLE_LINES", 1000)
+    np.testing.assert_equal(contents(quick), contents(typed_files.read_json(path, SETTINGS)))
 
 
 def test_an_end_of_file_mark_is_no_part_of_the_last_cell(both):
