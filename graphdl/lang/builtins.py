@@ -19,6 +19,7 @@ from graphdl.lang.values import (
     Traced,
     Training,
     constant,
+    countable,
     describe,
     is_list,
     is_whole,
@@ -81,7 +82,7 @@ def _range(scope: Scope, start: Any, stop: Any = None, step: Any = 1) -> list[in
 
     Example: range(2, 10, 3)
     """
-    bounds = constant([0, start, step] if stop is None else [start, stop, step])
+    bounds = countable([0, start, step] if stop is None else [start, stop, step])
     first, last, stride = (known(each, "the range") if isinstance(each, Size) else each for each in bounds)
     for bound in (first, last, stride):
         if not is_whole(bound):
@@ -222,7 +223,7 @@ def call_op(scope: Scope, op: Op, args: list[Any], kwargs: dict[str, Any]) -> An
             parts = items(value) if is_list(untraced(value)) else [value]
             given[parameter.name] = [tensor(part) for part in parts]
         elif not parameter.takes_tensor:
-            given[parameter.name] = _setting(op, parameter.name, constant(value))
+            given[parameter.name] = _setting(op, parameter.name, countable(value))
         elif value is not None or parameter.required or parameter.default is not None:
             given[parameter.name] = tensor(value)
     try:

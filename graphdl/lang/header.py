@@ -10,7 +10,7 @@ from graphdl.lang import syntax
 from graphdl.lang.builtins import MISSING
 from graphdl.lang.expressions import Evaluator
 from graphdl.lang.store import check_shape
-from graphdl.lang.values import Function, constant, describe, is_list, is_whole, shape_of
+from graphdl.lang.values import Function, constant, countable, describe, is_list, is_whole, shape_of
 
 
 def header_statements(statements: Sequence[syntax.Statement]) -> list[syntax.Statement]:
@@ -53,7 +53,7 @@ def read_input(scope: Evaluator, tree: syntax.Input) -> Input:
         value = scope.evaluate(clause.value)
         scope.keeps_calls = False
         with scope.at(clause.value.span):
-            read[word] = {"of": _classes, "from": _columns, "at": _window}[word](constant(value))
+            read[word] = {"of": _classes, "from": _columns, "at": _window}[word](countable(value))
     return Input(tree.name.text, shape, read.get("of"), read.get("from"), read.get("at"), tree.name.span)
 
 

@@ -12,7 +12,7 @@ from graphdl.lang.hints import product_notes
 from graphdl.lang.values import (
     Traced,
     Training,
-    constant,
+    countable,
     describe,
     is_list,
     is_number,
@@ -163,11 +163,12 @@ def _is_arithmetic(value: Any) -> bool:
 
 
 def subscript(base: Any, keys: Sequence[Any]) -> Any:
-    keys = [slice(*map(constant, (k.start, k.stop, k.step))) if isinstance(k, slice) else k for k in keys]
+    keys = [slice(*map(countable, (k.start, k.stop, k.step))) if isinstance(k, slice) else k for k in keys]
+    keys = [countable(k) if isinstance(untraced(k), float) else k for k in keys]
     if is_list(untraced(base)) and len(keys) == 1:
         key, count = untraced(keys[0]), len(untraced(base))
         if isinstance(key, Node) and not key.rank:
-            key = constant(key)
+            key = countable(key)
         if is_whole(key) and not -count <= key < count:
             raise GraphdlError(f"index {key} is out of range for a list of {count}", notes=["positions count from 0"])
         if is_whole(key) or (isinstance(key, slice) and _is_plain_slice(key)):

@@ -213,13 +213,18 @@ def constant(value: Any) -> Any:
     entries = {node: math.prod(known(dim, "a size") for dim in node.shape) for node in nodes}
     limits.CONSTANT.check(max(entries.values()))
     spend(entries[value] + _STEPS_PER_NODE * len(nodes) + sum(entries.values()) // _ENTRIES_PER_STEP)
-    return _wholes(evaluate([value])[0].tolist())
+    return _wholes(evaluate([value])[0].astype(float).tolist())
+
+
+def countable(value: Any) -> Any:
+    """A constant for a place that may want a whole number, where `5.0`, `10 / 2` and `1e3` serve too."""
+    return _wholes(constant(value))
 
 
 def _wholes(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_wholes(item) for item in value]
-    return int(value) if abs(value) < 2**53 and value == int(value) else value
+    if is_list(value):
+        return type(value)(map(_wholes, value))
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def is_whole(value: Any) -> bool:
@@ -228,7 +233,7 @@ def is_whole(value: Any) -> bool:
 
 def shape_of(value: Any) -> tuple[Any, ...]:
     """A declared shape."""
-    dims = constant(value)
+    dims = countable(value)
     if not is_list(dims):
         raise GraphdlError(f"a shape is a list of sizes, not {describe(dims)}", notes=["for example [4, 8], [4] or []"])
     for dim in dims:

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from graphdl import ops
+from graphdl import GraphdlError, ops
 from graphdl.graph import OPS
 from graphdl.lang import ModelFile
 from graphdl.transforms import evaluate, to_primitives
@@ -121,3 +121,27 @@ def test_long_chains_do_not_recurse():
     assert value("x = 1\ngrad(" + " + ".join(["x"] * 2000) + ", x)") == 2000
     graph = ModelFile.from_text("input x: [N]\noutput y = x" + "\n |> relu" * 10_000).elaborate()
     assert graph.outputs["y"].origin.span.line == 10_002
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "dense(x, {})",
+        "lstm(x, {})",
+        "conv1d(x, {0}, {0}, stride={0})",
+        "pca(x, {})",
+        "polynomial(x, {})",
+        "reshape(x, [N, {}, -1])",
+        "x[:, {}]",
+        "x[:, :{}]",
+        "zeros([3, 4, 5][{}])",
+    ],
+)
+def test_a_whole_number_may_be_written_with_a_point_or_a_division(call):
+    def shape(size):
+        text = f"const k = 4\ninput x: [N, 6]\noutput y = {call.format(size)}"
+        return ModelFile.from_text(text).elaborate().outputs["y"].shape
+
+    assert shape("2.0") == shape("k / 2") == shape("2")
+    with pytest.raises(GraphdlError, match="whole number"):
+        shape("2.5")
