@@ -11,6 +11,7 @@ import numpy as np
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import OPS, N, Node, Op, Size, as_node, known
 from graphdl.lang import initialisers, limits
+from graphdl.lang.hints import RESERVED, SOFT_KEYWORDS
 from graphdl.lang.literals import WORDS
 from graphdl.lang.scope import Scope
 from graphdl.lang.standard import standard_block, standard_texts
@@ -32,6 +33,7 @@ from graphdl.ops import Role
 from graphdl.ops.images import KERNELS
 
 MISSING = object()
+KEYWORDS = (*SOFT_KEYWORDS, *RESERVED, "loss", "data", "train")
 
 
 class Builtin(Function):
@@ -185,28 +187,6 @@ def builtin(name: str) -> Any:
     if name in KERNELS:
         return as_node(np.array(KERNELS[name][1]))
     return standard_block(name) if name in standard_texts() else MISSING
-
-
-KEYWORDS = (
-    "const",
-    "input",
-    "param",
-    "state",
-    "update",
-    "output",
-    "metric",
-    "loss",
-    "block",
-    "return",
-    "for",
-    "in",
-    "if",
-    "else",
-    "import",
-    "assert",
-    "data",
-    "train",
-)
 
 
 def builtin_names() -> list[str]:

@@ -10,7 +10,7 @@ from graphdl.graph import OPS, Node, Op, Size, known
 from graphdl.graph.model import Call
 from graphdl.lang import operators, syntax
 from graphdl.lang.builtins import MISSING, Builtin, builtin, builtin_names, call_op
-from graphdl.lang.hints import name_notes
+from graphdl.lang.foreign_names import name_notes
 from graphdl.lang.scope import Scope
 from graphdl.lang.syntax import joined, spelling
 from graphdl.lang.values import (

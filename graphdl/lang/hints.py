@@ -1,11 +1,10 @@
-"""What to tell a newcomer whose text does not parse, or who uses a name from another tool."""
+"""What to tell a newcomer whose text does not parse."""
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from graphdl.errors import GraphdlError, Source, Span, did_you_mean
-from graphdl.graph import Shape, show
 
 # These are keywords only at the start of a statement and before a name, so `state` or `update` can name a value.
 SOFT_KEYWORDS = ("const", "input", "param", "state", "output", "metric", "update", "block")
@@ -76,59 +75,6 @@ _STATEMENTS = (
     (r".* lambda [\w:]+$", "write a function as: block f(x) { return … }"),
     (r"[-+*@]$", "to continue the line above, put the whole expression in parentheses"),
 )
-
-LIBRARIES = ("np", "numpy", "torch", "tf", "keras", "nn", "jnp", "jax", "math", "layers")
-_FOREIGN_NAMES = {
-    ("Dense", "Linear", "linear", "fc"): "the layer is dense(x, units), or in a pipe, x |> dense(32) |> relu",
-    ("Sequential", "sequential"): "chain layers with pipes: x |> dense(32) |> relu |> dense(1)",
-    ("categorical_crossentropy", "sparse_categorical_crossentropy", "CrossEntropyLoss", "nll_loss"): (
-        "write cross_entropy(softmax(scores), y)"
-    ),
-    ("binary_crossentropy", "BCELoss", "BCEWithLogitsLoss", "bce"): "write binary_cross_entropy(sigmoid(scores), y)",
-    ("mean_squared_error", "MSELoss", "mse_loss"): "write mse(p, y)",
-    ("mean_absolute_error", "L1Loss"): "write mae(p, y)",
-    ("StandardScaler", "standardize", "normalize"): "write zscore(x)",
-    ("MinMaxScaler",): "write minmax(x)",
-    ("PolynomialFeatures", "poly", "polyfit"): "write x |> polynomial(3) |> dense(1)",
-    ("Ridge", "ridge", "Lasso", "lasso"): 'add a penalty to the loss: 0.01 * l2(params("*.w")), or l1 for the lasso',
-    ("ConvTranspose2d", "Conv2DTranspose", "deconv", "deconv2d"): "the layer is conv2d_transpose(x, filters, size)",
-    ("BatchNorm1d", "BatchNorm2d", "BatchNormalization"): "write batchnorm(x), which needs no size",
-    ("MaxPool2d", "MaxPooling2D"): "write maxpool(x, 2)",
-    ("AvgPool2d", "AveragePooling2D"): "write avgpool(x, 2)",
-    ("GlobalAveragePooling2D", "AdaptiveAvgPool2d"): "write mean(x, axis=[1, 2])",
-    ("xavier", "glorot_uniform"): "write glorot",
-    ("kaiming", "he_normal"): "write he",
-    ("randn", "rand"): "a param starts as normal(std) or uniform(low, high); noise is random_normal(shape)",
-    LIBRARIES: "functions need no prefix: write exp(x), not np.exp(x)",
-    ("array", "tensor"): "a list is a tensor already: a = [[1, 2], [3, 4]]",
-    ("concatenate", "cat", "hstack", "vstack"): "write concat([a, b], axis=1)",
-    ("tan",): "write sin(x) / cos(x)",
-    ("log2", "log10"): "log is the natural logarithm; for another base, write log(x) / log(10)",
-    ("ln",): "log is the natural logarithm",
-    ("pow", "power", "square"): "write a power with **, as in x ** 2",
-    ("e",): "write exp(x) for e to the power x",
-    ("C",): "an input of classes gives their number a name: input y: [N] of C",
-    ("π",): "write pi",
-    ("adam", "adamw", "sgd", "rmsprop", "Adam", "SGD"): "an optimiser is a setting: train { optimizer = adam() }",
-}
-
-
-def name_notes(name: str, known: Iterable[str]) -> list[str]:
-    """Notes for a name that is not defined."""
-    return [note for names, note in _FOREIGN_NAMES.items() if name in names] or did_you_mean(name, known)
-
-
-def product_notes(symbol: str, left: Shape, right: Shape) -> list[str]:
-    """Notes for two matrices that an operator refused."""
-    if len(left) != 2 or len(right) != 2:
-        return []
-    if symbol == "*" and left[1] == right[0]:
-        return ["* multiplies entry by entry; for the matrix product, write @"]
-    if symbol != "@":
-        return []
-    if left[1] == right[1]:
-        return [f"transpose the right side with .T, or give it the shape {show(right[::-1])}"]
-    return [f"the right side needs a row for each column of the left: {show((left[1], right[1]))}"]
 
 
 def character_error(source: Source, line: int, column: int) -> GraphdlError:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import OPS, Node, Size, product
+from graphdl.graph import OPS, Node, Shape, Size, product, show
 from graphdl.lang import limits
-from graphdl.lang.hints import product_notes
 from graphdl.lang.values import (
     Traced,
     Training,
@@ -96,8 +95,21 @@ def _on_tensors(symbol: str, function: Callable[[Node, Node], Node], a: Node, b:
     try:
         return function(a, b)
     except GraphdlError as error:
-        error.notes += product_notes(symbol, a.shape, b.shape)
+        error.notes += _product_notes(symbol, a.shape, b.shape)
         raise
+
+
+def _product_notes(symbol: str, left: Shape, right: Shape) -> list[str]:
+    """Notes for two matrices that an operator refused."""
+    if len(left) != 2 or len(right) != 2:
+        return []
+    if symbol == "*" and left[1] == right[0]:
+        return ["* multiplies entry by entry; for the matrix product, write @"]
+    if symbol != "@":
+        return []
+    if left[1] == right[1]:
+        return [f"transpose the right side with .T, or give it the shape {show(right[::-1])}"]
+    return [f"the right side needs a row for each column of the left: {show((left[1], right[1]))}"]
 
 
 def _on_numbers(symbol: str, a: float, b: float) -> float:

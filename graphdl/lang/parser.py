@@ -7,7 +7,8 @@ from lark import Token, Tree, UnexpectedToken
 
 from graphdl.errors import GraphdlError, Source, Span, did_you_mean
 from graphdl.lang import limits, syntax
-from graphdl.lang.hints import LIBRARIES, token_error
+from graphdl.lang.foreign_names import LIBRARIES
+from graphdl.lang.hints import token_error
 from graphdl.lang.placement import check_placement
 from graphdl.lang.syntax import Keyword, Name, Operator, joined, spelling
 from graphdl.lang.tables import lalr_parser

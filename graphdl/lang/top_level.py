@@ -9,8 +9,8 @@ from graphdl.graph.model import Call
 from graphdl.lang import syntax
 from graphdl.lang.builtins import builtin_names
 from graphdl.lang.files import Files, import_key
+from graphdl.lang.foreign_names import name_notes
 from graphdl.lang.header import read_input, read_settings, size_name_trees
-from graphdl.lang.hints import name_notes
 from graphdl.lang.statements import Interpreter
 from graphdl.lang.store import Store
 from graphdl.lang.values import Block, Function, constant, describe, is_list, is_number, tensor
