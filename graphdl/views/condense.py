@@ -1,14 +1,17 @@
 """Shorten a long diagram: an activation joins the layer before it, and a run of like layers becomes one."""
 
+import bisect
 import math
 
 import networkx as nx
+import numpy as np
 
 from graphdl.views.layers import Layer, Look
 
 _LONGEST_UNCONDENSED = 24
 _FEWEST_REPEATS = 3
 _COLUMN_DEPTH = 14
+_SLACK = 2
 
 
 def condense(layers: nx.DiGraph) -> None:
@@ -31,11 +34,25 @@ def condense(layers: nx.DiGraph) -> None:
             _absorb(layers, first, layer)
 
 
-def columns(layers: nx.DiGraph) -> dict[Layer, int]:
-    """A column for each layer, counted from the last, so that what is still too long for a page can be wrapped."""
-    levels = list(nx.topological_generations(layers.reverse(copy=False)))
-    count = math.ceil(len(levels) / _COLUMN_DEPTH) if len(levels) > _LONGEST_UNCONDENSED else 1
-    return {layer: height * count // len(levels) for height, level in enumerate(levels) for layer in level}
+def columns(layers: nx.DiGraph) -> list[list[Layer]]:
+    """The layers, cut into columns if too long for a page. Cuts fall where few values cross, outside frames."""
+    levels = list(nx.topological_generations(layers.reverse(copy=False)))[::-1]
+    depth = {layer: at for at, level in enumerate(levels) for layer in level}
+    # A parameter, an input or a constant stays with its first user.
+    depth |= {layer: depth[layer] + 1 for layer in layers if not layers.in_degree(layer) and layers.out_degree(layer)}
+    crossings = np.zeros(len(levels), int)
+    for layer, users in layers.adjacency():
+        is_framed = layer.scope and any(user.scope[:1] == layer.scope[:1] for user in users)
+        crossings[depth[layer] + 1 : max(map(depth.__getitem__, users), default=0) + 1] += 2 if is_framed else 1
+    cuts = [0]
+    while len(levels) - cuts[-1] > (_COLUMN_DEPTH + _SLACK if cuts[-1] else _LONGEST_UNCONDENSED):
+        left = len(levels) - cuts[-1]
+        even = cuts[-1] + left // math.ceil(left / _COLUMN_DEPTH)
+        cuts.append(min(range(even - _SLACK, even + _SLACK + 1), key=lambda at: (crossings[at], abs(at - even))))
+    found: list[list[Layer]] = [[] for _ in cuts]
+    for layer in layers:
+        found[bisect.bisect(cuts, depth[layer]) - 1].append(layer)
+    return found
 
 
 def _form(layer: Layer) -> object:

@@ -1,6 +1,5 @@
 """A model as a Graphviz diagram."""
 
-import html
 from collections.abc import Callable, Container
 
 import graphviz
@@ -9,17 +8,16 @@ import networkx as nx
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, has_rows, product, show
 from graphdl.graph.model import ModelGraph
+from graphdl.views.arrange import COLUMN, ORANGE, Arrow, Boxes, arrange, literal
 from graphdl.views.condense import columns, condense
 from graphdl.views.layers import Layer, Look, fold
 from graphdl.views.sample import Sample
 from graphdl.views.slopes import slopes, subject
 from graphdl.views.text import grouped
-from graphdl.wording import printable
 
 _FONT = "Helvetica"
 _MUTED = "#4b5563"
 _BLUE = "#1d4ed8"
-_ORANGE = "#c2410c"
 
 # Outlines differ as well as colours, so that a print in grey can be read.
 _STYLES = {
@@ -34,9 +32,11 @@ _STYLES = {
     Look.LOSS: {"shape": "octagon", "style": "filled", "fillcolor": "#fee2e2"},
     Look.METRIC: {"shape": "note", "style": "filled", "fillcolor": "#f3f4f6"},
 }
-_GRADIENT = {"shape": "box", "style": "rounded,filled,dashed", "fillcolor": "#fff7ed", "color": _ORANGE}
+_GRADIENT = {"shape": "box", "style": "rounded,filled,dashed", "fillcolor": "#fff7ed", "color": ORANGE}
 _MOST_NODES_WITH_VALUES = 40
 _MOST_ENTRIES = 16
+_MOST_EDGES = 5000
+_MOST_EDGES_IN_A_COLUMN = 1000
 
 
 def diagram(
@@ -70,45 +70,34 @@ def diagram(
         edge_attr={"fontname": _FONT, "fontsize": "10", "color": _MUTED, "fontcolor": _MUTED, "arrowsize": "0.7"},
     )
     ids = {layer: f"n{number}" for number, layer in enumerate(layers)}
-    forward: dict[str, tuple[Layer, dict[str, str]]] = {}
+    forward: Boxes = {}
     for layer in layers:
         lines = _label(layer, is_last=not layers.out_degree(layer) and not sample)
         if layer.look is not Look.CONSTANT or layer.shapes[0]:
             lines += written("=", layer.nodes[0], _BLUE)
-        lines += [] if backward else written("grad", gradients.get(layer.nodes[0]), _ORANGE)
+        lines += [] if backward else written("grad", gradients.get(layer.nodes[0]), ORANGE)
         style = _STYLES[layer.look] | {"label": _html(lines)}
         # The operands of a sign such as `-` arrive from left to right, as they are written.
         if layer.action and not layer.action.isidentifier() and not (backward or layer.scope):
             style["ordering"] = "in"
         # An ellipse round a matrix is mostly blank.
-        forward[ids[layer]] = layer, style | ({"shape": "box"} if sample and layer.look is Look.INPUT else {})
-    if backward:
-        mirrored = {}
-        for layer in reached:
-            name = layer.name.rsplit(" ", 1)[-1] or f"({layer.action})"
-            lines = [_text(f"∂{of} / ∂{name}"), *written("=", gradients.get(layer.nodes[0]), _ORANGE)]
-            lines += [_small("and by its parameters")] if layer.look is Look.BLOCK and layer.parameters else []
-            mirrored[f"d{ids[layer]}"] = layer, _GRADIENT | {"label": _html(lines)}
-            digraph.body.append(f"\t{{rank=same {ids[layer]} d{ids[layer]}}}\n")
-        digraph.attr(newrank="true")
-        for name, nodes in [("forward", forward), ("backward", mirrored)]:
-            side = graphviz.Digraph(f"cluster {name}", graph_attr={"label": f"{name} pass", "color": "#d1d5db"})
-            _place(side, nodes)
-            digraph.subgraph(side)
-    else:
-        _place(digraph, forward)
-    if sample:
-        row = ", for the first row of the data" * any(map(has_rows, graph.inputs.values()))
-        key = [_small(f"blue: values{row}", _BLUE), _small(f"orange: gradients of {of}", _ORANGE)]
-        digraph.attr(label=_html(key[: 1 + bool(gradients)]))
-
-    column = dict.fromkeys(layers, 0) if expand or backward else columns(layers)
+        forward[ids[layer]] = layer.scope, style | ({"shape": "box"} if sample and layer.look is Look.INPUT else {})
+    mirrored: Boxes = {}
+    for layer in reached if backward else []:
+        name = layer.name.rsplit(" ", 1)[-1] or f"({layer.action})"
+        lines = [literal(f"∂{of} / ∂{name}"), *written("=", gradients.get(layer.nodes[0]), ORANGE)]
+        lines += [_small("and by its parameters")] if layer.look is Look.BLOCK and layer.parameters else []
+        mirrored[ids[layer]] = layer.scope, _GRADIENT | {"label": _html(lines)}
+    arrows = []
     for source, target, values in layers.in_edges(data="values"):
         text = ", ".join(f"{name} {show(node.shape)}".strip() for node, name in values.items() if name or node.shape)
-        label = f"<  {_text(text)}>" if text else None
-        digraph.edge(ids[source], ids[target], label, constraint=None if column[source] == column[target] else "false")
-        if backward and {f"d{ids[source]}", f"d{ids[target]}"} <= mirrored.keys() and _passes_back(target, values):
-            digraph.edge(f"d{ids[source]}", f"d{ids[target]}", label, dir="back", style="dashed", color=_ORANGE)
+        returns = ids[source] in mirrored and ids[target] in mirrored and _passes_back(target, values)
+        arrows.append(Arrow(ids[source], ids[target], f"<  {literal(text)}>" if text else None, returns))
+    arrange(digraph, [[ids[layer] for layer in column] for column in columns(layers)], forward, mirrored, arrows)
+    if sample:
+        row = ", for the first row of the data" * any(map(has_rows, graph.inputs.values()))
+        key = [_small(f"blue: values{row}", _BLUE), _small(f"orange: gradients of {of}", ORANGE)]
+        digraph.attr(label=_html(key[: 1 + bool(gradients)]))
     return digraph
 
 
@@ -119,13 +108,22 @@ def render(digraph: graphviz.Digraph, format: str) -> bytes:
     import pygraphviz
 
     drawing = pygraphviz.AGraph(string=digraph.source)
+    parts = [part for part in drawing.subgraphs() if (part.name or "").startswith(COLUMN)] or [drawing]
+    _require_few(drawing.number_of_edges(), _MOST_EDGES, "a diagram")
+    _require_few(max(len(drawing.in_edges(part.nodes())) for part in parts), _MOST_EDGES_IN_A_COLUMN, "one column")
     if format == "png":
         drawing.graph_attr["dpi"] = "144"
     return bytes(drawing.draw(format=format, prog="dot"))
 
 
+def _require_few(edges: int, most: int, place: str) -> None:
+    if edges > most:
+        notes = ["folded blocks make a diagram smaller, and a .dot file may be of any size"]
+        raise GraphdlError(f"up to {most:,} arrows can be drawn in {place}, but this one has {edges:,}", notes=notes)
+
+
 def _require_small(layers: nx.DiGraph) -> None:
-    notes = ["without values, a graph of any size can be drawn"]
+    notes = ["without values, a much larger graph can be drawn"]
     if len(layers) > _MOST_NODES_WITH_VALUES:
         message = f"values fit on a graph of up to {_MOST_NODES_WITH_VALUES} nodes, but this one has {len(layers):,}"
         raise GraphdlError(message, notes=notes)
@@ -135,22 +133,6 @@ def _require_small(layers: nx.DiGraph) -> None:
             name = layer.name or layer.action
             message = f"values of up to {_MOST_ENTRIES} numbers fit on a diagram, but {name} has {entries:,}"
             raise GraphdlError(message, layer.nodes[0].origin.span, notes)
-
-
-def _place(parent: graphviz.Digraph, nodes: dict[str, tuple[Layer, dict[str, str]]], depth: int = 0) -> None:
-    """Add the nodes, each inside a frame for every opened block that it lies in."""
-    blocks: dict[str, dict[str, tuple[Layer, dict[str, str]]]] = {}
-    for name, (layer, style) in nodes.items():
-        if len(layer.scope) > depth:
-            blocks.setdefault(layer.scope[depth], {})[name] = layer, style
-        else:
-            parent.node(name, **style)
-    for block, inside in blocks.items():
-        look = {"style": "rounded,filled", "color": "#a78bfa", "fillcolor": "#ffffff" if depth % 2 else "#f5f3ff"}
-        frame = graphviz.Digraph(f"cluster {next(iter(inside))} {depth}")
-        frame.attr(label=f"<<b>{_text(block)}</b>>", labeljust="l", **look)
-        _place(frame, inside, depth + 1)
-        parent.subgraph(frame)
 
 
 def _passes_back(layer: Layer, values: Container[Node]) -> bool:
@@ -174,9 +156,11 @@ def _label(layer: Layer, is_last: bool) -> list[str]:
     name = layer.name.removeprefix("".join(f"{block}." for block in layer.scope))
     # A sign in small type would be a speck.
     below = [
-        _text(detail) if detail == layer.action and len(detail) <= 2 else _small(detail) for detail in details if detail
+        literal(detail) if detail == layer.action and len(detail) <= 2 else _small(detail)
+        for detail in details
+        if detail
     ]
-    return [f"<b>{_text(name)}</b>" if name else _text(layer.action), *below]
+    return [f"<b>{literal(name)}</b>" if name else literal(layer.action), *below]
 
 
 def _lines(sign: str, value: Array) -> list[str]:
@@ -187,13 +171,8 @@ def _lines(sign: str, value: Array) -> list[str]:
 
 
 def _small(text: str, colour: str = "black") -> str:
-    return f'<font point-size="10" color="{colour}">{_text(text)}</font>'
+    return f'<font point-size="10" color="{colour}">{literal(text)}</font>'
 
 
 def _html(lines: list[str]) -> str:
     return f"<{'<br/>'.join(lines)}>"
-
-
-def _text(text: str) -> str:
-    """Text that Graphviz shows as it is. It reads escapes such as `\\N` in HTML labels too."""
-    return html.escape(printable(text)).replace("\\", "\\\\")

@@ -85,6 +85,10 @@ def fold(graph: ModelGraph, expand: bool = False) -> nx.DiGraph:
     tensors = [node for node in names if node.shape or node.operands]
     dag = to_networkx([*owners, *tensors, *params, *graph.inputs.values()])
     for node in dag:
+        # A name that a block gives to a value is not a step.
+        if node.op is identity and node not in owners and node not in names:
+            owners[node] = owners[node.operands[0]]
+            continue
         layer = owners[node] = owners.get(node) or _plain_layer(node, names.get(node, ""))
         layer.nodes.append(node)
         layer.scope = node.origin.scope if expand and layer.look not in (Look.OUTPUT, Look.LOSS, Look.METRIC) else ()
