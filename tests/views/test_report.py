@@ -175,3 +175,40 @@ def test_a_steep_curve_has_plain_ticks():
     Path("run/history.csv").write_text("epoch,mean_batch_loss\n1,600\n2,15\n")
     page = report()
     assert ">200</text>" in page and "mathdefault" not in page
+
+
+def section_texts(model, title):
+    Path("other.dlm").write_text(f'{model}\ndata {{ train = "towns.csv" }}', "utf-8")
+    rows = (f"{town},{at},{'ab'[at % 2]}\n" for at, town in enumerate(["Leeds", "<b>", "York"] * 4))
+    Path("towns.csv").write_text("town,size,kind\n" + "".join(rows))
+    assert graphdl("run other.dlm --out other --backend numpy") == 0
+    section = report("other", "other/report.html").split(f"<h2>{title}</h2>")[1].split("</section>")[0]
+    return [html.unescape(text) for text in re.findall("<text[^>]*>(.*?)</text>", section)]
+
+
+@pytest.mark.parametrize(
+    ("title", "rest"),
+    [
+        ("Fitted curve and residuals", "output p = h\nloss = mse(p, size)"),
+        (
+            "Decision boundary",
+            "input kind: [N] of K\noutput p = sigmoid(h + size)\nloss = binary_cross_entropy(p, kind)",
+        ),
+    ],
+)
+def test_a_feature_of_classes_has_its_labels_as_ticks(title, rest):
+    model = "input town: [N] of C\ninput size: [N]\nh = reshape(embedding(town, C, 1), [N])\ntrain { epochs = 1 }\n"
+    assert section_texts(model + rest, title)[:4] == ["<b>", "Leeds", "York", "town"]
+
+
+def test_the_ticks_of_a_flat_curve_differ():
+    model = "input size: [N]\nparam w: [] = 30\noutput p = size + w\nloss = mse(p, size)\n"
+    texts = section_texts(model + "train { optimizer = sgd(lr=1e-6), epochs = 5 }", "Training")
+    ticks = texts[texts.index("epoch") + 1 : texts.index("loss")]
+    assert len(set(ticks)) == len(ticks) > 2
+    assert [float(tick) for tick in ticks] == pytest.approx([900] * len(ticks), abs=0.1)
+
+
+def test_a_diagram_that_is_too_large_is_left_out(monkeypatch):
+    monkeypatch.setattr("graphdl.views.diagram._MOST_EDGES", 2)
+    assert "<h2>Diagram</h2><p>Left out: up to 2 arrows" in report()

@@ -97,6 +97,11 @@ class Evidence:
         named = self.encoding.labels.get(spec.classes) if spec and isinstance(spec.classes, str) else None
         return [str(label) for label in named or range(count)]
 
+    def categories(self, node: Node) -> list[list[str]]:
+        """For each number in a row of an input, the labels of its classes. A quantity has none."""
+        count = node.attrs["classes"]
+        return [self.labels(node, count) if count else []] * row_width(node)
+
     def column_names(self, node: Node) -> list[str]:
         """A name for each number in a row of an input, or of a value that reads only one."""
         name, declared = next(iter(row_inputs(node).items()))

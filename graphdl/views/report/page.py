@@ -8,6 +8,7 @@ from matplotlib.ticker import LogFormatter
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
+from graphdl.errors import GraphdlError
 from graphdl.lang.highlight import DlmLexer
 from graphdl.views.diagram import diagram, render
 from graphdl.views.report.evidence import Evidence
@@ -84,8 +85,8 @@ def _curves(evidence: Evidence) -> Iterator[Section]:
         everything = np.concatenate(list(columns.values()))
         is_steep = everything.min() > 0 and everything.max() > 30 * everything.min()
         each.set(xlabel="epoch", ylabel=score, yscale="log" if is_steep else "linear")
-        each.yaxis.set_major_formatter("{x:.4g}")
         if is_steep:
+            each.yaxis.set_major_formatter("{x:.4g}")
             # The default writes TeX, which is shown as typed here.
             each.yaxis.set_minor_formatter(LogFormatter())
         each.xaxis.get_major_locator().set_params(integer=True)
@@ -107,7 +108,10 @@ def _parameters(evidence: Evidence) -> Iterator[Section]:
 
 
 def _model(evidence: Evidence) -> Iterator[Section]:
-    yield Section("Diagram", inline(render(diagram(evidence.graph), "svg").decode()))
+    try:
+        yield Section("Diagram", inline(render(diagram(evidence.graph), "svg").decode()))
+    except GraphdlError as error:
+        yield Section("Diagram", "", f"Left out: {error.message}.")
     if evidence.settings:
         yield Section("Settings", table([["", "value"], *map(list, evidence.settings.items())]))
     for name, source in evidence.graph.sources.items():

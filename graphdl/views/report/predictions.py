@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import ListedColormap
 
 from graphdl.data import Dataset
@@ -11,10 +12,13 @@ from graphdl.ops.define import unmoved
 from graphdl.views.report.evidence import Comparison, Evidence, Task, row_inputs, row_width, sampled
 from graphdl.views.report.markup import Section, figure, inline, legend, table
 from graphdl.views.report.pictures import as_images, picture_grid
+from graphdl.wording import printable
 
 _MOST_POINTS = 1500
 _MOST_CLASSES = 40
 _MOST_TARGETS = 4
+_MOST_TICKS = 15
+_LONGEST_TICK = 16
 _GRID = 160
 
 
@@ -70,6 +74,21 @@ def _features(evidence: Evidence, comparison: Comparison, data: Dataset) -> tupl
     return columns, [name for node in inputs for name in evidence.column_names(node)]
 
 
+def _categories(evidence: Evidence, comparison: Comparison) -> list[list[str]]:
+    return [labels for node in row_inputs(comparison.predicted).values() for labels in evidence.categories(node)]
+
+
+def _name_classes(evidence: Evidence, comparison: Comparison, *axes: Axis) -> None:
+    """Each axis shows one feature, in order. One of classes gets their labels as its ticks."""
+    for axis, labels in zip(axes, _categories(evidence, comparison), strict=True):
+        if labels:
+            ticks = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
+            shown = [printable(labels[at]) for at in ticks]
+            shown = [label if len(label) <= _LONGEST_TICK else f"{label[: _LONGEST_TICK - 1]}…" for label in shown]
+            is_crowded = isinstance(axis, XAxis) and len(shown) * max(map(len, shown)) > 30
+            axis.set_ticks(ticks, shown, rotation=90 * is_crowded)
+
+
 def _at_points(evidence: Evidence, comparison: Comparison, points: Array) -> Array:
     arrays, start = dict(evidence.held_out[1].arrays), 0
     for name, node in row_inputs(comparison.predicted).items():
@@ -93,8 +112,10 @@ def _boundary(evidence: Evidence, comparison: Comparison) -> Section:
     data = sampled(data, _MOST_POINTS)
     points, names = _features(evidence, comparison, data)
     truths = _classes(evidence.values([comparison.actual], data)[0], comparison.actual)
-    is_classes = any(node.attrs["classes"] for node in row_inputs(comparison.predicted).values())
-    across, up = (_span(column, _GRID, 0 if is_classes else 0.08) for column in points.T)
+    across, up = (
+        np.linspace(-0.49, len(labels) - 0.51, _GRID) if labels else _span(column, _GRID, 0.08)
+        for column, labels in zip(points.T, _categories(evidence, comparison), strict=True)
+    )
     grid = np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)
     regions = _classes(_at_points(evidence, comparison, grid), comparison.predicted).reshape(_GRID, _GRID)
     labels = evidence.labels(comparison.actual, int(max(regions.max(), truths.max())) + 1)
@@ -117,6 +138,7 @@ def _boundary(evidence: Evidence, comparison: Comparison) -> Section:
         for at, colour in enumerate(colours)
     ]
     axes.set(xlabel=names[0], ylabel=names[1])
+    _name_classes(evidence, comparison, axes.xaxis, axes.yaxis)
     legend(axes, dots[:10], labels[:10], loc="upper left", bbox_to_anchor=(1, 1))
     return Section("Decision boundary", inline(drawing), f"Shades are the predicted class, and dots are {name} rows.")
 
@@ -150,6 +172,8 @@ def _fit(evidence: Evidence, comparison: Comparison, is_curve: bool) -> Section:
             fit.set_ylim(np.clip(fit.get_ylim(), 1.3 * low - 0.3 * high, 1.3 * high - 0.3 * low))
         for each in (fit, residuals):
             each.locator_params("x", nbins=5)
+            if is_curve:
+                _name_classes(evidence, comparison, each.xaxis)
         residuals.axhline(0, color="black", linewidth=1)
         across_name = feature_names[0] if is_curve else f"predicted {name}"
         fit.set(xlabel=across_name, ylabel=name)
