@@ -10,9 +10,17 @@ import numpy as np
 from graphdl.cli import image_outputs, tables
 from graphdl.cli.replacing import check_not_a_run, replacing
 from graphdl.data.image_folder import files_under
-from graphdl.errors import GraphdlError
+from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, Shape, show
+from graphdl.graph.model import ModelGraph
 from graphdl.wording import printable
+
+
+def require_values(graph: ModelGraph, asked: list[str]) -> None:
+    for name in asked:
+        if name not in graph.values:
+            notes = did_you_mean(name, graph.values) or [f"the named values are {', '.join(graph.values)}"]
+            raise GraphdlError(f"the model has no value named {name}", notes=notes)
 
 
 def check_destination(file: Path, shapes: Mapping[str, Shape], data: Iterable[Path], sources: Sequence[Path]) -> None:

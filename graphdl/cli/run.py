@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from graphdl.backends import Backend
-from graphdl.cli.outputs import check_destination, write_outputs
+from graphdl.cli.outputs import check_destination, require_values, write_outputs
 from graphdl.cli.progress import show_curve, shown_progress
 from graphdl.cli.record import sets_of, write_record
 from graphdl.cli.request import Request
@@ -11,7 +11,7 @@ from graphdl.cli.results import Result
 from graphdl.cli.run_folder import HISTORY_FILE, claimed_folder, save_model
 from graphdl.cli.terminal import note
 from graphdl.data import Dataset, Prepared
-from graphdl.errors import GraphdlError, did_you_mean
+from graphdl.errors import GraphdlError
 from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
 from graphdl.model import Model, load_on
@@ -97,10 +97,7 @@ def run_prepared(
 
 def _output_names(graph: ModelGraph, asked: list[str], is_brief: bool) -> list[str]:
     """Unless they are asked for, a brief report leaves out the outputs that grow with the data."""
-    for name in asked:
-        if name not in graph.values:
-            notes = did_you_mean(name, graph.values) or [f"the named values are {', '.join(graph.values)}"]
-            raise GraphdlError(f"the model has no value named {name}", notes=notes)
+    require_values(graph, asked)
     return asked or [name for name, node in graph.outputs.items() if not (is_brief and "N" in size_names(node.shape))]
 
 

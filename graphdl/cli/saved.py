@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphdl.cli import tables
 from graphdl.cli.image_outputs import takes_images
-from graphdl.cli.outputs import check_destination, check_one_table, with_files, write_outputs
+from graphdl.cli.outputs import check_destination, check_one_table, require_values, with_files, write_outputs
 from graphdl.cli.results import values_to_json
 from graphdl.cli.terminal import note, say
 from graphdl.data.files import is_image
@@ -81,10 +81,7 @@ def data_source(options: Namespace, graph: ModelGraph, may_supply: bool) -> Path
 
 
 def _shapes(graph: ModelGraph, asked: list[str], wants_rows: bool) -> dict[str, Shape]:
-    for name in asked:
-        if name not in graph.values:
-            notes = did_you_mean(name, graph.values) or [f"the named values are {', '.join(graph.values)}"]
-            raise GraphdlError(f"the model has no value named {name}", notes=notes)
+    require_values(graph, asked)
     shapes = {name: graph.values[name].shape for name in asked or graph.outputs}
     if not shapes:
         notes = [f"name a value with --output NAME: there are {', '.join(graph.values) or 'none'}"]

@@ -161,3 +161,14 @@ def test_a_networks_biases_are_not_printed(graphdl):
     model = "param w: [5, 5]\nparam bias: [5]\nloss = sum((w + bias) ** 2)\ntrain { epochs = 1 }"
     assert "bias =" not in graphdl("run m.dlm --backend numpy", model).out
     assert "bias =" in graphdl("run m.dlm --backend numpy", model.replace("5", "4")).out
+
+
+def test_a_model_file_in_place_of_its_weights_points_to_them(graphdl):
+    alone = graphdl("predict m.dlm rows.csv", model="param w: [] = 2\noutput y = w")
+    assert alone.status == 1
+    assert "graphdl run" in alone.err
+    api.load("m.dlm").save("m.safetensors")
+    for command in ("predict", "eval"):
+        beside = graphdl(f"{command} m.dlm rows.csv")
+        assert beside.status == 1
+        assert "did you mean m.safetensors?" in beside.err
