@@ -35,6 +35,7 @@ _STYLES = {
 _GRADIENT = {"shape": "box", "style": "rounded,filled,dashed", "fillcolor": "#fff7ed", "color": ORANGE}
 _MOST_NODES_WITH_VALUES = 40
 _MOST_ENTRIES = 16
+_MOST_CURVED_EDGES = 150
 _MOST_EDGES = 5000
 _MOST_EDGES_IN_A_COLUMN = 1000
 
@@ -110,7 +111,11 @@ def render(digraph: graphviz.Digraph, format: str) -> bytes:
     drawing = pygraphviz.AGraph(string=digraph.source)
     parts = [part for part in drawing.subgraphs() if (part.name or "").startswith(COLUMN)] or [drawing]
     _require_few(drawing.number_of_edges(), _MOST_EDGES, "a diagram")
-    _require_few(max(len(drawing.in_edges(part.nodes())) for part in parts), _MOST_EDGES_IN_A_COLUMN, "one column")
+    densest = max(len(drawing.in_edges(part.nodes())) for part in parts)
+    _require_few(densest, _MOST_EDGES_IN_A_COLUMN, "one column")
+    if densest > _MOST_CURVED_EDGES:
+        # Placing boxes well and bending edges round them take time that grows much faster than the edges.
+        drawing.graph_attr.update(splines="line", nslimit="1", mclimit="0.2")
     if format == "png":
         drawing.graph_attr["dpi"] = "144"
     return bytes(drawing.draw(format=format, prog="dot"))
