@@ -37,6 +37,7 @@ def beside_the_models(tmp_path, monkeypatch):
 def test_commands(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("graphdl ")]
     assert lines
+    Path("table.dlm").write_text(blocks("docs/tutorial.md", "dlm")[1], "utf-8")
     for line in lines:
         run(line)
 
@@ -56,7 +57,7 @@ def test_the_window_on_the_data_page_trains(capsys):
 
 
 def test_the_models_in_the_tutorial(capsys):
-    formula, folder_model = blocks("docs/tutorial.md", "dlm")
+    formula, _, folder_model = blocks("docs/tutorial.md", "dlm")
     Path("formula.dlm").write_text(formula, "utf-8")
     run("graphdl run formula.dlm")
     assert capsys.readouterr().out.endswith(blocks("docs/tutorial.md", "text")[0])
