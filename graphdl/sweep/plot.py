@@ -2,9 +2,9 @@
 
 import io
 import math
-import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -91,7 +91,8 @@ def _mark_log_scale(axis: Any, numbers: list[float]) -> None:
 
 def _tick_labels(texts: list[str]) -> list[str]:
     """Long values lose the words that they all start with, so that what differs is not cut off."""
-    shared = re.sub(r"[\w.=]*\Z", "", os.path.commonprefix(texts))  # noqa: RUF071 (they are not paths)
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    shared = re.sub(r"[\w.=]*\Z", "", "".join(letters[0] for letters in alike))
     if shared and max(map(len, texts)) > _LONGEST_LABEL:
         texts = ["…" + text.removeprefix(shared) for text in texts]
     return list(map(_label, texts))

@@ -192,17 +192,17 @@ def test_an_error_on_one_rank_ends_the_job(mpiexec):
     assert re.search("error: .*memory.*rank 1|error: on rank 1: .*memory", err, re.DOTALL)
 
 
-@pytest.mark.parametrize(("victim", "blow"), [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGTERM)])
+@pytest.mark.parametrize(("victim", "blow"), [(1, "SIGKILL"), (0, "SIGKILL"), (1, "SIGTERM")])
 def test_a_job_that_loses_a_rank_ends_and_resumes_on_more(mpiexec, capsys, victim, blow):
     Path("m.dlm").write_text(NETWORK.replace("cosine(0.01)", "0.01"))
     process = mpiexec([["sh", "-c", f'echo $$ > {rank}.pid; exec "$@"', "sh"] for rank in range(2)], FOR_EVER)
     while not Path("runs/m-1/checkpoint.safetensors").exists():
         assert process.poll() is None
         time.sleep(0.01)
-    os.kill(int(Path(f"{victim}.pid").read_text()), blow)
+    os.kill(int(Path(f"{victim}.pid").read_text()), signal.Signals[blow])
     _, err = process.communicate(timeout=120)
     assert process.returncode
-    assert blow == signal.SIGKILL or "--resume" in err
+    assert blow == "SIGKILL" or "--resume" in err
     epochs = f"--set train.epochs={int(load_file('runs/m-1/checkpoint.safetensors')['step']) // 81 + 2}"
     _, err = finished(mpiexec(3, f"--resume {epochs}"))
     assert "from the beginning" not in err

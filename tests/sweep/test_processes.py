@@ -22,15 +22,15 @@ def finished():
     return [entry["number"] for event, _, entry in map(json.loads, lines) if event == "finished"]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_workers_end_with_their_parent(start, wait_for, stop):
     process = start(FOREVER)
     wait_for(Path("s/trial-3/checkpoint.safetensors").exists)
-    (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
+    (os.killpg if stop == "SIGINT" else os.kill)(process.pid, signal.Signals[stop])
     # The workers hold these pipes too, so this returns only once they are gone.
     out, err = process.communicate(timeout=60)
     assert (out, finished()) == ("", [1]) and "Traceback" not in err
-    if stop != signal.SIGKILL:
+    if stop != "SIGKILL":
         assert process.returncode == 130 and "run the same command with --resume" in err
 
 
