@@ -56,7 +56,7 @@ def mod(a: Vector, b: Vector) -> Vector:
 
 def floor_divide(a: Vector, b: Vector) -> Vector:
     rest = a.made(f"frem {a.typed}, {b.name}")
-    whole = ((a - rest) / b).intrinsic("roundeven")
+    whole = ((a - rest) / b).intrinsic("rint")
     return where(b == 0, a / b, where((rest != 0) & ((rest < 0) ^ (b < 0)), whole - 1, whole))
 
 
@@ -126,7 +126,7 @@ def _sine(x: Vector, name: str, phase: float) -> Vector:
     if x.dtype == "float64":
         return x.intrinsic(name)
     wide = x.astype("float64")
-    turns = wide.times_plus(1 / math.pi, phase).intrinsic("roundeven")
+    turns = wide.times_plus(1 / math.pi, phase).intrinsic("rint")
     r = (turns - phase).times_plus(-_PI_LOW, (turns - phase).times_plus(-math.pi, wide)).astype(x.dtype)
     near = (r * r * r).times_plus(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]), r)
     result = where(floor(turns * 0.5) * 2 == turns, near, -near)

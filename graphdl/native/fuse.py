@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from graphdl.native.expr import Axis, Buffer, Const, Expr, Index, Load, Reduce
 from graphdl.native.kernel import HostCall, Kernel
+from graphdl.native.narrow import is_narrow_sum
 
 # Beyond this, registers run out and code grows with little gain.
 _MOST_EXPRS = 96
@@ -16,7 +17,8 @@ _LONGEST_JOINED_REDUCTION = 4096
 class Fuser:
     """Collects kernels in an order in which they can run."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_small: bool) -> None:
+        self._is_small = is_small
         self._steps: list[Kernel | HostCall] = []
         self._writers: defaultdict[Buffer, list[int]] = defaultdict(list)
         self._fills: list[Kernel] = []
@@ -62,6 +64,8 @@ class Fuser:
         if len(host.exprs) + len(new.exprs) > _MOST_EXPRS or not set(host.writes).isdisjoint(new.writes):
             return None
         if new.reductions and any(map(_is_heavy, host.reductions + new.reductions)):
+            return None
+        if self._is_small and is_narrow_sum(host):
             return None
         stored = {store.buffer: store for store in host.stores}
         loads = [load for load in new.loads if load.buffer in stored]

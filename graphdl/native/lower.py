@@ -23,6 +23,7 @@ from graphdl.native.expr import (
 from graphdl.native.fuse import Fuser
 from graphdl.native.inline import inlined_nodes
 from graphdl.native.kernel import HostCall, Kernel, Store
+from graphdl.native.narrow import is_small, suits_columns
 from graphdl.ops import affine
 from graphdl.ops.affine import IndexMap
 from graphdl.ops.arithmetic import cast, multiply
@@ -63,10 +64,11 @@ class _Lowering:
         # Any other size is the length of a data set, which is only ever indexed by a lookup.
         self._sizes = dict.fromkeys(size_names(tuple(node.shape for node in self._order)), 1) | {"N": rows}
         self._inlined = inlined_nodes(self._order, program.roots, self._sizes)
+        self._is_small = is_small(self._order, self._sizes)
         self._stored: dict[Node, _Stored] = {}
         self._size_buffers = {"N": Buffer("int64", 1)}
         self._exprs: dict[tuple[Node, _Point], Expr] = {}
-        self._fuser = Fuser()
+        self._fuser = Fuser(self._is_small)
         self._depth = 0
 
     def run(self) -> Lowered:
@@ -97,12 +99,12 @@ class _Lowering:
         }
         return Lowered(self._fuser.finish({stored.buffer for _, stored in results}), commits, self._size_buffers["N"])
 
-    def _storage(self, node: Node, source: tuple[str, str | int] | None = None) -> _Stored:
-        """Dense, with the row axis outermost so that a block of rows is one stretch of memory."""
+    def _storage(self, node: Node, source: tuple[str, str | int] | None = None, by_columns: bool = False) -> _Stored:
+        """Dense, with the row axis outermost so that a block of rows is one stretch of memory, or else innermost."""
         shape, rows = bind(node.shape, self._sizes), row_axis(node)
-        order = sorted(range(node.rank), key=lambda axis: axis != rows)
+        order = sorted(range(node.rank), key=lambda axis: (axis != rows) ^ by_columns)
         strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
-        row_size = 0 if rows is None else strides[rows] * (per_row(node.shape[rows]) or 0)
+        row_size = 0 if rows is None or by_columns else strides[rows] * (per_row(node.shape[rows]) or 0)
         buffer = Buffer(node.dtype, math.prod(shape), row_size, Home.ARGUMENT if source else Home.ARENA, source)
         return _Stored(buffer, 0, [strides[axis] for axis in range(node.rank)])
 
@@ -123,7 +125,7 @@ class _Lowering:
         if node.op.name == "regroup":
             dense = self._contiguous(node.operands[0])
             return _Stored(dense.buffer, dense.offset, dense_strides(bind(node.shape, self._sizes)))
-        result = self._storage(node)
+        result = self._storage(node, by_columns=self._is_small and suits_columns(node))
         if node.op.kind is Kind.HOST:
             operands = [self._copy(operand, self._storage(operand)).buffer for operand in node.operands]
             self._fuser.add(HostCall(node, operands, [result.buffer]), self._depth)

@@ -4,6 +4,8 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
 from graphdl.graph import Array
 from graphdl.native import jit
 from graphdl.native.ir import Function, Module
@@ -12,7 +14,7 @@ from graphdl.native.target import host
 
 def swap_in_turn(items: Array, draws: Array) -> None:
     """As `interpret.swap_in_turn`, for contiguous arrays of int64 and uint32."""
-    assert (items.dtype.name, draws.dtype.name) == ("int64", "uint32")
+    assert items.dtype == np.int64 and draws.dtype == np.uint32
     assert items.flags.carray and draws.flags.c_contiguous and len(items) <= len(draws)
     _compiled()(items.ctypes.data, draws.ctypes.data, len(items))
 

@@ -10,8 +10,8 @@ from graphdl.training.optimizers import RATE
 from graphdl.training.schedules import Schedule, rates
 from graphdl.training.step import ROWS
 
-# The most steps, and row numbers, that one call of the back end is given.
-_MOST_PER_CALL = 1 << 19
+# The most steps, and row numbers, that one call of the back end is given. More would not stay in the cache.
+_MOST_PER_CALL = 1 << 17
 
 
 @dataclass

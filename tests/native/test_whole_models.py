@@ -46,3 +46,21 @@ def test_large_weight_gradients_are_right_for_short_last_batches(rows, monkeypat
     assert sweeps
     for name, value in expected.items():
         np.testing.assert_allclose(got[name], value, atol=1e-6, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_networks_with_narrow_layers_and_a_short_batch(seed):
+    rng = np.random.default_rng(seed)
+    (columns, first, second), batch = rng.integers(2, 14, 3), int(rng.integers(8, 70))
+    text = f"""
+        input x: [N, {columns}]; input y: [N]
+        h = x |> dense({first}) |> batchnorm |> softmax
+        output p = concat([h[:, ::-1], tanh(dense(h, {second}))], 1) |> dropout(0.2) |> dense(1)
+        loss = mse(p, y)
+    """
+    ours, reference = (
+        trained(text, (columns,), 2 * batch + 5, {"batch": batch, "optimizer": "sgd(0.1)"}, **options)
+        for options in ({"precision": "float64"}, {"precision": "float64", "backend": "numpy"})
+    )
+    for name, value in reference.items():
+        np.testing.assert_allclose(ours[name], value, atol=1e-12, err_msg=name)
