@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -66,3 +67,10 @@ def test_the_first_line_of_the_readme(clone):
     line = re.search(r"```sh\n(.*)", (clone / "README.md").read_text())[1]
     printed = run("bash", "-c", line, cwd=clone)
     assert float(re.search(r"^test .* (\S+)$", printed, re.MULTILINE)[1]) >= 0.95
+
+
+def test_python_in_a_clone_that_is_not_installed(clone):
+    """After a plain `pip install .`, this is the copy that a Python started in the clone finds first."""
+    code = "import graphdl; print(graphdl.__file__, graphdl.loads('output y = 6 * 7').predict()['y'])"
+    libraries = f"import sys; sys.path.append({sysconfig.get_path('purelib')!r})"
+    assert run(sys.executable, "-S", "-c", f"{libraries}; {code}", cwd=clone) == f"{clone}/graphdl/__init__.py 42.0\n"

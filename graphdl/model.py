@@ -5,7 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -256,10 +256,13 @@ class Model:
         train = self.prepare(data).train if is_read else None
         return diagram(self.declarations, expand, backward, partial(sample_of, self, train, 1) if values else None)
 
-    def _repr_svg_(self) -> str:
+    def _repr_svg_(self) -> str | None:
+        """A notebook shows a model that is too large to draw as plain text."""
         from graphdl.views.diagram import render
 
-        return render(self.diagram(), "svg").decode()
+        with suppress(GraphdlError):
+            return render(self.diagram(), "svg").decode()
+        return None
 
     def _sized(self, data: object = None) -> Instance:
         with self._lock:

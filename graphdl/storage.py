@@ -57,7 +57,10 @@ def write(path: Path, model: SavedModel) -> None:
 def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
     """A reader finds the old file or the new one, never a part of either."""
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    content = safetensors.numpy.save(arrays, {**metadata, "checksum": checksum(arrays, metadata)})
+    try:
+        content = safetensors.numpy.save(arrays, {**metadata, "checksum": checksum(arrays, metadata)})
+    except safetensors.SafetensorError as error:
+        raise GraphdlError(f"cannot write {path}: {error}") from None
     with replacing(path) as stream:
         stream.write(content)
 

@@ -193,3 +193,13 @@ def test_the_graph_and_the_diagram():
 def test_misuse_is_a_graphdl_error(call, words):
     with pytest.raises(GraphdlError, match=words):
         call()
+
+
+def test_notices_name_columns_briefly(tmp_path):
+    rows = "".join(f"{row},1.5,2,3,{row * row},{row % 3 or ''}\n" for row in range(7))
+    (tmp_path / "t.csv").write_text(f"p8,p9,p10,p11,p13,mass\n{rows}")
+    text = 'input x: [N, F] from rest; input y: [N] from "mass"; output p = dense(x, 1); loss = mse(p, y)'
+    prepared = graphdl.loads(text + "; data { seed = 2 / 2, validation = folds(4 / 2) }").prepare(tmp_path / "t.csv")
+    assert "x takes p8 to p11, p13" in prepared.notices
+    assert any(notice.endswith("dropped 3 rows with no mass") for notice in prepared.notices)
+    assert len(prepared.folds) == 2

@@ -150,3 +150,8 @@ def test_only_a_name_that_load_knows_is_saved_to(trained, tmp_path):
     with pytest.raises(GraphdlError, match=r"must end in \.safetensors"):
         trained.save(tmp_path / "project" / "m.dlm")
     assert (tmp_path / "project" / "m.dlm").read_text() == MODEL
+
+
+def test_the_name_that_safetensors_reserves_is_refused():
+    with pytest.raises(GraphdlError, match="reserved"):
+        graphdl.loads("param __metadata__: [2] = 1")

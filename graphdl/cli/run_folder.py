@@ -60,6 +60,7 @@ def locked_folder(name: str, chosen: Path | None, resume: bool) -> Iterator[Path
                     raise
             yield folder
         finally:
+            lock.close()  # on Windows, the lock is a file in the folder
             for path in made:
                 with suppress(OSError):
                     path.rmdir()  # only if it is empty

@@ -43,7 +43,7 @@ def sweep_folder(name: str, chosen: Path | None, resume: bool, facts: Mapping[st
             yield folder, identity
         except GraphdlError:
             with suppress(OSError):
-                if list(folder.iterdir()) == [file]:
+                if {path.name for path in folder.iterdir()} <= {file.name, ".lock"}:
                     file.unlink()
             raise
 

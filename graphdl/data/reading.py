@@ -18,7 +18,7 @@ from graphdl.data.windows import Window
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Header
-from graphdl.wording import counted
+from graphdl.wording import counted, one_line
 
 
 class Reading:
@@ -99,7 +99,8 @@ class Reading:
             gaps = window.meets(feed.gaps()) if window else feed.gaps()
             if count := np.count_nonzero(gaps if kept is None else gaps & kept):
                 kept = ~gaps if kept is None else kept & ~gaps
-                why = f"no {feed.spec.name}" if feed.target else f"a gap in {feed.spec.name}"
+                name = feed.features[0].column if len(feed.features) == 1 else ""
+                why = f"no {one_line(name) or feed.spec.name}" if feed.target else f"a gap in {feed.spec.name}"
                 self._notices.append(f"{feed.origin}: dropped {counted(int(count), 'row')} with {why}")
                 if not kept.any():
                     raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped")

@@ -70,6 +70,8 @@ class Store:
             raise GraphdlError(f"{what} cannot depend on N, the number of rows")
         if name in self.inputs:
             raise GraphdlError(f"{name} is already the name of an input", notes=["choose another name for one of them"])
+        if name == "__metadata__":
+            raise GraphdlError(f"the name {name} is reserved in saved models", notes=["choose another name"])
         if name not in self.variables:
             self.variables[name] = Variable(variable(name, value.shape, role), value)
         node = self.variables[name].node

@@ -19,7 +19,7 @@ _OPTIONS = {"parser": "lalr", "lexer": "basic", "start": "file", "keep_all_token
 
 
 def load_parser() -> lark.Lark:
-    grammar = files("graphdl.grammar").joinpath("dlm.lark").read_text(encoding="utf-8")
+    grammar = files("graphdl.lang").joinpath("dlm.lark").read_text(encoding="utf-8")
     key = hashlib.sha256(f"{lark.__version__}{_OPTIONS}{grammar}".encode()).hexdigest()
     if content := cache.read(key):
         return lark.Lark.load(json.loads(content, object_pairs_hook=_with_number_keys))

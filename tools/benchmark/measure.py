@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -47,6 +46,8 @@ def best_seconds(job: Callable[[], object], budget: float = 1.0, least: int = 3)
 
 
 def peak_megabytes() -> float:
+    import resource  # which Windows lacks
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 

@@ -1,1 +1,0 @@
-"""The grammar of the .dlm language."""
