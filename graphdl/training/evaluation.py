@@ -68,9 +68,9 @@ class Evaluation:
         of 0. If any result mixes rows, they all come at once.
         """
         stages = self._stages
+        roots = stages.chunked | stages.finished
+        by_row = {name: node for name, node in roots.items() if has_rows(node)}
         if not self._streamed:
-            roots = stages.chunked | stages.finished
-            by_row = {name: node for name, node in roots.items() if has_rows(node)}
             others = {name: node for name, node in roots.items() if name not in by_row}
             programs = map(build_program, ({}, self._primitives) if stages.whole else (by_row, others))
             self._streamed = {program: Formulas(walk(program.roots)) for program in programs}
@@ -84,7 +84,7 @@ class Evaluation:
 
         rows = max(1, min(rows, _CALL_ENTRIES // max(1, self._row_entries)))
         if chunked.outputs and compiled:
-            yield from self._scan({name: stages.chunked[name] for name in chunked.outputs}, known, data, rows)
+            yield from self._scan(by_row, known, data, rows)
         elif chunked.outputs:
             yield from (results(chunked, start, min(start + rows, data.rows)) for start in range(0, data.rows, rows))
         yield results(once, 0, data.rows if stages.whole else 0)

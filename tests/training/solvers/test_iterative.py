@@ -112,13 +112,14 @@ def test_lbfgs_says_so_when_it_finds_no_flat_point(loss):
         assert graphdl.loads(f"{LINEAR}loss = {loss}").fit(rows(), optimizer="lbfgs(500)").converged is False
 
 
-def test_a_curve_through_many_rows_is_scipys(backend):
+@pytest.mark.parametrize("error", ["sse(p, y)", "60_001 * mse(p, y)"])
+def test_a_curve_through_many_rows_is_scipys(backend, error):
     from scipy.optimize import curve_fit
 
     t = np.linspace(0, 5, 60_001)
     y = 3 * np.exp(-0.6 * t) + 0.5 + np.random.default_rng(0).normal(0, 0.1, len(t))
     text = "input t: [N]; input y: [N]; param a = 1; param k = 1; param c = 0; output p = a * exp(-k * t) + c\n"
-    model = graphdl.loads(text + "loss = sse(p, y) + 4 * k ** 2", backend=backend.name)
+    model = graphdl.loads(text + f"loss = {error} + 4 * k ** 2", backend=backend.name)
     assert model.fit({"t": t, "y": y}, optimizer="levenberg_marquardt()").converged
 
     def curve(_, a, k, c):
