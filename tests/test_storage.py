@@ -155,3 +155,15 @@ def test_only_a_name_that_load_knows_is_saved_to(trained, tmp_path):
 def test_the_name_that_safetensors_reserves_is_refused():
     with pytest.raises(GraphdlError, match="reserved"):
         graphdl.loads("param __metadata__: [2] = 1")
+
+
+def test_a_large_parameter_loads_predicts_and_trains_on(tmp_path):
+    model = graphdl.loads("input x: [N, 800]; output p = dense(x, 800); loss = mse(p, x); train { epochs = 1 }")
+    model.save(path := tmp_path / "large.safetensors")
+    loaded, data = graphdl.load(path), {"x": np.random.default_rng(0).random((3, 800))}
+    start = model.params["dense_1.w"].copy()
+    np.testing.assert_allclose(loaded.predict(data)["p"], data["x"] @ start, atol=1e-4)
+    loaded.params["dense_1.w"][0, 0] = model.params["dense_1.w"][0, 0] = 5
+    loaded.fit(data), model.fit(data)
+    np.testing.assert_array_equal(loaded.params["dense_1.w"], model.params["dense_1.w"])
+    np.testing.assert_array_equal(graphdl.load(path).params["dense_1.w"], start)

@@ -141,7 +141,7 @@ def restored(path: Path, overrides: dict[str, Any], backend: Backend) -> Binding
     storage.check(path, saved, instance.graph)
     instance.values |= saved.tensors
     for name in instance.learned:
-        instance.assign(name, saved.tensors[name])
+        instance.take_over(name, saved.tensors[name])
         instance.written.add(name)
     return binding
 

@@ -15,6 +15,8 @@ from graphdl.training.evaluation import Evaluation
 from graphdl.transforms import evaluate, gradients
 
 _NO_DATA = "fit(data) or prepare(data) takes the sizes from data"
+# Past the cache, it matters little to a prediction where an array starts.
+_LARGE_BYTES = 2 << 20
 
 
 class Instance:
@@ -66,6 +68,14 @@ class Instance:
         with np.errstate(over="ignore"):
             array[...] = value
         self.values[name] = array
+
+    def take_over(self, name: str, value: Array) -> None:
+        """As `assign`, for an array that has no other user. A large one is not copied until training needs that."""
+        if value.nbytes < _LARGE_BYTES or value.dtype != self.precision:
+            self.assign(name, value)
+        else:
+            self.values[name] = value
+            self._lent.add(name)
 
     def lend(self, name: str) -> Array:
         """A variable's own array. The borrower may write to it, and training will leave it as it is."""
