@@ -1,7 +1,11 @@
+import json
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
 from graphdl.backends import NAMES, Backend
+from graphdl.cli import main
 from graphdl.transforms import Types, build_program
 
 
@@ -28,6 +32,29 @@ def compute(backend):
         arrays = {name: np.array(values[name], node.dtype) for name, node in program.inputs.items()}
         results = backend.compile(program, rows).run(arrays, rows)
         return [results[name] for name in outputs] if len(roots) > 1 else results["0"]
+
+    return run
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture
+def run_main(capsys):
+    """Run a command, given as a list of words, in this process."""
+
+    def run(words):
+        with pytest.raises(SystemExit) as stop:
+            main(words)
+        return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
 

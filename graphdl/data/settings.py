@@ -9,6 +9,7 @@ from graphdl.data.spelling import Label, clean, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import size_names
 from graphdl.graph.model import Call, Header, Input, Setting
+from graphdl.lang.values import as_wholes
 from graphdl.wording import quoted
 
 
@@ -145,20 +146,15 @@ def _check_input(spec: Input) -> None:
         raise GraphdlError(f"N can only be the first size of the input {spec.name}", spec.span)
 
 
-def _whole(value: Any) -> Any:
-    """Division gives a float, as in `folds(10 / 2)`."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _checked(key: str, setting: Setting) -> Any:
     value = setting.value
     if key not in _RULES:
         notes = did_you_mean(key, _RULES) or [f"the data settings are {', '.join(_RULES)}"]
         raise GraphdlError(f"unknown data setting {key}", setting.key_span or setting.span, notes)
     if key in ("seed", "skip", "sheet"):
-        value = _whole(value)
+        value = as_wholes(value)
     if key == "validation" and isinstance(value, Call) and value.name == "folds":
-        value = replace(value, args=tuple(map(_whole, value.args)))
+        value = replace(value, args=tuple(map(as_wholes, value.args)))
         if value.kwargs or len(value.args) != 1 or not _is_count(value.args[0]) or value.args[0] < 2:
             raise GraphdlError("folds takes one whole number, 2 or more, as in folds(5)", setting.span)
         return value

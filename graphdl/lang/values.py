@@ -213,17 +213,17 @@ def constant(value: Any) -> Any:
     entries = {node: math.prod(known(dim, "a size") for dim in node.shape) for node in nodes}
     limits.CONSTANT.check(max(entries.values()))
     spend(entries[value] + _STEPS_PER_NODE * len(nodes) + sum(entries.values()) // _ENTRIES_PER_STEP)
-    return _wholes(evaluate([value])[0].astype(float).tolist())
+    return as_wholes(evaluate([value])[0].astype(float).tolist())
 
 
 def countable(value: Any) -> Any:
     """A constant for a place that may want a whole number, where `5.0`, `10 / 2` and `1e3` serve too."""
-    return _wholes(constant(value))
+    return as_wholes(constant(value))
 
 
-def _wholes(value: Any) -> Any:
+def as_wholes(value: Any) -> Any:
     if is_list(value):
-        return type(value)(map(_wholes, value))
+        return type(value)(map(as_wholes, value))
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 

@@ -1,23 +1,8 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
-
-from graphdl.cli import main
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out, parse_constant=pytest.fail)
 
 
 @pytest.fixture(autouse=True)
@@ -26,15 +11,13 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def graphdl(capsys):
+def graphdl(run_main):
     """Run a command line in this process. `model=` is first written to m.dlm."""
 
     def run(line, model=None):
         if model is not None:
             Path("m.dlm").write_text(model, "utf-8")
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return Outcome(stop.value.code, *capsys.readouterr())
+        return run_main(line.split())
 
     return run
 

@@ -1,15 +1,12 @@
-import json
 import shlex
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from graphdl.cli import main
 from graphdl.sweep.bench import Bench
 from graphdl.training import Instance
 
@@ -37,17 +34,6 @@ train { optimizer = exact() }
 """
 
 
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out, parse_constant=pytest.fail)
-
-
 @pytest.fixture(autouse=True)
 def table(tmp_path, monkeypatch):
     """The working folder holds net.dlm, ridge.dlm and their data, whose x and y are given."""
@@ -63,11 +49,9 @@ def table(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def graphdl(capsys):
+def graphdl(run_main):
     def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main(shlex.split(line))
-        return Outcome(stop.value.code, *capsys.readouterr())
+        return run_main(shlex.split(line))
 
     return run
 
