@@ -82,7 +82,7 @@ def _host_op(
     name: str, arguments: list[str], function: Callable[..., Any], shape: Callable[..., Shape], **extras: Any
 ) -> Op:
     def rule(**operands: Node) -> Shape:
-        return shape(*(operand.shape for operand in operands.values()))
+        return shape(*(operands[each].shape for each in arguments))
 
     def formula(xp: Any, *arrays: Array) -> Array:
         # Copies, since the function may write to its arguments or keep them.

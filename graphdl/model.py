@@ -141,8 +141,7 @@ class Model:
         from graphdl.graph.dag import to_networkx
 
         graph = self.declarations
-        loss = [] if graph.loss is None else [graph.loss]
-        return to_networkx([*graph.values.values(), *loss, *graph.metrics.values(), *graph.updates.values()])
+        return to_networkx([*graph.values.values(), *graph.results])
 
     @guarded
     def prepare(self, data: object = None, *, inputs: Mapping[str, str | Path] | None = None) -> Prepared:

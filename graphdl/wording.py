@@ -1,7 +1,8 @@
 """Users' text and counts, as messages show them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 # Controls other than the line end, marks that turn the text's direction or take no room, and halves of characters.
 _UNSEEN = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f\xad\u200b\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff]")
@@ -19,7 +20,20 @@ def one_line(text: str) -> str:
 def quoted(value: object) -> str:
     if not isinstance(value, str):
         return one_line(str(value))[:60]
-    return f'"{one_line(value[:60])}{"…" * (len(value) > 60)}"'
+    return f'"{one_line(shortened(value, 60))}"'
+
+
+def shortened(text: str, most: int) -> str:
+    return text[:most] + "…" * (len(text) > most)
+
+
+def spelt(value: Any, other: Callable[[Any], str] = str) -> str:
+    """A string, a flag or a list as the language writes it. `other` spells anything else."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(spelt(item, other) for item in value)}]"
+    if isinstance(value, str):
+        return f'"{value}"'
+    return str(value).lower() if value is None or isinstance(value, bool) else other(value)
 
 
 def listed(items: Iterable[str], most: int = 12) -> str:

@@ -25,6 +25,7 @@ from graphdl.training import Binding, read_settings
 from graphdl.training.binding import restored
 from graphdl.views.report.evidence import Evidence
 from graphdl.views.report.page import report_page
+from graphdl.wording import spelt
 
 _HOW = "so the plots of predictions and the layers' gradients are left out: graphdl report --data FILE adds them"
 
@@ -114,17 +115,15 @@ def _settings(binding: Binding, record: Record | None) -> dict[str, str]:
     for block, settings in {"train": header.train, "data": header.data}.items():
         shown |= {f"{block}.{key}": setting.value for key, setting in settings.items() if not _is_data(setting.value)}
     shown |= {name: value for name, value in binding.file.overrides.items() if not _is_data(value)}
-    return {name: _as_written(value) for name, value in sorted(shown.items())}
+    return {name: spelt(value, _in_full) for name, value in sorted(shown.items())}
 
 
 def _is_data(value: object) -> bool:
     return isinstance(value, Mapping | np.ndarray)
 
 
-def _as_written(value: object) -> str:
-    if isinstance(value, Call):
-        keywords = (f"{key}={_as_written(each)}" for key, each in value.kwargs.items())
-        return f"{value.name}({', '.join([*map(_as_written, value.args), *keywords])})"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_as_written, value))}]"
-    return f'"{value}"' if isinstance(value, str) else str(value).lower()
+def _in_full(value: object) -> str:
+    if not isinstance(value, Call):
+        return str(value)
+    keywords = (f"{key}={spelt(each, _in_full)}" for key, each in value.kwargs.items())
+    return f"{value.name}({', '.join([*(spelt(each, _in_full) for each in value.args), *keywords])})"

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from graphdl.data.settings import list_of
 from graphdl.data.spelling import Label
 from graphdl.errors import GraphdlError
 
@@ -26,6 +27,9 @@ class Feature:
     @property
     def width(self) -> int:
         return 1 if self.categories is None else len(self.categories)
+
+    def __str__(self) -> str:
+        return f"{self.column} ({self.width} categories)" if self.categories else self.column
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,6 @@ def _require(holds: bool, part: str) -> None:
         raise GraphdlError(f"the saved description of the data is damaged in its {part}")
 
 
-def _list_of(test: Callable[[Any], bool], least: int = 1) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list) and len(value) >= least and all(map(test, value))
-
-
 def _map_of(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, dict) and all(map(test, value.values()))
 
@@ -88,13 +88,13 @@ def _is_number(value: Any) -> bool:
 
 
 def _are_labels(value: Any) -> bool:
-    return _list_of(lambda label: _is_text(label) or _is_number(label))(value) and len(set(value)) == len(value)
+    return list_of(lambda label: _is_text(label) or _is_number(label), 1)(value) and len(set(value)) == len(value)
 
 
 def _is_feature(value: Any) -> bool:
     if not isinstance(value, dict) or value.keys() != {"column", "categories", "fill"}:
         return False
-    if not _is_text(value["column"]) or not _list_of(_is_number, 0)(value["fill"]):
+    if not _is_text(value["column"]) or not list_of(_is_number)(value["fill"]):
         return False
     if value["categories"] is None:
         return len(value["fill"]) <= 1
@@ -104,7 +104,7 @@ def _is_feature(value: Any) -> bool:
 _PARTS = {
     "sizes": _map_of(lambda size: type(size) is int and 0 < size < 2**63),
     "labels": _map_of(_are_labels),
-    "features": _map_of(_list_of(_is_feature)),
-    "tables": _map_of(_list_of(_is_text)),
-    "targets": _list_of(_is_text, 0),
+    "features": _map_of(list_of(_is_feature, 1)),
+    "tables": _map_of(list_of(_is_text, 1)),
+    "targets": list_of(_is_text),
 }

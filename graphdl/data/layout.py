@@ -12,6 +12,7 @@ from typing import NamedTuple
 from graphdl.data.settings import Settings
 from graphdl.data.spelling import GAPS_AMONG_NUMBERS, clean, decimal_mark, looks_numeric
 from graphdl.errors import GraphdlError
+from graphdl.wording import counted
 
 BLANKS = " "
 _TWO_NUMBERS = re.compile(r"[-+.\d]+ +[-+.\d]+(?: |$)")
@@ -96,9 +97,7 @@ def ragged(origin: str, row: Record, width: int) -> GraphdlError:
         "remove footers, and quote any cell that holds the separator",
         "if the table's form was mistaken, set `separator`, or `skip` for the lines above the header",
     ]
-    return GraphdlError(
-        f"{place}: the row has {count} cell{'s' * (count != 1)}, but the table has {width}", None, notes
-    )
+    return GraphdlError(f"{place}: the row has {counted(count, 'cell')}, but the table has {width}", None, notes)
 
 
 def _sample(lines: Sequence[str], separator: str, start: int) -> list[Record]:

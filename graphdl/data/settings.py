@@ -7,8 +7,7 @@ from typing import Any
 
 from graphdl.data.spelling import Label, clean, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
-from graphdl.graph import size_names
-from graphdl.graph.model import Call, Header, Input, Setting
+from graphdl.graph.model import Call, Header, Setting
 from graphdl.lang.values import as_wholes
 from graphdl.wording import quoted
 
@@ -74,8 +73,8 @@ def _is_encoding(value: Any) -> bool:
     return True
 
 
-def _list_of(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list | tuple) and all(map(test, value))
+def list_of(test: Callable[[Any], bool], least: int = 0) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, list | tuple) and len(value) >= least and all(map(test, value))
 
 
 def _one_of(*words: str) -> Callable[[Any], bool]:
@@ -84,7 +83,7 @@ def _one_of(*words: str) -> Callable[[Any], bool]:
 
 _SOURCE = 'a file name, or a map such as {x: "x.npy"}'
 _HELD_OUT = _is_held_out, f"a fraction from 0 to below 1, {_SOURCE}"
-_COLUMNS = _list_of(_is_column), "a list of column names or positions"
+_COLUMNS = list_of(_is_column), "a list of column names or positions"
 _COUNT = _is_count, "a whole number, 0 or more"
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "train": (_is_source, _SOURCE),
@@ -92,11 +91,11 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "test": _HELD_OUT,
     "split": (_one_of("random", "last"), '"random" or "last"'),
     "seed": _COUNT,
-    "columns": (_list_of(lambda name: isinstance(name, str)), "a list of names"),
+    "columns": (list_of(lambda name: isinstance(name, str)), "a list of names"),
     "ignore": _COLUMNS,
     "categorical": _COLUMNS,
     "labels": (
-        lambda value: isinstance(value, Mapping) and all(map(_list_of(_is_cell), value.values())),
+        lambda value: isinstance(value, Mapping) and all(map(list_of(_is_cell), value.values())),
         'a map such as {C: ["no", "yes"]}',
     ),
     "missing": (_one_of("fill", "drop", "error"), '"fill", "drop" or "error"'),
@@ -109,14 +108,15 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "skip": _COUNT,
     "encoding": (_is_encoding, 'the name of a text encoding, such as "cp1252"'),
     "sheet": (_is_column, "a name, or a position from 0"),
-    "missing_values": (_list_of(_is_cell), "a list of words or numbers"),
+    "missing_values": (list_of(_is_cell), "a list of words or numbers"),
 }
 
 
 def read_settings(header: Header) -> Settings:
     """Check all that can be checked without the data. No file is opened."""
     for spec in header.inputs.values():
-        _check_input(spec)
+        if spec.window is not None and not spec.has_rows:
+            raise GraphdlError(f"the input {spec.name} has a window (`at`), so its shape must start with N", spec.span)
     values = {key: _checked(key, setting) for key, setting in header.data.items()}
     if "labels" in values:
         values["labels"] = _labels(header)
@@ -139,13 +139,6 @@ def check_input_names(given: Mapping[Any, Any], header: Header, span: Span | Non
             raise GraphdlError(f"the model has no input {quoted(name)}", span, did_you_mean(str(name), header.inputs))
 
 
-def _check_input(spec: Input) -> None:
-    if spec.window is not None and not spec.has_rows:
-        raise GraphdlError(f"the input {spec.name} has a window (`at`), so its shape must start with N", spec.span)
-    if "N" in size_names(spec.shape[spec.has_rows :]):
-        raise GraphdlError(f"N can only be the first size of the input {spec.name}", spec.span)
-
-
 def _checked(key: str, setting: Setting) -> Any:
     value = setting.value
     if key not in _RULES:
@@ -165,8 +158,7 @@ def _checked(key: str, setting: Setting) -> Any:
         value = "\t"
     test, wanted = _RULES[key]
     if not test(value):
-        shown = f"{value.name}(…)" if isinstance(value, Call) else quoted(setting.value)
-        raise GraphdlError(f"the data setting {key} must be {wanted}, not {shown}", setting.span)
+        raise GraphdlError(f"the data setting {key} must be {wanted}, not {quoted(setting.value)}", setting.span)
     return [clean(name) for name in value] if key == "columns" else value
 
 

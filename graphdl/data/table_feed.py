@@ -144,7 +144,7 @@ class TableFeed(Feed):
     def learn(self, rows: Array | None, labels: Sequence[Label] | int | None) -> None:
         """Take the categories and the fill values from the training rows."""
         self.features = map_in_threads(lambda at: self._learn(at, rows, labels), range(len(self._values)), self._cells)
-        names = [f"{f.column} ({f.width} categories)" if f.categories else f.column for f in self.features]
+        names = list(map(str, self.features))
         if len(names) > 1 or names[0] != self.spec.name:
             self.notices.insert(0, f"{self.spec.name} takes {listed(_runs_shortened(names), 60)}")
 
@@ -173,8 +173,7 @@ class TableFeed(Feed):
         try:
             shape = fit_shape(self.spec, (self.rows, sum(widths)), sizes, self.origin)
         except GraphdlError as error:
-            names = (f"{f.column} ({f.width} categories)" if f.categories else f.column for f in self.features)
-            error.notes.append(f"it takes {listed(names, 30)}")
+            error.notes.append(f"it takes {listed(map(str, self.features), 30)}")
             raise
         if max(widths) > 1 and self.rows * sum(w for w in widths if w > 1) > MOST_ONE_HOT_NUMBERS:
             widest = self.features[widths.index(max(widths))]

@@ -29,7 +29,7 @@ class Analysis:
         """The nearest one above, in the block that holds the line, else in the file, else in its imports."""
         word = syntax.normalised(word)
         found = [name for name in self.visible(line) if name.text == word]
-        own = [name for name in found if name.span.source is found[0].span.source and name.span.line <= line]
+        own = [name for name in found if name.span.source == found[0].span.source and name.span.line <= line]
         return max(own, key=lambda name: name.span.line, default=found[0] if found else None)
 
     def visible(self, line: int) -> Iterator[syntax.Name]:
@@ -61,12 +61,12 @@ class Analysis:
         if self.graph is None:
             return []
         main, graph = next(iter(self.graph.sources.values())), self.graph
-        roots = [*graph.values.values(), *graph.metrics.values(), *graph.updates.values(), *filter(None, [graph.loss])]
+        roots = [*graph.values.values(), *graph.results]
 
         def holds(span: Span | None) -> bool:
             return bool(
                 span
-                and span.source is main
+                and span.source == main
                 and (span.line, span.column) <= (line, column) < (span.end_line, span.end_column)
             )
 

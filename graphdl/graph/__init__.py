@@ -3,8 +3,8 @@
 from graphdl.graph.node import OPS, Array, Node, Operand, Origin, current_origin, located
 from graphdl.graph.op import Kind, Op, as_node
 from graphdl.graph.program import Executable, Program, aligned_zeros, has_rows
-from graphdl.graph.size import Dim, N, Shape, Size, bind, known, mismatch, per_row, product, show, size_names
-from graphdl.graph.walk import rewrite, variables, walk
+from graphdl.graph.size import Dim, N, Shape, Size, bind, is_whole, known, mismatch, per_row, product, show, size_names
+from graphdl.graph.walk import dependents, opened, rewrite, variables, walk, with_expansion
 
 __all__ = [
     "OPS",
@@ -24,10 +24,13 @@ __all__ = [
     "as_node",
     "bind",
     "current_origin",
+    "dependents",
     "has_rows",
+    "is_whole",
     "known",
     "located",
     "mismatch",
+    "opened",
     "per_row",
     "product",
     "rewrite",
@@ -35,4 +38,5 @@ __all__ = [
     "size_names",
     "variables",
     "walk",
+    "with_expansion",
 ]

@@ -42,6 +42,9 @@ class Call:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     span: Span | None = None
 
+    def __str__(self) -> str:
+        return f"{self.name}(…)"
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -107,3 +110,8 @@ class ModelGraph:
     # Top-level values whose last axis is a class size, such as `probs`, with its name.
     class_axes: Mapping[str, str]
     calls: tuple[BlockCall, ...]
+
+    @property
+    def results(self) -> list[Node]:
+        """All that the model is there to compute."""
+        return [*self.outputs.values(), *filter(None, [self.loss]), *self.metrics.values(), *self.updates.values()]

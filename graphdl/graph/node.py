@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -42,14 +41,19 @@ def current_origin() -> Origin:
     return _origin.get()
 
 
-@contextmanager
-def located(origin: Origin) -> Iterator[None]:
-    """Give this origin to the nodes that are made inside."""
-    token = _origin.set(origin)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+class located:
+    """Give this origin to the nodes that are made inside. A class, since every pass enters one for each node."""
+
+    __slots__ = ("_origin", "_token")
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._token = _origin.set(self._origin)
+
+    def __exit__(self, *_: object) -> None:
+        _origin.reset(self._token)
 
 
 def _operator(name: str, swapped: bool = False) -> Any:

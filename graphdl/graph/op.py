@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.errors import GraphdlError, did_you_mean
+from graphdl.errors import GraphdlError
+from graphdl.graph.arguments import matched_arguments
 from graphdl.graph.node import OPS, Node
-from graphdl.graph.size import Shape, Size
+from graphdl.graph.size import Shape, Size, is_whole
+from graphdl.wording import spelt
 
 # (incoming gradient, the node, its operands..., its attrs as keywords) -> gradient of one operand
 GradientRule = Callable[..., Node]
@@ -35,15 +37,15 @@ class Parameter:
     annotation: str
     default: Any = inspect.Parameter.empty
 
-    @property
+    @cached_property
     def required(self) -> bool:
         return self.default is inspect.Parameter.empty
 
-    @property
+    @cached_property
     def takes_tensor(self) -> bool:
         return self.annotation in ("Node", "Node | None")
 
-    @property
+    @cached_property
     def takes_tensors(self) -> bool:
         return self.annotation == "Nodes"
 
@@ -98,7 +100,9 @@ class Op:
         attrs: dict[str, Any] = {}
         for parameter in self.parameters:
             value = given[parameter.name]
-            if parameter.takes_tensors:
+            if type(value) is Node and parameter.takes_tensor:
+                operands.append(value)
+            elif parameter.takes_tensors:
                 value = tuple(map(as_node, value if isinstance(value, list | tuple) else [value]))
                 operands += value
             elif parameter.takes_tensor and (value is not None or parameter.required):
@@ -114,20 +118,12 @@ class Op:
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The argument of each parameter, defaults included."""
-        names = [parameter.name for parameter in self.parameters]
-        if len(args) > len(names):
-            raise self._misuse(f"takes at most {len(names)} argument{'s' * (len(names) != 1)}, but got {len(args)}")
-        given = dict(zip(names, args, strict=False))
-        for name, value in kwargs.items():
-            if name not in names:
-                raise self._misuse(f"has no argument named {name}", *did_you_mean(name, names))
-            if name in given:
-                raise self._misuse(f"got {name} twice")
-            given[name] = value
-        for parameter in self.parameters:
-            if given.setdefault(parameter.name, parameter.default) is inspect.Parameter.empty:
-                raise self._misuse(f"needs the argument {parameter.name}")
-        return given
+        names, defaults = self._names_and_defaults
+        return defaults | matched_arguments(self.name, names, defaults, args, kwargs, lambda: self.signature)
+
+    @cached_property
+    def _names_and_defaults(self) -> tuple[list[str], dict[str, Any]]:
+        return [p.name for p in self.parameters], {p.name: p.default for p in self.parameters if not p.required}
 
     def gradient(self, node: Node, position: int, incoming: Node) -> Node | None:
         """What a node of this op passes back to one operand, before broadcasting is undone."""
@@ -143,11 +139,9 @@ class Op:
         if parameter.annotation in _SETTING_KINDS:
             description, accepts = _SETTING_KINDS[parameter.annotation]
             if not accepts(value):
-                raise self._misuse(f"needs {description} for {parameter.name}, but got {_spelling(value)}")
+                message = f"{self.name} needs {description} for {parameter.name}, but got {_spelling(value)}"
+                raise GraphdlError(message, notes=[f"it is called as {self.signature}"])
         return value
-
-    def _misuse(self, complaint: str, *notes: str) -> GraphdlError:
-        return GraphdlError(f"{self.name} {complaint}", notes=[*notes, f"it is called as {self.signature}"])
 
 
 def as_node(value: Any) -> Node:
@@ -175,21 +169,11 @@ def _frozen(value: Any) -> Any:
 
 
 def _spelling(value: Any) -> str:
-    if isinstance(value, Node):
-        return "a tensor"
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(_spelling, value))}]"
-    if isinstance(value, str):
-        return f'"{value}"'
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool)
+    return spelt(value, lambda each: "a tensor" if isinstance(each, Node) else str(each))
 
 
 def _is_size(value: Any) -> bool:
-    return _is_whole(value) or isinstance(value, Size)
+    return is_whole(value) or isinstance(value, Size)
 
 
 def _one_or_list(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -199,11 +183,11 @@ def _one_or_list(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
 # Settings with any other annotation are checked by the op itself.
 _SETTING_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "bool": ("true or false", lambda value: isinstance(value, bool)),
-    "int": ("a whole number", _is_whole),
-    "float": ("a number", lambda value: _is_whole(value) or isinstance(value, float)),
+    "int": ("a whole number", is_whole),
+    "float": ("a number", lambda value: is_whole(value) or isinstance(value, float)),
     "str": ("a string", lambda value: isinstance(value, str)),
     "Dim": ("a whole number", _is_size),
     "Dims": ("a whole number or a list of them", _one_or_list(_is_size)),
-    "Ints": ("a whole number or a list of them", _one_or_list(_is_whole)),
-    "Axes": ("an axis or a list of axes", lambda value: value is None or _one_or_list(_is_whole)(value)),
+    "Ints": ("a whole number or a list of them", _one_or_list(is_whole)),
+    "Axes": ("an axis or a list of axes", lambda value: value is None or _one_or_list(is_whole)(value)),
 }

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from graphdl.errors import GraphdlError, SizeNeededError
@@ -35,14 +36,21 @@ class Size:
     def named(name: str) -> Size:
         return Size((((name,), 1),))
 
+    @cached_property
+    def names(self) -> frozenset[str]:
+        atoms = (atom for monomial, _ in self.terms for atom in monomial)
+        return frozenset().union(*({a} if isinstance(a, str) else size_names((a.dividend, a.divisor)) for a in atoms))
+
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):
             return NotImplemented
-        return _collect([*self.terms, *_terms(other)])
+        return self if other == 0 else _collect([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):
             return NotImplemented
+        if isinstance(other, int) and other:
+            return Size(tuple((monomial, number * other) for monomial, number in self.terms))
         return _collect((left + right, a * b) for left, a in self.terms for right, b in _terms(other))
 
     __radd__ = __add__
@@ -64,6 +72,10 @@ class Size:
         return _floor_divide(other, self)
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         parts = []
         for monomial, coefficient in sorted(self.terms, key=lambda term: -len(term[0])):
             factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
@@ -110,25 +122,30 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def size_names(value: object) -> set[str]:
     """The names in a size, or in nested tuples that hold sizes."""
-    if isinstance(value, tuple):
-        return set().union(*map(size_names, value))
-    if not isinstance(value, Size):
-        return set()
-    atoms = [atom for monomial, _ in value.terms for atom in monomial]
-    return set().union(*({a} if isinstance(a, str) else size_names((a.dividend, a.divisor)) for a in atoms))
+    if isinstance(value, Size):
+        return set(value.names)
+    names: set[str] = set()
+    for item in value if isinstance(value, tuple) else ():
+        if not isinstance(item, int):
+            names |= item.names if isinstance(item, Size) else size_names(item)
+    return names
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
 
 
 def bind(value: Any, sizes: Mapping[str, Any]) -> Any:
     """A size, or nested tuples that hold sizes, with values put in for the given names."""
     if isinstance(value, tuple):
-        items = [bind(item, sizes) for item in value]
+        items: list[Any] = [item if type(item) is int else bind(item, sizes) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if not isinstance(value, Size):
+    if not isinstance(value, Size) or value.names.isdisjoint(sizes):
         return value
 
     def bound(atom: str | _Quotient) -> Any:
         if isinstance(atom, str):
-            return sizes.get(atom, Size.named(atom))
+            return sizes[atom] if atom in sizes else Size.named(atom)
         return bind(atom.dividend, sizes) // bind(atom.divisor, sizes)
 
     return sum(math.prod(map(bound, monomial), start=coefficient) for monomial, coefficient in value.terms)

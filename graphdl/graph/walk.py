@@ -12,16 +12,41 @@ def walk(roots: Iterable[Node], reads: Callable[[Node], Sequence[Node]] = _opera
     """The roots and all that they depend on, each after what it reads."""
     order: list[Node] = []
     seen: set[Node] = set()
-    pending = [(root, False) for root in roots][::-1]
+    path: list[Node] = []
+    pending = [iter(roots)]
     while pending:
-        node, ready = pending.pop()
-        if ready:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            pending += [(operand, False) for operand in reversed(reads(node))]
+        for node in pending[-1]:
+            if node not in seen:
+                seen.add(node)
+                path.append(node)
+                pending.append(iter(reads(node)))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
+
+
+def opened(node: Node) -> Sequence[Node]:
+    """For a walk in which a composite reads only what it stands for."""
+    return node.operands if node.expansion is None else (node.expansion,)
+
+
+def with_expansion(node: Node) -> Sequence[Node]:
+    """For a walk that meets both a composite's operands and what it stands for."""
+    return node.operands if node.expansion is None else (*node.operands, node.expansion)
+
+
+def dependents(
+    order: Iterable[Node], is_source: Callable[[Node], object], reads: Callable[[Node], Sequence[Node]] = _operands
+) -> set[Node]:
+    """The sources in a walk, and all that depends on one."""
+    found: set[Node] = set()
+    for node in order:
+        if not found.isdisjoint(reads(node)) or is_source(node):
+            found.add(node)
+    return found
 
 
 def rewrite(roots: Iterable[Node], rule: Callable[[Node, tuple[Node, ...]], Node]) -> list[Node]:
@@ -30,7 +55,7 @@ def rewrite(roots: Iterable[Node], rule: Callable[[Node, tuple[Node, ...]], Node
     rebuilt: dict[Node, Node] = {}
     for node in walk(roots):
         with located(node.origin):
-            rebuilt[node] = rule(node, tuple(rebuilt[operand] for operand in node.operands))
+            rebuilt[node] = rule(node, tuple(map(rebuilt.__getitem__, node.operands)))
     return [rebuilt[root] for root in roots]
 
 

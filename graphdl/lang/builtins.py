@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphdl.errors import GraphdlError, Span, did_you_mean
-from graphdl.graph import OPS, N, Node, Op, Size, as_node, known
+from graphdl.graph import OPS, N, Node, Op, Size, as_node, is_whole, known
+from graphdl.graph.arguments import matched_arguments
 from graphdl.lang import initialisers, limits
 from graphdl.lang.hints import RESERVED, SOFT_KEYWORDS
 from graphdl.lang.literals import WORDS
@@ -23,7 +24,6 @@ from graphdl.lang.values import (
     countable,
     describe,
     is_list,
-    is_whole,
     items,
     tensor,
     text,
@@ -31,6 +31,7 @@ from graphdl.lang.values import (
 )
 from graphdl.ops import Role
 from graphdl.ops.images import KERNELS
+from graphdl.wording import spelt
 
 MISSING = object()
 KEYWORDS = (*SOFT_KEYWORDS, *RESERVED, "loss", "data", "train")
@@ -43,27 +44,20 @@ class Builtin(Function):
         super().__init__(function.__name__.strip("_"))
         self.function = function
         self.doc = inspect.getdoc(function) or ""
+        _, *parameters = inspect.signature(function).parameters.values()
+        self._names = [each.name for each in parameters]
+        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
 
     @property
     def signature(self) -> str:
-        parameters = list(inspect.signature(self.function).parameters.values())[1:]
-        shown = [p.name if p.default is p.empty else f"{p.name}={_spelling(p.default)}" for p in parameters]
+        shown = [f"{name}={spelt(self._defaults[name])}" if name in self._defaults else name for name in self._names]
         return f"{self.name}({', '.join(shown)})"
 
     def __call__(self, scope: Scope, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
-        try:
-            inspect.signature(self.function).bind(scope, *args, **kwargs)
-        except TypeError as error:
-            raise GraphdlError(
-                f"cannot call {self.name}: {error}", notes=[f"it is called as {self.signature}"]
-            ) from None
+        given = matched_arguments(self.name, self._names, self._defaults, args, kwargs, lambda: self.signature)
         if self.function is _fitted and scope.naming[0] is span and scope.naming[1].isidentifier():
-            return _statistic(scope, scope.naming[1], *args, *kwargs.values())
-        return self.function(scope, *args, **kwargs)
-
-
-def _spelling(default: Any) -> str:
-    return f'"{default}"' if isinstance(default, str) else text(default)
+            return _statistic(scope, scope.naming[1], **given)
+        return self.function(scope, **given)
 
 
 def _len(scope: Scope, x: Any) -> Any:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import N, Node, Op, Size, size_names
+from graphdl.graph import N, Node, Op, Size, is_whole, size_names
 from graphdl.graph.model import Call, Columns, Input, Setting
 from graphdl.lang import syntax
 from graphdl.lang.builtins import MISSING
 from graphdl.lang.expressions import Evaluator
 from graphdl.lang.store import check_shape
-from graphdl.lang.values import Function, constant, countable, describe, is_list, is_whole, shape_of
+from graphdl.lang.values import Function, constant, countable, describe, is_list, shape_of
 
 
 def header_statements(statements: Sequence[syntax.Statement]) -> list[syntax.Statement]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import OPS, Node, Shape, Size, product, show
+from graphdl.graph import OPS, Node, Shape, Size, is_whole, product, show
 from graphdl.lang import limits
 from graphdl.lang.values import (
     Traced,
@@ -15,7 +15,6 @@ from graphdl.lang.values import (
     describe,
     is_list,
     is_number,
-    is_whole,
     item_of,
     items,
     numeric_shape,
@@ -24,6 +23,7 @@ from graphdl.lang.values import (
     untraced,
 )
 from graphdl.ops.define import unmoved
+from graphdl.wording import counted
 
 _Operation = tuple[str, Callable[[Any, Any], Any]]
 
@@ -234,5 +234,5 @@ def unpacked(value: Any, count: int) -> list[Any]:
     is_fixed = isinstance(value, Node) and value.shape[:1] == (count,)
     parts = items(value) if is_fixed or is_list(untraced(value)) else [value]
     if len(parts) != count:
-        raise GraphdlError(f"there are {count} names, but {len(parts)} value{'s' * (len(parts) != 1)}")
+        raise GraphdlError(f"there are {count} names, but {counted(len(parts), 'value')}")
     return parts

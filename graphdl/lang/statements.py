@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphdl.errors import GraphdlError, SizeNeededError, Span, did_you_mean
-from graphdl.graph import OPS, Node, located
+from graphdl.graph import OPS, Node, is_whole, located
+from graphdl.graph.arguments import matched_arguments
 from graphdl.graph.model import BlockCall
 from graphdl.lang import limits, syntax
 from graphdl.lang.builtins import Builtin
@@ -19,7 +20,6 @@ from graphdl.lang.values import (
     Training,
     describe,
     is_list,
-    is_whole,
     items,
     named,
     numeric_shape,
@@ -228,27 +228,10 @@ def _rebound(statements: Iterable[syntax.Statement]) -> set[str]:
 
 
 def _bound(block: Block, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments by name, without defaults."""
     parameters = block.tree.parameters
     names = [each.text if isinstance(each, syntax.Name) else each.name.text for each in parameters]
-
-    def misuse(complaint: str, *notes: str) -> GraphdlError:
-        return GraphdlError(f"{block.name} {complaint}", notes=[*notes, f"it is called as {block.signature}"])
-
-    if len(args) > len(names):
-        raise misuse(f"takes at most {len(names)} argument{'s' * (len(names) != 1)}, but got {len(args)}")
-    given = dict(zip(names, args, strict=False))
-    for name, value in kwargs.items():
-        if name not in names:
-            notes = ["an activation is a step of its own: x |> dense(32) |> relu"] if name == "activation" else []
-            raise misuse(f"has no argument named {name}", *(notes or did_you_mean(name, [*names, "name"])))
-        if name in given:
-            raise misuse(f"got {name} twice")
-        given[name] = value
-    for parameter in parameters:
-        if isinstance(parameter, syntax.Name) and parameter.text not in given:
-            raise misuse(f"needs the argument {parameter.text}", "its first argument can come from a pipe: x |> f(…)")
-    return given
+    optional = [each.name.text for each in parameters if not isinstance(each, syntax.Name)]
+    return matched_arguments(block.name, names, optional, args, kwargs, lambda: block.signature)
 
 
 def _nodes(values: Iterable[Any]) -> tuple[Node, ...]:

@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 
 from graphdl.errors import GraphdlError, Span
-from graphdl.graph import Dim, Node, Shape, as_node, located, mismatch, show, size_names
+from graphdl.graph import Dim, Node, Shape, as_node, located, mismatch, show, size_names, walk, with_expansion
 from graphdl.graph.model import BlockCall, Input, Setting, Variable
 from graphdl.lang import limits
-from graphdl.lang.values import sources
 from graphdl.ops import Role, variable
 from graphdl.ops.structural import broadcast
 
@@ -59,7 +58,7 @@ class Store:
         """The variable of this name: a new one that starts as `value`, or that of an earlier call that shares it."""
         allowed = (Role.INPUT, Role.FITTED) if role is Role.FITTED else (Role.CONTROL,)
         what = "fitted(…)" if role is Role.FITTED else f"the starting value of {name}"
-        nodes = sources([value])
+        nodes = walk([value], with_expansion)
         self.spend(len(nodes) // 10)
         for leaf in (node for node in nodes if node.op.name == "variable" and node.attrs["role"] not in allowed):
             cause = _DEPENDENCIES[leaf.attrs["role"]].format(leaf.attrs["name"])

@@ -11,10 +11,25 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from graphdl.errors import GraphdlError, SizeNeededError
-from graphdl.graph import OPS, Node, Op, Size, as_node, current_origin, known, located, show, size_names, walk
+from graphdl.graph import (
+    OPS,
+    Node,
+    Op,
+    Size,
+    as_node,
+    current_origin,
+    is_whole,
+    known,
+    located,
+    show,
+    size_names,
+    walk,
+    with_expansion,
+)
 from graphdl.graph.model import Call
 from graphdl.lang import limits, syntax
 from graphdl.transforms import evaluate
+from graphdl.wording import shortened, spelt
 
 # What it costs to work out a constant tensor, in steps that take about as long as an expression does.
 _STEPS_PER_NODE = 30
@@ -189,11 +204,6 @@ def item_of(value: Any, key: int | slice) -> Any:
     return value[key]
 
 
-def sources(nodes: Iterable[Node]) -> list[Node]:
-    """All that the nodes are computed from, down to the seed of a random op."""
-    return walk(nodes, lambda node: (*node.operands, node.expansion) if node.expansion else node.operands)
-
-
 def constant(value: Any) -> Any:
     """The value in plain Python. A tensor that depends on no variable, such as `sqrt(2)`, is worked out."""
     value = untraced(value)
@@ -203,7 +213,7 @@ def constant(value: Any) -> Any:
         return {key: constant(item) for key, item in value.items()}
     if not isinstance(value, Node):
         return value
-    nodes, spend = sources([value]), limits.SPEND.get()
+    nodes, spend = walk([value], with_expansion), limits.SPEND.get()
     spend(len(nodes))
     names = size_names(tuple((node.shape, node.attrs.get("of")) for node in nodes))
     if "N" in names or any(node.op.name in ("variable", "if_training") for node in nodes):
@@ -227,10 +237,6 @@ def as_wholes(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def is_whole(value: Any) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool)
-
-
 def shape_of(value: Any) -> tuple[Any, ...]:
     """A declared shape."""
     dims = countable(value)
@@ -247,27 +253,24 @@ def shape_of(value: Any) -> tuple[Any, ...]:
 def text(value: Any) -> str:
     """A value as the language spells it."""
     value = untraced(value)
-    if is_list(value):
-        return show(f'"{item}"' if isinstance(item, str) else text(item) for item in value)  # type: ignore[misc]
+    if is_list(value) or value is None or isinstance(value, bool):
+        return spelt(value, text)
     if isinstance(value, Node):
         return f"a tensor of shape {show(value.shape)}"
     if isinstance(value, Op | Function):
         return value.name
-    if isinstance(value, Call):
-        return f"{value.name}(…)"
     if isinstance(value, Training):
         return "training" if value.during else "not training"
     if isinstance(value, dict):
         return "a map"
     if isinstance(value, slice):
         return "a slice"
-    return "..." if value is ... else str(value).lower() if value is None or isinstance(value, bool) else str(value)
+    return "..." if value is ... else str(value)
 
 
 def describe(value: Any) -> str:
     """A value, for a message."""
-    shown = text(value)
-    shown = shown if len(shown) <= 60 else shown[:60] + "…"
+    shown = shortened(text(value), 60)
     if isinstance(value, Op | Function):
         return f"the function {shown}"
     return f'the string "{shown}"' if isinstance(value, str) else shown

@@ -1,9 +1,8 @@
 """Values with a few columns, which leave most lanes of a vector empty. In a small step they take much of the time."""
 
-import math
-
-from graphdl.graph import Kind, Node, bind, has_rows
+from graphdl.graph import Kind, Node, bind, has_rows, product
 from graphdl.native.kernel import Kernel
+from graphdl.ops.structural import contract, multiplications
 
 _WIDEST = 12
 _FEWEST_ROWS = 8
@@ -16,11 +15,8 @@ def is_small(order: list[Node], sizes: dict[str, int]) -> bool:
 
 
 def _operations(node: Node, sizes: dict[str, int]) -> int:
-    shape = node.shape
-    if node.op.name == "contract":
-        labels, (left, right) = node.attrs["left"] + node.attrs["right"], node.operands
-        shape = tuple(dict(zip(labels, left.shape + right.shape, strict=True)).values())
-    return int(math.prod(bind(shape, sizes))) if node.operands and not node.op.moves else 0
+    count = multiplications(node) if node.op is contract else product(node.shape)
+    return int(bind(count, sizes)) if node.operands and not node.op.moves else 0
 
 
 def suits_columns(node: Node) -> bool:

@@ -172,7 +172,6 @@ def upsample(x: Node, factor: Ints = 2) -> Node:
     repeated = spread(x, (x.shape[0], *sizes, *factors, x.shape[-1]), tuple(range(x.rank - 1, 2 * x.rank - 3)))
     larger = (x.shape[0], *(size * each for size, each in zip(sizes, factors, strict=True)), x.shape[-1])
     return place([repeated], larger, (window_index([Slide(each, each, 1) for each in factors]),))
-    return place([repeated], larger, (window_index([Slide(each, each, 1) for each in factors]),))
 
 
 def slides_of(node: Node) -> list[Slide]:

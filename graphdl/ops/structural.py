@@ -9,7 +9,7 @@ import itertools
 import math
 from typing import Any
 
-from graphdl.graph import Array, Dim, Kind, Node, Shape
+from graphdl.graph import Array, Dim, Kind, Node, Shape, product
 from graphdl.ops import affine
 from graphdl.ops.affine import Coordinate, IndexMap
 from graphdl.ops.arithmetic import equal, where
@@ -119,6 +119,11 @@ def contract(a: Node, b: Node, left: str, right: str, result: str) -> Shape:
     """`einsum("left,right->result", a, b)`, where each letter is in two or all three of the strings."""
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
     return tuple(sizes[label] for label in result)
+
+
+def multiplications(contraction: Node) -> Dim:
+    (a, b), attrs = contraction.operands, contraction.attrs
+    return product(dict(zip(attrs["left"] + attrs["right"], a.shape + b.shape, strict=True)).values())
 
 
 @primitive(

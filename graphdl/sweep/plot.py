@@ -14,7 +14,7 @@ from graphdl.sweep.plan import Plan
 from graphdl.sweep.space import Range
 from graphdl.sweep.trial import Trial
 from graphdl.views.report.markup import figure, plot_style
-from graphdl.wording import one_line
+from graphdl.wording import one_line, shortened
 
 _MOST_PANELS = 12
 _COLUMNS = 3
@@ -99,4 +99,4 @@ def _tick_labels(texts: list[str]) -> list[str]:
 
 
 def _label(text: str) -> str:
-    return one_line(text[:_LONGEST_LABEL]) + "…" * (len(text) > _LONGEST_LABEL)
+    return one_line(shortened(text, _LONGEST_LABEL))

@@ -2,7 +2,7 @@
 
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError, did_you_mean
-from graphdl.graph import Node, as_node, walk
+from graphdl.graph import Node, as_node, dependents, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import Role
 from graphdl.ops.define import unmoved
@@ -41,11 +41,12 @@ class Terms:
     """A loss, read as a weighted sum."""
 
     def __init__(self, loss: Node) -> None:
-        self._of_data: set[Node] = set()
-        self._of_params: set[Node] = set()
+        order = walk([loss])
+        self._of_data = dependents(order, lambda node: node.attrs.get("role") is Role.INPUT)
+        self._of_params = dependents(order, lambda node: node.attrs.get("role") is Role.PARAM)
         # What reads a parameter other than by its magnitude, such as the log of a learnt spread, is no penalty.
         self._signed: set[Node] = set()
-        for node in walk([loss]):
+        for node in order:
             self._classify(node)
         self._outline = walk([loss], lambda node: node.operands if self._is_linear(node) else ())
 
@@ -70,10 +71,6 @@ class Terms:
 
     def _classify(self, node: Node) -> None:
         role, name, operands = node.attrs.get("role"), node.op.name, node.operands
-        if role is Role.INPUT or not self._of_data.isdisjoint(operands):
-            self._of_data.add(node)
-        if role is Role.PARAM or not self._of_params.isdisjoint(operands):
-            self._of_params.add(node)
         is_quadratic = name in _PRODUCTS and self._of_params.issuperset(operands)
         keeps_sign = not (name in _MAGNITUDES or is_quadratic or self._signed.isdisjoint(operands))
         if role is Role.PARAM or keeps_sign or (name == "log" and node in self._of_params):

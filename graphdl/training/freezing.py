@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from graphdl.errors import GraphdlError, Span, did_you_mean
-from graphdl.graph import Node, located, walk
+from graphdl.graph import Node, located, walk, with_expansion
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import Role, variable
 from graphdl.ops.control import if_training, training_branch
@@ -21,7 +21,7 @@ def with_frozen(graph: ModelGraph, patterns: Sequence[str]) -> ModelGraph:
 
     updates = {name: value for name, value in graph.updates.items() if name not in frozen}
     new: dict[Node, Node] = {}
-    for node in walk([graph.loss, *updates.values(), *graph.metrics.values()], _parts):
+    for node in walk([graph.loss, *updates.values(), *graph.metrics.values()], with_expansion):
         with located(node.origin):
             new[node] = _rebuilt(node, new)
             if node.op.name == "variable" and node.attrs["role"] is Role.PARAM and node.attrs["name"] in frozen:
@@ -37,13 +37,9 @@ def with_frozen(graph: ModelGraph, patterns: Sequence[str]) -> ModelGraph:
     )
 
 
-def _parts(node: Node) -> tuple[Node, ...]:
-    return node.operands if node.expansion is None else (*node.operands, node.expansion)
-
-
 def _rebuilt(node: Node, new: Mapping[Node, Node]) -> Node:
     """A composite is not called again, which would give its random numbers another stream."""
-    if all(new[part] is part for part in _parts(node)):
+    if all(new[part] is part for part in with_expansion(node)):
         return node
     expansion = None if node.expansion is None else new[node.expansion]
     return Node(node.op, tuple(new[x] for x in node.operands), node.attrs, node.shape, node.dtype, expansion)

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphdl.errors import GraphdlError, Span, did_you_mean
+from graphdl.graph.arguments import matched_arguments
 from graphdl.graph.model import Call, Setting
 from graphdl.lang import parse_value
 from graphdl.training.optimizers import OPTIMIZERS, Optimizer, Sgd
 from graphdl.training.schedules import SCHEDULES
 from graphdl.training.solvers import SOLVERS, GradientDescent, Solver
+from graphdl.wording import spelt
 
 PRECISIONS = ("float32", "float64")
 # When `epochs` is not given
@@ -51,7 +53,7 @@ class _Kind(NamedTuple):
 
     def read(self, what: str, value: Any, span: Span | None) -> Any:
         if not self.accepts(value):
-            raise GraphdlError(f"{what} must be {self.description}, but it is {_spelling(value)}", span)
+            raise GraphdlError(f"{what} must be {self.description}, but it is {spelt(value)}", span)
         return self.convert(value)
 
 
@@ -151,7 +153,7 @@ def _optimizer(setting: Setting) -> Optimizer | Solver:
     if isinstance(call, str):
         call = Call(call) if call.isidentifier() else parse_value(call)
     if not isinstance(call, Call):
-        raise GraphdlError(f"optimizer must be a call such as adam(lr=0.01), but it is {_spelling(call)}", setting.span)
+        raise GraphdlError(f"optimizer must be a call such as adam(lr=0.01), but it is {spelt(call)}", setting.span)
     span = call.span or setting.span
     optimizer: Optimizer | Solver = _called(call, "optimizer", _OPTIMIZERS, span)
     if isinstance(optimizer, Sgd) and optimizer.nesterov and not optimizer.momentum:
@@ -166,30 +168,16 @@ def _called(call: Call, what: str, choices: Mapping[str, Any], span: Span | None
         raise GraphdlError(f"there is no {what} named {call.name}", span, notes)
     fields = dataclasses.fields(choices[call.name])
     names = [field.name for field in fields]
-    usage = f"it is called as {call.name}({', '.join(names)})"
-    if len(call.args) > len(names):
-        raise GraphdlError(f"{call.name} takes at most {len(names)} arguments, but got {len(call.args)}", span, [usage])
-    given = dict(zip(names, call.args, strict=False))
-    for name, value in call.kwargs.items():
-        if name not in names:
-            raise GraphdlError(f"{call.name} has no argument named {name}", span, [*did_you_mean(name, names), usage])
-        if name in given:
-            raise GraphdlError(f"{call.name} got {name} twice", span, [usage])
-        given[name] = value
-    for field in fields:
-        if field.name not in given and field.default is dataclasses.MISSING:
-            raise GraphdlError(f"{call.name} needs the argument {field.name}", span, [usage])
+    optional = [field.name for field in fields if field.default is not dataclasses.MISSING]
+    usage = f"{call.name}({', '.join(names)})"
+    try:
+        given = matched_arguments(call.name, names, optional, call.args, call.kwargs, lambda: usage)
+    except GraphdlError as error:
+        error.span = span
+        raise
     for name, value in given.items():
         if name == "lr" and isinstance(value, Call):
             given[name] = _called(value, "schedule", SCHEDULES, value.span or span)
         else:
             given[name] = _ARGUMENTS[name].read(name, value, span)
     return choices[call.name](**given)
-
-
-def _spelling(value: Any) -> str:
-    if isinstance(value, Call):
-        return f"{value.name}(…)"
-    if isinstance(value, str):
-        return f'"{value}"'
-    return str(value).lower() if isinstance(value, bool) else str(value)

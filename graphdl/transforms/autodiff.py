@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from graphdl.graph import Kind, Node, located
+from graphdl.graph import Kind, Node, dependents, located
 from graphdl.ops.define import composite
 from graphdl.ops.shapes import ones, zeros
 from graphdl.ops.structural import broadcast, unbroadcast
@@ -38,11 +38,7 @@ def _totals(
 ) -> dict[Node, Node]:
     reading = Reading([y], training, given, pinned=set(wrt))
     order, stand_ins = reading.order, reading.stand_ins
-    active = set(wrt)
-    for node in order:
-        if not active.isdisjoint(reading.reads(node)):
-            active.add(node)
-
+    active = dependents(order, set(wrt).__contains__, reading.reads)
     totals = {y: ones(y.shape) if seed is None else seed}
 
     def send(target: Node, gradient: Node) -> None:
@@ -56,12 +52,17 @@ def _totals(
                 send(stand_ins[node], totals[node])
                 continue
             for position, operand in enumerate(node.operands):
-                gradient = node.op.gradient(node, position, totals[node]) if operand in active else None
-                if gradient is not None and node.op.kind is Kind.ELEMENTWISE:
-                    gradient = unbroadcast(broadcast(gradient, node.shape), operand.shape)
-                if gradient is not None:
+                if operand in active and (gradient := passed_back(node, position, totals[node])):
                     send(operand, gradient)
     return totals
+
+
+def passed_back(node: Node, position: int, incoming: Node) -> Node | None:
+    """The gradient that one operand gets from a node, in the operand's shape."""
+    gradient = node.op.gradient(node, position, incoming)
+    if gradient is None or node.op.kind is not Kind.ELEMENTWISE:
+        return gradient
+    return unbroadcast(broadcast(gradient, node.shape), node.operands[position].shape)
 
 
 @composite("Derivatives", "grad(sum(sin(a) * b), a)")

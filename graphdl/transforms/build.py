@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from graphdl import interpret
 from graphdl.graph import Array, Node, Program, located, walk
 from graphdl.graph.program import Check
-from graphdl.ops import Role
 from graphdl.ops.arithmetic import logical_not
 from graphdl.ops.control import require
 from graphdl.ops.reductions import sum_
 from graphdl.ops.shapes import zeros
 from graphdl.transforms.expand import expand
-from graphdl.transforms.precision import assign_types
+from graphdl.transforms.precision import assign_types, stored_type
 from graphdl.transforms.simplify import simplify
 
 
@@ -51,7 +50,7 @@ def build_program(
         roots = to_primitives(
             [*roots, *map(_violations, guards)], given={guard: zeros(guard.shape) for guard in guards}
         )
-    state = {node.attrs["name"]: _stored_type(node, types) for node in updates}
+    state = {node.attrs["name"]: stored_type(node, types.precision, types.stored) for node in updates}
     wanted = [*[None] * len(outputs), *state.values(), *[None] * len(guards)]
     wide = [root for name, root in zip(outputs, roots, strict=False) if name in types.wide]
     typed = iter(assign_types(roots, wanted, types.precision, types.stored, wide))
@@ -61,11 +60,6 @@ def build_program(
         f"@check {number}": Check(guard.attrs["message"], guard.origin.span) for number, guard in enumerate(guards)
     }
     return Program(results | {name: next(typed) for name in checks}, new_state, frozenset(per_step), checks)
-
-
-def _stored_type(variable: Node, types: Types) -> str:
-    usual = "float64" if variable.attrs["role"] in (Role.FITTED, Role.CONTROL) else types.precision
-    return types.stored.get(variable.attrs["name"], usual)
 
 
 def _violations(guard: Node) -> Node:

@@ -3,24 +3,23 @@
 from collections.abc import Container, Sequence
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Kind, Node, located, walk
+from graphdl.graph import Kind, Node, dependents, located, opened, walk
 from graphdl.ops import Role
 from graphdl.ops.arithmetic import abs_, divide, multiply, negative, sqrt
 from graphdl.ops.control import if_training, require, stop_gradient
 from graphdl.ops.define import unmoved
 from graphdl.ops.shapes import ones, transpose
-from graphdl.ops.structural import broadcast, contract, unbroadcast
-from graphdl.transforms.autodiff import gradients
+from graphdl.ops.structural import broadcast, contract
+from graphdl.transforms.autodiff import gradients, passed_back
 from graphdl.transforms.build import to_primitives
-from graphdl.transforms.stages import combiner
+from graphdl.transforms.linearity import is_linear
 
-_ADDITIVE = ("add", "subtract", "negative", "view", "regroup", "place")
 _QUADRATIC_ELEMENTWISE = ("add", "subtract", "negative", "multiply", "divide", "power", "where")
 
 
 def may_be_linear_least_squares(loss: Node) -> bool:
     """A first look, which builds nothing. It also says no to a loss that training steps would read in another way."""
-    order = _opened(loss)
+    order = walk([loss], opened)
     varying = reaching_params(order)
     return not any(
         node.op is if_training
@@ -32,7 +31,7 @@ def may_be_linear_least_squares(loss: Node) -> bool:
 
 def residuals(loss: Node) -> list[Node]:
     """Primitives whose squares add up to the loss, less a constant. The error names a term that is no square."""
-    order = _opened(loss)
+    order = walk([loss], opened)
     varying = reaching_params(order)
     for node in order:
         if node.op is stop_gradient and node in varying:
@@ -53,7 +52,7 @@ def first_nonlinear(roots: Sequence[Node]) -> Node | None:
     """The first primitive whose slope changes with the parameters. With none, the Jacobian is a constant."""
     order = walk(roots)
     varying = reaching_params(order)
-    return next((node for node in order if node in varying and node.operands and not _is_linear(node, varying)), None)
+    return next((node for node in order if node in varying and node.operands and not is_linear(node, varying)), None)
 
 
 def l1_weights(loss: Node) -> dict[str, Node]:
@@ -68,35 +67,7 @@ def l1_weights(loss: Node) -> dict[str, Node]:
 
 def reaching_params(order: Sequence[Node]) -> set[Node]:
     """The parameters, and the nodes that depend on them."""
-    varying: set[Node] = set()
-    for node in order:
-        if node.attrs.get("role") is Role.PARAM or not varying.isdisjoint(_reads(node)):
-            varying.add(node)
-    return varying
-
-
-def _reads(node: Node) -> Sequence[Node]:
-    return node.operands if node.expansion is None else [node.expansion]
-
-
-def _opened(loss: Node) -> list[Node]:
-    return walk([loss], _reads)
-
-
-def _is_linear(node: Node, varying: Container[Node]) -> bool:
-    fed = [position for position, operand in enumerate(node.operands) if operand in varying]
-    match node.op.name:
-        case "multiply" | "contract":
-            return len(fed) == 1
-        case "divide" | "gather" | "scatter":
-            return fed == [0]
-        case "where":
-            return 0 not in fed
-        case "solve_matrices":
-            return fed == [1]
-        case "reduce":
-            return combiner(node) == "sum"
-    return node.op.name in _ADDITIVE
+    return dependents(order, lambda node: node.attrs.get("role") is Role.PARAM, opened)
 
 
 def _terms(loss: Node) -> tuple[dict[Node, Node], set[Node]]:
@@ -107,16 +78,13 @@ def _terms(loss: Node) -> tuple[dict[Node, Node], set[Node]]:
     for node in reversed(order):
         if node not in weights or node not in varying:
             continue
-        if not (node.operands and _is_linear(node, varying)):
+        if not (node.operands and is_linear(node, varying)):
             terms[node] = weights[node]
             continue
         # The gradient rule of a linear op carries a weight from its result to its operand.
         for position, operand in enumerate(node.operands):
             with located(node.origin):
-                share = node.op.gradient(node, position, weights[node]) if operand in varying else None
-                if share is not None and node.op.kind is Kind.ELEMENTWISE:
-                    share = unbroadcast(broadcast(share, node.shape), operand.shape)
-                if share is not None:
+                if operand in varying and (share := passed_back(node, position, weights[node])):
                     weights[operand] = weights[operand] + share if operand in weights else share
     return dict(reversed(terms.items())), varying
 
@@ -143,7 +111,7 @@ def _factors(term: Node, weight: Node, varying: Container[Node]) -> tuple[list[N
         return [], weight
     factors = []
     for side in sides:
-        while side.op in (multiply, divide, negative) and _is_linear(side, varying):
+        while side.op in (multiply, divide, negative) and is_linear(side, varying):
             position = int(side.operands[0] not in varying)
             weight = side.op.gradient(side, position, weight) or weight
             side = side.operands[position]

@@ -7,7 +7,7 @@ fitted statistic has been subtracted from it, since narrowing first would merge 
 from collections.abc import Iterable, Mapping
 
 from graphdl import interpret
-from graphdl.graph import Kind, Node, walk
+from graphdl.graph import Kind, Node, dependents, walk
 from graphdl.ops import Role
 from graphdl.ops.arithmetic import add, cast, subtract
 from graphdl.ops.structural import gather, scatter
@@ -45,7 +45,7 @@ def assign_types(
         operands = [typed[operand] for operand in node.operands]
         dtype = "float64" if node in float64 else precision
         if node.op.name == "variable":
-            dtype = stored.get(node.attrs["name"], "float64" if node.attrs["role"] in _FLOAT64_ROLES else precision)
+            dtype = stored_type(node, precision, stored)
         elif node.op.kind is Kind.LEAF:
             dtype = "float64"
         elif node.op.moves or node.op is gather:
@@ -59,15 +59,17 @@ def assign_types(
     return [as_type(typed[root], dtype or own) for root, dtype, own in zip(roots, wanted, natural, strict=True)]
 
 
+def stored_type(variable: Node, precision: str, stored: Mapping[str, str]) -> str:
+    return stored.get(variable.attrs["name"], "float64" if variable.attrs["role"] in _FLOAT64_ROLES else precision)
+
+
 def _float64_nodes(order: list[Node], wide: Iterable[Node]) -> set[Node]:
-    learned: set[Node] = set()  # depends on parameters or state
+    learned = dependents(order, lambda node: node.attrs.get("role") in (Role.PARAM, Role.STATE))
     exact: set[Node] = set()  # depends on float64 variables, and otherwise only on constants
     shifted: set[Node] = set()  # may carry a statistic's large offset
     ends = set(wide)
     for node in order:
         role = node.attrs.get("role")
-        if role in (Role.PARAM, Role.STATE) or not learned.isdisjoint(node.operands):
-            learned.add(node)
         varying = [operand for operand in node.operands if operand.op.name != "constant"]
         if role in _FLOAT64_ROLES or (varying and exact.issuperset(varying) and _stays_small(node, varying)):
             exact.add(node)

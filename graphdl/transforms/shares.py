@@ -7,17 +7,14 @@ scaled back by n/M, which leaves the batch's own sum and its share of each penal
 
 from dataclasses import dataclass, field
 
-from graphdl.graph import N, Node, as_node, located, per_row, size_names, walk
+from graphdl.graph import N, Node, as_node, dependents, located, per_row, size_names, walk
 from graphdl.ops import Role, variable
 from graphdl.ops.control import if_training
 from graphdl.transforms.build import to_primitives
+from graphdl.transforms.linearity import ADDITIVE, PRODUCTS, is_linear
 from graphdl.transforms.rows import Rows, analyse_rows
 from graphdl.transforms.stages import combiner, is_row_count
 from graphdl.transforms.stand_ins import Reading
-
-_VARYING_ROLES = (Role.PARAM, Role.STATE, Role.CONTROL)
-_ADDITIVE = ("add", "subtract", "negative", "view", "regroup", "place")
-_PRODUCTS = ("multiply", "contract")
 
 
 @dataclass(frozen=True)
@@ -42,10 +39,7 @@ class _View(Reading):
 def batch_loss(loss: Node) -> BatchLoss:
     """Any loss that is not linear in sums over rows stays as it was written."""
     view = _View(loss, training=True)
-    varying: set[Node] = set()
-    for node in view.order:
-        if node.attrs.get("role") in _VARYING_ROLES or node.op is if_training or varying & {*view.reads(node)}:
-            varying.add(node)
+    varying = dependents(view.order, lambda node: _is_varying(node) or node.op is if_training, view.reads)
     head = walk([loss], lambda node: () if view.drops_rows(node) else view.reads(node))
     pooled = _linear_in_sums(head, view, varying)
     if not pooled:
@@ -75,6 +69,10 @@ def batch_loss(loss: Node) -> BatchLoss:
         return BatchLoss(scaled[loss] * share if growth > 0 else scaled[loss], given, totals)
 
 
+def _is_varying(node: Node) -> bool:
+    return node.attrs.get("role") in (Role.PARAM, Role.STATE, Role.CONTROL)
+
+
 def _is_sized(node: Node) -> bool:
     return "N" in size_names(node.shape)
 
@@ -83,21 +81,17 @@ def _linear_in_sums(head: list[Node], view: _View, varying: set[Node]) -> set[No
     """The sums over rows that a step changes and all that follows from them, or nothing if that is not linear."""
     pooled: set[Node] = set()
     for node in head:
-        is_sum = node.op.name in ("reduce", "contract", "scatter") and combiner(node) == "sum"
         if view.drops_rows(node):
             if node not in varying:
                 continue
-            is_linear = is_sum
-        elif fed := [position for position, operand in enumerate(view.reads(node)) if operand in pooled]:
-            if node.op.name in _PRODUCTS:
-                is_linear = len(fed) == 1
-            elif node.op.name in ("divide", "gather", "scatter"):
-                is_linear = fed == [0]
-            else:
-                is_linear = is_sum or node in view.stand_ins or node.op.name in _ADDITIVE
-        else:
+            if node.op.name not in ("reduce", "contract", "scatter") or combiner(node) != "sum":
+                return set()
+        elif pooled.isdisjoint(view.reads(node)):
             continue
-        if not is_linear:
+        # `_growth` cannot follow a choice or a solve.
+        elif node not in view.stand_ins and (
+            node.op.name in ("where", "solve_matrices") or not is_linear(node, pooled)
+        ):
             return set()
         pooled.add(node)
     return pooled
@@ -105,11 +99,10 @@ def _linear_in_sums(head: list[Node], view: _View, varying: set[Node]) -> set[No
 
 def _couples_rows(loss: Node) -> bool:
     """Whether a row's term in the reported loss depends on other rows, beyond fixed statistics of the data."""
-    varying: set[Node] = set()
+    analysis = analyse_rows(to_primitives([loss]))
+    varying = dependents(analysis, _is_varying)
     pooled: set[Node] = set()
-    for node, info in analyse_rows(to_primitives([loss])).items():
-        if node.attrs.get("role") in _VARYING_ROLES or not varying.isdisjoint(node.operands):
-            varying.add(node)
+    for node, info in analysis.items():
         is_fed = not pooled.isdisjoint(node.operands)
         if info.kind is Rows.MIXING or (is_fed and info.kind is not Rows.FREE):
             return True
@@ -128,11 +121,11 @@ def _growth(view: _View, pooled: set[Node]) -> tuple[float, bool]:
         if is_row_count(node):
             power = 1.0
             is_even &= per_row(node.attrs["of"]) is not None
-        elif node.op.name in _PRODUCTS:
+        elif node.op.name in PRODUCTS:
             power = sum(below)
         elif node.op.name == "divide":
             power = below[0] - below[1]
-        elif node in view.stand_ins or node.op.name in (*_ADDITIVE, "reduce"):
+        elif node in view.stand_ins or node.op.name in (*ADDITIVE, "reduce"):
             power = min((powers[operand] for operand in operands if operand in pooled), default=max(below))
             is_even &= len(set(below)) == 1
         else:

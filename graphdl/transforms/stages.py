@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphdl.graph import Dim, Node, has_rows, per_row, rewrite, size_names
+from graphdl.graph import Dim, Node, dependents, has_rows, per_row, rewrite, size_names
 from graphdl.ops import Role, variable
 from graphdl.ops.leaves import iota, size
 from graphdl.transforms.rows import RowInfo, Rows, analyse_rows
@@ -32,10 +32,7 @@ class Stages:
 def cut_stages(roots: Mapping[str, Node]) -> Stages:
     """The roots must be primitives."""
     analysis = analyse_rows(roots.values())
-    unsplittable: set[Node] = set()
-    for node, info in analysis.items():
-        if needs_all_rows(node, info) or not unsplittable.isdisjoint(node.operands):
-            unsplittable.add(node)
+    unsplittable = dependents(analysis, lambda node: needs_all_rows(node, analysis[node]))
     # Chunks of a result are joined along its first axis only.
     whole = {name: x for name, x in roots.items() if x in unsplittable or (size_names(x.shape) and not has_rows(x))}
     passes: dict[int, dict[str, Node]] = defaultdict(dict)

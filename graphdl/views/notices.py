@@ -10,10 +10,9 @@ from graphdl.transforms.autodiff import reached
 
 def doubts(graph: ModelGraph) -> Iterator[GraphdlError]:
     """Each is to be shown with its place, as an error would be."""
-    results = [*graph.outputs.values(), *graph.metrics.values(), *graph.updates.values(), *filter(None, [graph.loss])]
-    if not results:
+    if not graph.results:
         return
-    used = variables([*results, *(statistic.value for statistic in graph.fitted.values())])
+    used = variables([*graph.results, *(statistic.value for statistic in graph.fitted.values())])
     for name, node in graph.inputs.items():
         if name not in used:
             yield GraphdlError(f"the input {name} is not used by any output, loss or metric", node.origin.span)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, walk
+from graphdl.graph import Array, Node, dependents, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import variable
 from graphdl.ops.control import stop_gradient
@@ -38,9 +38,7 @@ def slopes(graph: ModelGraph, by_everything: bool) -> dict[Node, Node]:
     if by_everything or not active:
         active |= {node for node in graph.values.values() if not node.operands and not node.attrs.get("classes")}
     order = walk([y])
-    for node in order:
-        if not active.isdisjoint(node.operands):
-            active.add(node)
+    active = dependents(order, active.__contains__)
     return reached(y, [node for node in order if node in active], training=False)
 
 

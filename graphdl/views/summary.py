@@ -6,7 +6,7 @@ from graphdl.graph import Dim, Kind, Node, bind, product, show, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import variable
 from graphdl.ops.control import if_training
-from graphdl.ops.structural import contract, reduce
+from graphdl.ops.structural import contract, multiplications, reduce
 from graphdl.transforms import to_primitives
 from graphdl.views.layers import Look, fold
 from graphdl.views.text import grouped, table
@@ -36,9 +36,7 @@ def _flops(node: Node, computed: Mapping[Node, Node]) -> Dim:
 
 def _primitive_flops(node: Node) -> Dim:
     if node.op is contract:
-        left, right = node.operands
-        sizes = dict(zip(node.attrs["left"] + node.attrs["right"], left.shape + right.shape, strict=True))
-        return 2 * product(sizes.values())
+        return 2 * multiplications(node)
     if node.op is reduce:
         return product(node.operands[0].shape)
     return product(node.shape) if node.op.kind is Kind.ELEMENTWISE and node.op is not if_training else 0

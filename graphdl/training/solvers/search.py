@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, walk
+from graphdl.graph import Array, Node, opened, walk
 from graphdl.ops.control import if_training
 from graphdl.ops.random import STEP
 from graphdl.training.history import History, Progress
@@ -99,8 +99,4 @@ class Search:
 
 def reads_training(loss: Node) -> bool:
     """Whether training steps see another loss than a solver does, as with dropout or random draws."""
-    return any(node.op is if_training or node is STEP for node in walk([loss], _with_expansion))
-
-
-def _with_expansion(node: Node) -> tuple[Node, ...]:
-    return node.operands if node.expansion is None else (node.expansion,)
+    return any(node.op is if_training or node is STEP for node in walk([loss], opened))

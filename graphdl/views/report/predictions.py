@@ -12,13 +12,13 @@ from graphdl.ops.define import unmoved
 from graphdl.views.report.evidence import Comparison, Evidence, Task, row_inputs, row_width, sampled
 from graphdl.views.report.markup import Section, figure, inline, legend, table
 from graphdl.views.report.pictures import as_images, picture_grid
-from graphdl.wording import printable
+from graphdl.wording import printable, shortened
 
 _MOST_POINTS = 1500
 _MOST_CLASSES = 40
 _MOST_TARGETS = 4
 _MOST_TICKS = 15
-_LONGEST_TICK = 16
+_LONGEST_TICK = 15
 _GRID = 160
 
 
@@ -83,8 +83,7 @@ def _name_classes(evidence: Evidence, comparison: Comparison, *axes: Axis) -> No
     for axis, labels in zip(axes, _categories(evidence, comparison), strict=True):
         if labels:
             ticks = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
-            shown = [printable(labels[at]) for at in ticks]
-            shown = [label if len(label) <= _LONGEST_TICK else f"{label[: _LONGEST_TICK - 1]}…" for label in shown]
+            shown = [shortened(printable(labels[at]), _LONGEST_TICK) for at in ticks]
             is_crowded = isinstance(axis, XAxis) and len(shown) * max(map(len, shown)) > 30
             axis.set_ticks(ticks, shown, rotation=90 * is_crowded)
 
