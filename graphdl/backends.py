@@ -47,15 +47,13 @@ class Backend:
 
         return NativeExecutable(program, rows, self.threads, profile=self.profile)
 
-    def shuffle(self, rows: Array, seed: int, epoch: int) -> None:
-        """Put int64 row numbers in an order that depends only on the seed and the epoch, on every back end."""
-        draws = np.random.SFC64([seed, epoch]).random_raw(len(rows) // 2 + 1).view(np.uint32)
+    def shuffle(self, rows: Array, into: Array, seed: int, epoch: int) -> None:
+        """Copy int64 row numbers in an order that depends only on the seed and the epoch, on every back end."""
         if self.name == "numpy":
-            interpret.swap_in_turn(rows, draws)
+            shuffle = interpret.shuffle
         else:
-            from graphdl.native import swaps
-
-            swaps.swap_in_turn(rows, draws)
+            from graphdl.native.shuffle import shuffle
+        shuffle(np.ascontiguousarray(rows), into, np.random.SFC64([seed, epoch]))
 
 
 class _MeasuredInterpreter(Interpreter):

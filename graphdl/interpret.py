@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,30 +26,26 @@ class _NumPy:
 
 
 _XP = _NumPy()
+_BITS = np.dtype("uint32")
 
 
 def apply(node: Node, operands: Sequence[Array], rows: int = 0) -> Array:
     """The value of one primitive."""
-    with np.errstate(all="ignore"):
-        return _formula(node, rows)(*operands)
+    try:
+        with np.errstate(all="ignore"):
+            return as_type(_formula(node, rows)(*operands), np.dtype(node.dtype))
+    except GraphdlError as error:
+        error.span = error.span or node.origin.span
+        raise
 
 
-def _formula(node: Node, rows: int) -> Callable[..., Array]:
-    formula, dtype, takes_bits = node.op.formula, np.dtype(node.dtype), node.op.dtype == "uint32"
-    assert formula is not None
-    attrs = {name: bind(value, {"N": rows}) for name, value in node.attrs.items()}
-
-    def value(*operands: Array) -> Array:
-        try:
-            result = formula(_XP, *([as_type(x, "uint32") for x in operands] if takes_bits else operands), **attrs)
-        except GraphdlError as error:
-            error.span = error.span or node.origin.span
-            raise
-        return (
-            result if type(result) is np.ndarray and result.dtype is dtype else as_type(np.asarray(result), node.dtype)
-        )
-
-    return value
+def _formula(node: Node, rows: int) -> Callable[..., Any]:
+    """Its result may be a NumPy scalar, or of another type than the node's."""
+    assert node.op.formula is not None
+    formula = partial(node.op.formula, _XP, **{name: bind(value, {"N": rows}) for name, value in node.attrs.items()})
+    if node.op.dtype == "uint32":
+        return lambda *operands: formula(*(as_type(x, _BITS) for x in operands))
+    return formula
 
 
 class Formulas:
@@ -59,36 +55,44 @@ class Formulas:
     """
 
     def __init__(self, order: Sequence[Node], frees: Sequence[Sequence[Node]] | None = None) -> None:
-        self._variables = [node for node in order if node.op.name == "variable"]
-        self._steps = [step for step in zip(order, frees or [()] * len(order), strict=True) if step[0].op.formula]
+        self._variables = [(x, x.attrs["name"], np.dtype(x.dtype)) for x in order if x.op.name == "variable"]
+        self._constants = {x: np.asarray(x.attrs["value"], x.dtype) for x in order if x.op.name == "constant"}
+        steps = [
+            (node, np.dtype(node.dtype), dead)
+            for node, dead in zip(order, frees or [()] * len(order), strict=True)
+            if node.op.name not in ("variable", "constant")
+        ]
         # For a full batch and for a short last one.
-        self._bound = lru_cache(2)(lambda rows: [_formula(node, rows) for node, _ in self._steps])
+        self._steps = lru_cache(2)(lambda rows: [(_formula(step[0], rows), *step) for step in steps])
 
     def __call__(self, values: Mapping[str, Array], rows: int = 0) -> dict[Node, Array]:
         with np.errstate(all="ignore"):
-            computed = {node: np.asarray(values[node.attrs["name"]], node.dtype) for node in self._variables}
-            for (node, frees), formula in zip(self._steps, self._bound(rows), strict=True):
-                computed[node] = formula(*map(computed.__getitem__, node.operands))
+            computed = self._constants | {x: np.asarray(values[name], dtype) for x, name, dtype in self._variables}
+            read = computed.__getitem__
+            for formula, node, dtype, frees in self._steps(rows):
+                try:
+                    value = formula(*map(read, node.operands))
+                except GraphdlError as error:
+                    error.span = error.span or node.origin.span
+                    raise
+                computed[node] = value if type(value) is np.ndarray and value.dtype is dtype else as_type(value, dtype)
                 for dead in frees:
                     del computed[dead]
         return computed
 
 
-def as_type(array: Array, dtype: str) -> Array:
-    if array.dtype == dtype:
-        return array
-    with np.errstate(all="ignore"):
-        # By way of int64, a float wraps round.
-        return (array.astype("int64") if dtype == "uint32" else array).astype(dtype)
+def as_type(array: Array, dtype: np.dtype) -> Array:
+    """By way of int64, a float wraps round."""
+    return np.asarray(np.asarray(array, np.int64) if dtype == _BITS and array.dtype.kind == "f" else array, dtype)
 
 
-def swap_in_turn(items: Array, draws: Array) -> None:
-    """Shuffle in place: each item changes places with itself or an earlier one, as 32 random bits choose."""
+def shuffle(items: Array, into: Array, bits: np.random.SFC64) -> None:
+    """Each item in turn changes places with itself or an earlier one, as 32 random bits choose."""
+    draws: Array = bits.random_raw(len(items) // 2 + 1).view(np.uint32)[: len(items)]
     shuffled = items.tolist()
-    for at, draw in enumerate(draws[: len(items)].tolist()):
-        other = draw * (at + 1) >> 32
+    for at, other in enumerate((draws * np.arange(1, len(items) + 1, dtype=np.uint64) >> 32).tolist()):
         shuffled[at], shuffled[other] = shuffled[other], shuffled[at]
-    items[:] = shuffled
+    into[:] = shuffled
 
 
 class Interpreter:
@@ -103,9 +107,9 @@ class Interpreter:
 
     def run(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
         computed = self._formulas(values, rows)
-        # Copies first: a result may be a view of state that is about to change.
+        # Copies first: a result may be state that is about to change, or a view of it.
         outputs = self._program.checked({name: computed[node].copy() for name, node in self._program.outputs.items()})
-        updates = {name: computed[node].copy() for name, node in self._program.updates.items()}
+        updates = {name: _apart(node, computed[node]) for name, node in self._program.updates.items()}
         for name, value in updates.items():
             values[name][...] = value
         return outputs
@@ -123,3 +127,7 @@ class Interpreter:
             for name, node in program.outputs.items()
             if name not in program.checks
         }
+
+
+def _apart(node: Node, value: Array) -> Array:
+    return value if node.operands and value.base is None else value.copy()

@@ -7,8 +7,8 @@ from graphdl.backends import Backend
 
 
 def shuffled(name, count, seed, epoch):
-    rows = np.arange(count)
-    Backend(name).shuffle(rows, seed, epoch)
+    rows = np.empty(count, np.int64)
+    Backend(name).shuffle(np.arange(count), rows, seed, epoch)
     return tuple(rows.tolist())
 
 

@@ -31,9 +31,10 @@ from graphdl.cluster import launched_ranks
 from graphdl.errors import GraphdlError
 from graphdl.extras import needing
 from graphdl.lang import parse_value
+from graphdl.lang.files import Files
 from graphdl.model import Model
 from graphdl.storage import is_saved_model
-from graphdl.sweep.bench import Job, read_sources
+from graphdl.sweep.bench import Job
 from graphdl.sweep.ledger import Entry, FileLedger, Ledger
 from graphdl.sweep.plan import Plan, make_plan
 from graphdl.sweep.schedule import POLL_SECONDS, Schedule
@@ -95,7 +96,7 @@ def _plan(options: Namespace, backend: Backend) -> Plan:
     count = space.trial_count(options.trials)
     fixed = {name: parse_value(text) for name, text in space.fixed.items()}
     inputs = {name: Path(file) for name, file in options.input}
-    job = Job(read_sources(options.model), options.model.parent, fixed, options.data, inputs)
+    job = Job(Files.at(options.model).sources, options.model.parent, fixed, options.data, inputs)
     name = options.maximize or options.minimize
     return make_plan(job, space, count, Ranking(name, bool(options.maximize)) if name else None, backend)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from graphdl.errors import GraphdlError, Source, did_you_mean
 from graphdl.lang import limits, syntax
 from graphdl.lang.parser import parse
+from graphdl.recent import remembered
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".data", ".gz", ".npy", ".npz", ".parquet", ".xlsx")
 
@@ -60,8 +61,12 @@ class Files:
         self.trees: dict[str, tuple[syntax.Statement, ...]] = {}
         self._load([key], source, fetch)
 
+    @staticmethod
+    def at(path: Path) -> "Files":
+        return Files(path.name, read_source(path), lambda key: read_source(path.parent / key))
+
     def _load(self, chain: list[str], source: Source, fetch: Callable[[str], Source]) -> None:
-        self.sources[chain[-1]], self.trees[chain[-1]] = source, parse(source)
+        self.sources[chain[-1]], self.trees[chain[-1]] = source, remembered(lambda: parse(source), source)
         for statement in self.trees[chain[-1]]:
             if not isinstance(statement, syntax.Import):
                 continue

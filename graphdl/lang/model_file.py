@@ -1,15 +1,18 @@
 """A model's text, from which its header and its graph are made."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from graphdl.errors import GraphdlError, SizeNeededError, Source, did_you_mean
-from graphdl.graph import Node, Size, bind, variables, walk
+from graphdl.graph import OPS, Node, variables
 from graphdl.graph.model import Header, ModelGraph, Setting
 from graphdl.lang import syntax
+from graphdl.lang.classes import with_classes
 from graphdl.lang.files import Files, read_source, source_of
 from graphdl.lang.header import header_statements
 from graphdl.lang.literals import from_python
@@ -17,9 +20,8 @@ from graphdl.lang.store import Store
 from graphdl.lang.top_level import FileInterpreter
 from graphdl.lang.values import Traced, tensor
 from graphdl.ops import Role
-from graphdl.ops.control import class_count
-from graphdl.ops.define import unmoved
 from graphdl.ops.random import fresh_streams
+from graphdl.recent import remembered
 
 _SECTIONS = ("data", "train")
 
@@ -33,18 +35,17 @@ class ModelFile:
         self.sources: Mapping[str, Source] = files.sources
         self.overrides = dict(overrides or {})
         self._consts = self._const_overrides()
-        store = self._run(header_statements(files.trees[files.main]), {}).store
+        self._declared = declared = remembered(self._header, *self._identity)
+        settings = {"data": dict(declared.data), "train": dict(declared.train)}
         for key, value in self.overrides.items():
             section, _, name = key.partition(".")
             if section in _SECTIONS and name:
-                store.settings[section][name] = Setting(value)
-        self.header = Header(store.declared_inputs, store.settings["data"], store.settings["train"])
+                settings[section][name] = Setting(value)
+        self.header = replace(declared, data=settings["data"], train=settings["train"])
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Self:
-        file = Path(path)
-        files = Files(file.name, read_source(file), lambda key: read_source(file.parent / key))
-        return cls(files, file.parent, overrides)
+        return cls(Files.at(Path(path)), Path(path).parent, overrides)
 
     @classmethod
     def from_text(
@@ -69,16 +70,37 @@ class ModelFile:
     def elaborate(self, sizes: Mapping[str, int] | None = None) -> ModelGraph:
         """The graph. Sizes that are not given stay names, and so does N."""
         given = {name: int(size) for name, size in (sizes or {}).items() if name != "N"}
-        graph = self._graph(given)
+        return replace((not given and self._unsized) or self._elaborated(given), header=self.header)
+
+    @property
+    def _identity(self) -> tuple[Hashable, ...]:
+        """All that the graph depends on but the sizes. `register_op` may change the ops at any time."""
+        return *self.sources.items(), repr(self._consts), *OPS.values()
+
+    @cached_property
+    def _unsized(self) -> ModelGraph | None:
+        with suppress(SizeNeededError):
+            return self._elaborated({})
+        return None
+
+    def _elaborated(self, sizes: Mapping[str, int]) -> ModelGraph:
+        return remembered(lambda: self._with_sizes(sizes), *self._identity, *sizes.items())
+
+    def _header(self) -> Header:
+        store = self._run(header_statements(self._files.trees[self._files.main]), {}).store
+        return Header(store.declared_inputs, store.settings["data"], store.settings["train"])
+
+    def _with_sizes(self, sizes: Mapping[str, int]) -> ModelGraph:
+        graph = self._graph(sizes)
         classes = {each.classes for each in self.header.inputs.values() if isinstance(each.classes, str)}
-        if not classes.isdisjoint(given):
-            # Only while C is a name can an axis of that size be told from another that happens to be as long.
-            try:
-                named = self._graph({name: size for name, size in given.items() if name not in classes})
-            except SizeNeededError:
-                return _with_classes(graph, graph, classes, given)
-            return _with_classes(graph, named, classes, {})
-        return _with_classes(graph, graph, classes, {})
+        if classes.isdisjoint(sizes):
+            return with_classes(graph, graph, classes, {})
+        # Only while C is a name can an axis of that size be told from another that happens to be as long.
+        try:
+            named = self._unsized or self._graph({name: size for name, size in sizes.items() if name not in classes})
+        except SizeNeededError:
+            return with_classes(graph, graph, classes, sizes)
+        return with_classes(graph, named, classes, {})
 
     def _const_overrides(self) -> dict[str, Any]:
         statements = [statement for tree in self._files.trees.values() for statement in tree]
@@ -112,7 +134,7 @@ class ModelFile:
         loss = scope.scalar("the loss", scope.names["loss"], scope.spans["loss"]) if "loss" in scope.names else None
         needed = variables([loss] if loss else []).keys() - variables(store.outputs.values()).keys()
         return ModelGraph(
-            header=self.header,
+            header=self._declared,
             sources=self.sources,
             inputs=store.inputs,
             params=store.of_role(Role.PARAM),
@@ -144,36 +166,6 @@ def _values(scope: FileInterpreter) -> dict[str, Node]:
             with scope.at(scope.spans[name]):
                 values[name] = tensor(value)
     return values
-
-
-def _with_classes(
-    graph: ModelGraph, named: ModelGraph, classes: Collection[str], sizes: Mapping[str, int]
-) -> ModelGraph:
-    """The graph, with the values that stand for classes, as `named` shows them under these sizes."""
-    names = {bind(Size.named(name), sizes): name for name in sorted(classes)}
-    # Scores that cross_entropy compares with classes are classes too, though their width be written as a number.
-    scores: dict[Node, str] = {}
-    for node in walk([named.loss] if named.loss else []):
-        if node.op.name == "cross_entropy" and (name := names.get(class_count(node.operands[1]))):
-            probabilities = unmoved(node.operands[0])
-            scores |= dict.fromkeys([probabilities, unmoved(probabilities.operands[0])], name)
-
-    def axis_name(node: Node, axis: int = -1) -> str | None:
-        is_scores = axis % node.rank == node.rank - 1 and node.shape[-1:] == unmoved(node).shape[-1:]
-        return names.get(node.shape[axis]) or (scores.get(unmoved(node)) if is_scores else None)
-
-    def value_name(node: Node) -> str | None:
-        source = unmoved(node)
-        if source.op.name in ("argmax", "argmin"):
-            return axis_name(source.operands[0], source.attrs["axis"])
-        return names.get(class_count(node))
-
-    values = {key: node for key, node in named.values.items() if key in graph.values}
-    return replace(
-        graph,
-        class_values={key: name for key, node in values.items() if (name := value_name(node))},
-        class_axes={key: name for key, node in values.items() if node.rank and (name := axis_name(node))},
-    )
 
 
 def _unknown_const(name: str, consts: list[str], statements: list[syntax.Statement]) -> GraphdlError:

@@ -14,6 +14,7 @@ from graphdl.native.routine import Options, Routine
 from graphdl.native.target import Target, host
 from graphdl.native.team import usable_cores
 from graphdl.ops import affine
+from graphdl.recent import remembered
 from graphdl.transforms import Rows, analyse_rows
 
 # Predictions for up to so many rows get code of their own if the usual code would first copy the weights.
@@ -34,7 +35,7 @@ class NativeExecutable:
         self._program = program
         self._options = Options(threads or usable_cores(), target or host(), profile)
         self._rows = max(rows, 1)
-        self._is_row_wise = _is_row_wise(program)
+        self._is_row_wise = remembered(lambda: _is_row_wise(program), program)
         self._routines: dict[int, Routine] = {}
         self._for_few: list[Routine] = []
         self._layouts: list[tuple[str, bool, Any, Any]] = [

@@ -18,6 +18,7 @@ from graphdl.native.frame import Needs, Word, argument_word
 from graphdl.native.profile import Profile, Timings
 from graphdl.native.target import Target
 from graphdl.native.team import team
+from graphdl.recent import remembered
 
 if TYPE_CHECKING:
     from graphdl.native.compiler import Generated
@@ -51,7 +52,7 @@ class Routine:
 
             return generate(compiled, max(rows, 1), options.target, advances, is_timed=profile is not None)
 
-        description = repr((_structure(compiled, self._nodes), rows, advances, profile is None))
+        description = repr((remembered(lambda: _structure(compiled), compiled), rows, advances, profile is None))
         code = jit.load(description, options.target, lambda: (generated().text, asdict(generated().needs)))
         self.needs = Needs(**code.notes)
         self._timings = Timings(generated().sites, bool(declared.updates)) if profile else None
@@ -228,8 +229,9 @@ def _advances(program: Program, rows: int) -> dict[tuple[str, str | int], tuple[
     return {(kind, name): advance(node) for kind, nodes in groups for name, node in nodes.items()}
 
 
-def _structure(program: Program, nodes: list[Node]) -> list[Any]:
+def _structure(program: Program) -> str:
     """All that the code depends on. Constants of more than one entry are arguments."""
+    nodes = walk(program.roots)
     positions = {node: position for position, node in enumerate(nodes)}
 
     def settings(node: Node) -> Any:
@@ -240,6 +242,5 @@ def _structure(program: Program, nodes: list[Node]) -> list[Any]:
     described: list[Any] = [
         (n.op.name, [positions[x] for x in n.operands], n.shape, n.dtype, settings(n)) for n in nodes
     ]
-    return described + [
-        {name: positions[node] for name, node in roots.items()} for roots in (program.outputs, program.updates)
-    ]
+    ends = [{name: positions[node] for name, node in roots.items()} for roots in (program.outputs, program.updates)]
+    return repr(described + ends)

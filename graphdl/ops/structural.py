@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from graphdl.graph import Array, Dim, Kind, Node, Shape, product
 from graphdl.ops import affine
@@ -15,13 +16,25 @@ from graphdl.ops.affine import Coordinate, IndexMap
 from graphdl.ops.arithmetic import equal, where
 from graphdl.ops.define import Nodes, primitive
 
+_Ints = tuple[int, ...]
+# Working out how to call NumPy takes longer than a small call does.
+_MOST_PLANS = 1024
+
 
 def _strided(xp: Any, x: Any, shape: tuple[int, ...], index: IndexMap) -> Any:
-    affine.check_bounds(index, shape, x.shape)
+    offset, strides = _in_memory(shape, index, x.shape, x.strides)
     if 0 in shape:
         return xp.empty(shape, x.dtype)
+    if x.flags.c_contiguous:
+        return xp.ndarray(shape, x.dtype, x, offset, strides)  # a tenth of the time
     corner = x[(*(slice(coordinate.offset, None) for coordinate in index), ...)]
-    return xp.lib.stride_tricks.as_strided(corner, shape, affine.flat(index, x.strides, len(shape))[1])
+    return xp.lib.stride_tricks.as_strided(corner, shape, strides)
+
+
+@lru_cache(_MOST_PLANS)
+def _in_memory(shape: _Ints, index: IndexMap, base: _Ints, strides: _Ints) -> tuple[int, list[int]]:
+    affine.check_bounds(index, shape, base)
+    return affine.flat(index, strides, len(shape))
 
 
 def _view_gradient(g: Node, out: Node, x: Node, shape: Shape, index: IndexMap) -> Node:
@@ -76,7 +89,7 @@ IDENTITIES = {"sum": 0.0, "max": -math.inf, "min": math.inf}
 
 
 def _reduce(xp: Any, x: Array, combiner: str, axes: tuple[int, ...]) -> Any:
-    return getattr(xp, combiner)(x, axes, initial=IDENTITIES[combiner])
+    return getattr(x, combiner)(axes, initial=IDENTITIES[combiner])
 
 
 def _reduce_gradient(g: Node, out: Node, x: Node, combiner: str, axes: tuple[int, ...]) -> Node:
@@ -93,18 +106,31 @@ def reduce(x: Node, combiner: str, axes: tuple[int, ...]) -> Shape:
 
 
 def _contract(xp: Any, a: Array, b: Array, left: str, right: str, result: str) -> Any:
-    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    first, second, out = _as_matrices(left, right, result, a.shape + b.shape)
+    whole = a.transpose(first.order).reshape(first.shape) @ b.transpose(second.order).reshape(second.shape)
+    return whole.reshape(out.shape).transpose(out.order)
+
+
+class _Arrangement(NamedTuple):
+    order: list[int]
+    shape: list[int]
+
+
+@lru_cache(_MOST_PLANS)
+def _as_matrices(left: str, right: str, result: str, dims: _Ints) -> tuple[_Arrangement, _Arrangement, _Arrangement]:
+    """How both operands become stacks of matrices, and their product the result."""
+    sizes = dict(zip(left + right, dims, strict=True))
     batch = [label for label in left if label in right and label in result]
     summed = [label for label in left if label not in result]
     rows, columns = [label for label in left if label not in right], [label for label in right if label not in left]
 
-    def as_matrices(x: Array, labels: str, *groups: list[str]) -> Array:
-        x = x.transpose([labels.index(label) for group in groups for label in group])
-        return x.reshape([math.prod(sizes[label] for label in group) for group in groups])
+    def stacked(labels: str, *groups: list[str]) -> _Arrangement:
+        order = [labels.index(label) for group in groups for label in group]
+        return _Arrangement(order, [math.prod(sizes[label] for label in group) for group in groups])
 
-    order = batch + rows + columns
-    out = as_matrices(a, left, batch, rows, summed) @ as_matrices(b, right, batch, summed, columns)
-    return out.reshape([sizes[label] for label in order]).transpose([order.index(label) for label in result])
+    made = batch + rows + columns
+    out = _Arrangement([made.index(label) for label in result], [sizes[label] for label in made])
+    return stacked(left, batch, rows, summed), stacked(right, batch, summed, columns), out
 
 
 @primitive(

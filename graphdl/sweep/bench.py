@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from graphdl.errors import GraphdlError, Source
 from graphdl.graph import Array
 from graphdl.graph.model import Header, ModelGraph
 from graphdl.lang import ModelFile, parse_value, syntax
-from graphdl.lang.files import Files, read_source
+from graphdl.lang.files import Files
 from graphdl.memory import guarded
 from graphdl.sweep.scoring import Terms, scores
 from graphdl.sweep.space import Point
@@ -54,9 +54,9 @@ class Job:
     def file_at(self, point: Point) -> ModelFile:
         return ModelFile(self.files, self.model_folder, self.overrides_at(point))
 
-    @property
+    @cached_property
     def files(self) -> Files:
-        return _parsed(*self.sources.items())
+        return Files(*next(iter(self.sources.items())), self.sources.__getitem__)
 
 
 @dataclass(frozen=True)
@@ -158,16 +158,6 @@ class Bench:
             message = f"{options} changes how the loss weighs the data, so trials cannot be ranked by their losses"
             notes = ["rank by a score that it leaves alone, such as: metric rmse = rmse(p, y)"]
             raise UnfairError(message, graph.loss.origin.span, notes)
-
-
-def read_sources(path: Path) -> dict[str, Source]:
-    """The text of a model and its imports. No const is evaluated, as the file's own values may not be the sweep's."""
-    return dict(Files(path.name, read_source(path), lambda key: read_source(path.parent / key)).sources)
-
-
-@lru_cache(1)
-def _parsed(*sources: tuple[str, Source]) -> Files:
-    return Files(*sources[0], dict(sources).__getitem__)
 
 
 def unfair_split(cause: str) -> UnfairError:

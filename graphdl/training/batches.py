@@ -34,13 +34,12 @@ class Batches:
         if first == last == self._latest[0]:
             order = self._latest[1]
         else:
-            orders = np.tile(self._rows, (last - first + 1, 1))
-            if self._seed is not None:
-                for epoch, rows in enumerate(orders, first):
-                    if epoch == self._latest[0]:
-                        rows[:] = self._latest[1]
-                    else:
-                        self._backend.shuffle(rows, self._seed, self._epochs_before + epoch)
+            orders = np.empty((last - first + 1, count), np.int64)
+            for epoch, rows in enumerate(orders, first):
+                if epoch == self._latest[0] or self._seed is None:
+                    rows[:] = self._latest[1]
+                else:
+                    self._backend.shuffle(self._rows, rows, self._seed, self._epochs_before + epoch)
             self._latest = (last, orders[-1])
             order = orders.reshape(-1)
         return order[bounds[0] : bounds[-1]], bounds - bounds[0]

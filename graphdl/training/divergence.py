@@ -7,9 +7,9 @@ import numpy as np
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, walk
 from graphdl.graph.model import ModelGraph
+from graphdl.interpret import Formulas
 from graphdl.training.optimizers import RATE
 from graphdl.training.run import Run, Snapshot
-from graphdl.transforms import every_value
 
 
 def is_sound(run: Run, graph: ModelGraph) -> bool:
@@ -65,7 +65,7 @@ def _explain(run: Run, graph: ModelGraph) -> GraphdlError:
     opening = f"training diverged in step {step + 1} of epoch {epoch + 1}"
     values, bounds = run.inputs(1)
     rows = int(bounds[-1])
-    computed = every_value(run.program, values | {RATE.attrs["name"]: values[RATE.attrs["name"]][0]}, rows)
+    computed = Formulas(walk(run.program.roots))(values | {RATE.attrs["name"]: values[RATE.attrs["name"]][0]}, rows)
 
     def is_bad(node: Node) -> bool:
         return node.op.name != "constant" and not np.isfinite(computed[node]).all()

@@ -11,8 +11,9 @@ from graphdl.graph import Array, Node, aligned_zeros, has_rows, show, size_names
 from graphdl.graph.model import ModelGraph, Variable
 from graphdl.ops import Role
 from graphdl.ops.random import SEED, STEP
+from graphdl.recent import remembered
 from graphdl.training.evaluation import Evaluation
-from graphdl.transforms import evaluate, gradients
+from graphdl.transforms import InNumPy, gradients
 
 _NO_DATA = "fit(data) or prepare(data) takes the sizes from data"
 # Past the cache, it matters little to a prediction where an array starts.
@@ -57,10 +58,9 @@ class Instance:
         if self.load_starts and not self.values.keys() >= self.learned.keys():
             self.load_starts(self)
         key = random_key(self.seed if seed is None else seed)
-        for name, declared in sorted(self.learned.items(), key=lambda item: item[1].node.serial):
-            if name not in self.values:
-                require_sizes([declared.node, declared.value])
-                self.assign(name, evaluate([declared.value], self.values | key)[0])
+        waiting = {name: each for name, each in self.learned.items() if name not in self.values}
+        for name, start in remembered(lambda: _starts(waiting), *waiting.values()).items():
+            self.assign(name, start(self.values | key)[name])
 
     def assign(self, name: str, value: Array) -> None:
         """Keep a copy of a parameter's or a state's value."""
@@ -99,7 +99,7 @@ class Instance:
         while pending:
             ready = {name: value for name, value in pending.items() if pending.keys().isdisjoint(variables([value]))}
             evaluation = Evaluation(ready, self.backend, "float64")
-            self.check_inputs(evaluation, train)
+            require_data(evaluation.variables, train)
             found |= evaluation(self.values | found, train)
             pending = {name: value for name, value in pending.items() if name not in ready}
         # All or none: after a failure, the next fit may bring other rows.
@@ -130,7 +130,7 @@ class Instance:
             found = gradients(loss, [param.node for param in params.values()], training=False)
             return {"@loss": loss, **dict(zip(params, found, strict=True))}
 
-        return self.evaluation("slopes", roots)
+        return self.evaluation("slopes", lambda: remembered(roots, loss, *params.values()))
 
     def row_counter(self, evaluation: Evaluation, keys: Container[str]) -> list[str]:
         """An input to read only for its number of rows, if the evaluation uses `N` but reads no rows."""
@@ -139,12 +139,8 @@ class Instance:
         names = [name for name, node in self.graph.inputs.items() if has_rows(node)]
         return sorted(names, key=lambda name: (name not in keys, name in self.graph.targets))[:1]
 
-    def check_inputs(self, evaluation: Evaluation, data: Dataset) -> None:
-        for name in evaluation.inputs.keys() - data.arrays.keys():
-            raise GraphdlError(f"there is no data for the input {name}", evaluation.inputs[name].origin.span)
-
     def compute(self, evaluation: Evaluation, data: Dataset) -> dict[str, Array]:
-        self.check_inputs(evaluation, data)
+        require_data(evaluation.variables, data)
         roles = {node.attrs["role"] for name, node in evaluation.variables.items() if name not in self.values}
         if not roles.isdisjoint((Role.PARAM, Role.STATE)):
             self.initialise()
@@ -158,14 +154,30 @@ class Instance:
         return {name: float(value) for name, value in self.compute(self.scores(), data).items()}
 
 
+def _starts(waiting: Mapping[str, Variable]) -> dict[str, InNumPy]:
+    """Each by itself, so that the work of only one is in memory at a time."""
+    in_order = sorted(waiting.items(), key=lambda item: item[1].node.serial)
+    require_sizes([node for _, each in in_order for node in (each.node, each.value)])
+    return {name: InNumPy({name: each.value}) for name, each in in_order}
+
+
 def random_key(seed: int) -> dict[str, Array]:
     return {SEED.attrs["name"]: np.array(float(seed)), STEP.attrs["name"]: np.zeros(())}
 
 
 def require_sizes(roots: list[Node]) -> None:
-    for node in walk(roots):
-        for name in sorted(size_names((node.shape, *node.attrs.values())) - {"N"}):
-            raise GraphdlError(f"the size {name} is not known without the data", node.origin.span, [_NO_DATA])
+    def check() -> None:
+        for node in walk(roots):
+            for name in sorted(size_names((node.shape, *node.attrs.values())) - {"N"}):
+                raise GraphdlError(f"the size {name} is not known without the data", node.origin.span, [_NO_DATA])
+
+    remembered(check, *roots)
+
+
+def require_data(read: Mapping[str, Node], data: Dataset) -> None:
+    for name, node in read.items():
+        if node.attrs["role"] is Role.INPUT and name not in data.arrays:
+            raise GraphdlError(f"there is no data for the input {name}", node.origin.span)
 
 
 def check_shape(name: str, node: Node, array: Array) -> None:

@@ -5,16 +5,15 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from graphdl.data import Dataset
-from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Executable, aligned_zeros, bind, variables
-from graphdl.ops import Role
 from graphdl.ops.random import SEED, STEP
+from graphdl.recent import remembered
 from graphdl.training.batches import Batches
 from graphdl.training.checkpoints import Checkpoints
 from graphdl.training.freezing import with_frozen
 from graphdl.training.glimpse import Glimpse
 from graphdl.training.history import History, Progress
-from graphdl.training.instance import Instance, require_sizes
+from graphdl.training.instance import Instance, require_data, require_sizes
 from graphdl.training.loop import Loop, Pace
 from graphdl.training.optimizers import Adam, Optimizer
 from graphdl.training.run import Run, Snapshot
@@ -107,12 +106,9 @@ class Trainer:
             self._epochs = int(resumed["epochs before"])
         batches = Batches(train, settings, self._epochs, self._instance.backend)
         stored = {name: array.dtype.name for name, array in train.arrays.items()}
-        clipped = settings.clip is not None
-        key = (optimizer, clipped, instance.precision, settings.freeze, *stored.items())
+        key = (optimizer, settings.clip is None, instance.precision, settings.freeze, *stored.items())
         if key not in self._steps:
-            self._check_inputs(train)
-            graph = with_frozen(instance.graph, settings.freeze)
-            self._steps[key] = build_step(graph, optimizer, clipped, instance.precision, stored)
+            self._steps[key] = self._new_step(optimizer, settings, train, stored)
         step = self._steps[key]
         if (key, batches.capacity) not in self._compiled:
             backend = instance.backend
@@ -136,14 +132,17 @@ class Trainer:
         finally:
             self._epochs += loop.epochs_begun
 
-    def _check_inputs(self, train: Dataset) -> None:
-        graph = self._instance.graph
+    def _new_step(self, optimizer: Optimizer, settings: Settings, train: Dataset, stored: dict[str, str]) -> Step:
+        graph, precision, clipped = self._instance.graph, self._instance.precision, settings.clip is not None
         assert graph.loss is not None
         roots = [graph.loss, *graph.updates.values()]
-        require_sizes(roots)
-        for name, node in variables(roots).items():
-            if node.attrs["role"] is Role.INPUT and name not in train.arrays:
-                raise GraphdlError(f"there is no data for the input {name}", node.origin.span)
+
+        def build() -> Step:
+            require_sizes(roots)
+            require_data(variables(roots), train)
+            return build_step(with_frozen(graph, settings.freeze), optimizer, clipped, precision, stored)
+
+        return remembered(build, *roots, optimizer, clipped, precision, settings.freeze, *stored.items())
 
     def _optimizer_memory(self, step: Step, owner: Hashable) -> dict[str, Array]:
         """It starts afresh when anything but the learning rate has changed."""

@@ -67,13 +67,19 @@ def _violations(guard: Node) -> Node:
         return sum_(logical_not(guard.operands[0]))
 
 
+class InNumPy:
+    """Named values in float64, for jobs too small to compile. The results are not copied, so some are views."""
+
+    def __init__(self, roots: Mapping[str, Node]) -> None:
+        self.roots = roots
+        self._program = build_program(roots)
+        self._formulas = interpret.Formulas(walk(self._program.roots))
+
+    def __call__(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
+        computed = self._formulas(values, rows)
+        return self._program.checked({name: computed[node] for name, node in self._program.outputs.items()})
+
+
 def evaluate(roots: Iterable[Node], values: Mapping[str, Array] | None = None, rows: int = 0) -> list[Array]:
-    """Values in float64 by NumPy, for small jobs that run once: constants, starting values, tests."""
-    program = build_program({str(position): root for position, root in enumerate(roots)})
-    computed = every_value(program, values or {}, rows)
-    return list(program.checked({name: computed[node] for name, node in program.outputs.items()}).values())
-
-
-def every_value(program: Program, values: Mapping[str, Array], rows: int = 0) -> dict[Node, Array]:
-    """The value of each node in one step, by NumPy. Nothing is updated."""
-    return interpret.Formulas(walk(program.roots))(values, rows)
+    """For what is worked out once, such as a constant."""
+    return list(InNumPy({str(position): root for position, root in enumerate(roots)})(values or {}, rows).values())

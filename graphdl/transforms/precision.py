@@ -6,6 +6,8 @@ fitted statistic has been subtracted from it, since narrowing first would merge 
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from graphdl import interpret
 from graphdl.graph import Kind, Node, dependents, walk
 from graphdl.ops import Role
@@ -35,7 +37,8 @@ def assign_types(
             elif node.op.name in ("constant", "iota", "size"):
                 op, operands = node.op, ()  # type: ignore[assignment]
             if op.name == "constant":
-                attrs = {"value": interpret.as_type(attrs["value"], dtype)}
+                with np.errstate(all="ignore"):
+                    attrs = {"value": interpret.as_type(attrs["value"], np.dtype(dtype))}
             converted[node, dtype] = Node(
                 op, operands, {} if op is cast else attrs, node.shape, dtype, None, node.origin
             )

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from graphdl.backends import Backend
-from graphdl.sweep.bench import Job, read_sources
+from graphdl.lang.files import Files
+from graphdl.sweep.bench import Job
 from graphdl.sweep.trial import Trial
 from graphdl.sweep.workers import Processes
 
@@ -49,7 +50,7 @@ def test_after_a_kill_only_the_unfinished_trials_run(start, wait_for, sweep, tra
 
 
 def test_a_trial_whose_process_dies_twice_fails():
-    job = Job(read_sources(Path("net.dlm")), Path(), {}, None, {})
+    job = Job(Files.at(Path("net.dlm")).sources, Path(), {}, None, {})
     others = set(multiprocessing.active_children())
     with closing(Processes(2, job, Backend(threads=1), Path("s"))) as workers:
         workers.start(Trial(1, {"epochs": "90000000"}))
@@ -64,7 +65,7 @@ def test_a_trial_whose_process_dies_twice_fails():
 
 def test_a_worker_that_misses_its_signal_ends_with_its_trial(monkeypatch):
     monkeypatch.setattr("graphdl.sweep.workers._GRACE_SECONDS", 60)
-    job = Job(read_sources(Path("net.dlm")), Path(), {}, None, {})
+    job = Job(Files.at(Path("net.dlm")).sources, Path(), {}, None, {})
     others = set(multiprocessing.active_children())
     with closing(Processes(2, job, Backend(threads=1), Path("s"))) as workers:
         workers.start(Trial(1, {"epochs": "1"}))

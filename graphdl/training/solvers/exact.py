@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdl.errors import GraphdlError
+from graphdl.graph import Node
 from graphdl.graph.model import ModelGraph
+from graphdl.recent import remembered
 from graphdl.training.solvers.search import Search, Solver
 from graphdl.training.solvers.squares import MOST_UNKNOWNS, Squares, as_point, read_residuals, unknowns
 from graphdl.transforms.least_squares import first_nonlinear, may_be_linear_least_squares
@@ -35,10 +37,15 @@ class Exact(Solver):
 
 def is_linear_least_squares(graph: ModelGraph) -> bool:
     """Whether `exact()` can find what training steps would aim at."""
-    if graph.loss is None or graph.updates or not may_be_linear_least_squares(graph.loss):
+    loss = graph.loss
+    return loss is not None and not graph.updates and remembered(lambda: _is_solvable(loss), loss)
+
+
+def _is_solvable(loss: Node) -> bool:
+    if not may_be_linear_least_squares(loss):
         return False
     try:
-        roots = read_residuals(graph.loss)
+        roots = read_residuals(loss)
     except GraphdlError:
         return False
     return first_nonlinear(roots) is None and 0 < unknowns(roots)[2] <= MOST_UNKNOWNS

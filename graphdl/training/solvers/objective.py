@@ -7,6 +7,8 @@ those, so the loss is smooth, and the bounds give exact zeros.
 import numpy as np
 
 from graphdl.graph import Array, variables
+from graphdl.recent import remembered
+from graphdl.training.instance import require_data
 from graphdl.training.solvers.search import Search
 from graphdl.transforms.least_squares import l1_weights
 
@@ -20,11 +22,13 @@ class Objective:
     def __init__(self, search: Search) -> None:
         self._instance, self._train = instance, train = search.instance, search.train
         self._slopes = instance.slopes()
+        require_data(self._slopes.variables, train)
         reached = variables([search.loss])
         arrays = {name: instance.values[name] for name in instance.graph.params if name in reached}
         self._shapes = {name: array.shape for name, array in arrays.items()}
         self._ends = np.cumsum([array.size for array in arrays.values()], dtype=int)
-        penalties = instance.compute(instance.evaluation("l1 weights", lambda: l1_weights(search.loss)), train)
+        roots = remembered(lambda: l1_weights(search.loss), search.loss)
+        penalties = instance.compute(instance.evaluation("l1 weights", lambda: roots), train)
         weights = self._flat({name: np.zeros(shape) for name, shape in self._shapes.items()} | penalties)
         self._split = np.flatnonzero(weights > 0)
         self._weights, self._size = weights[self._split], len(weights)
@@ -34,7 +38,6 @@ class Objective:
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         """The loss is NaN wherever the slope is not finite."""
-        self._instance.check_inputs(self._slopes, self._train)
         found = self._slopes(self._instance.values | self.params(point), self._train)
         slope = self._flat(found)
         smooth = slope[self._split] - self._weights * np.sign(point[self._split] - point[self._size :])

@@ -7,7 +7,8 @@ import numpy as np
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, product, variables
 from graphdl.ops import Role
-from graphdl.training.instance import require_sizes
+from graphdl.recent import remembered
+from graphdl.training.instance import require_data, require_sizes
 from graphdl.training.solvers.search import Search
 from graphdl.training.solvers.triangle import Factors, Triangle, piece_rows, suitable_threads
 from graphdl.transforms.jacobian import Separation, jacobian, separate, width
@@ -22,7 +23,7 @@ _ROWS_WORTH_COMPILING = 50_000
 def read_residuals(loss: Node) -> list[Node]:
     require_sizes([loss])
     try:
-        return residuals(loss)
+        return remembered(lambda: residuals(loss), loss)
     except GraphdlError as error:
         error.notes.append("exact() and levenberg_marquardt() need a sum of squares; lbfgs() and adam() take any loss")
         raise
@@ -40,13 +41,14 @@ class Squares:
 
     def __init__(self, search: Search, roots: list[Node]) -> None:
         self._search, self._roots = search, roots
-        self._separation, self._params, self._unknowns = unknowns(roots)
+        self._separation, self._params, self._unknowns = remembered(lambda: unknowns(roots), *roots)
         if self._unknowns > MOST_UNKNOWNS:
             message = f"a least-squares solver takes at most {MOST_UNKNOWNS:,} unknowns, not {self._unknowns:,}"
             raise GraphdlError(message, search.loss.origin.span, ["use lbfgs() or adam()"])
         ends = np.cumsum([0, *(width(param, self._separation) for param in self._params.values())]).tolist()
         self._spans = dict(zip(self._params, map(slice, ends, ends[1:]), strict=True))
-        self._evaluation = search.instance.evaluation("squares", self._with_tangents)
+        self._evaluation = search.instance.evaluation("squares", lambda: remembered(self._with_tangents, *roots))
+        require_data(self._evaluation.variables, search.train)
         self.shape = (self._unknowns, self._separation.count)
 
     def _with_tangents(self) -> dict[str, Node]:
@@ -77,7 +79,6 @@ class Squares:
 
     def factorise(self, point: Array, is_one_of_many: bool = False) -> Factors:
         (size, count), search = self.shape, self._search
-        search.instance.check_inputs(self._evaluation, search.train)
         heights = [int(bind(product(root.shape), {"N": search.train.rows})) // count for root in self._roots]
         # Rows whose Jacobian is the same in every problem are factorised once, with all their right-hand sides.
         shared = Triangle(size + count, sum(heights))

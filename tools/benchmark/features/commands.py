@@ -1,5 +1,6 @@
 """The commands, each as a whole process beside a script, and saving and loading. Sizes are layers, or rows."""
 
+import itertools
 import subprocess
 import sys
 from collections.abc import Callable
@@ -109,7 +110,9 @@ def _storage(is_saving: bool, width: int, folder: Path) -> Jobs:
 
 
 def _in_python(call: Callable[[graphdl.Model], object], layers: int, _: Path) -> Jobs:
-    return lambda: call(graphdl.loads(deep_text(layers))), None
+    """Each text is new, so that nothing is remembered of it."""
+    numbers = itertools.count()
+    return lambda: call(graphdl.loads(f"{deep_text(layers)} # {next(numbers)}")), None
 
 
 _ON_TEXT = {"check": "check m.dlm", "check-gradients": "check m.dlm --gradients", "fmt": "fmt m.dlm"}

@@ -1,0 +1,39 @@
+"""Which of a model's values stand for classes, and so are shown by their labels."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from graphdl.graph import Node, Size, bind, walk
+from graphdl.graph.model import ModelGraph
+from graphdl.ops.control import class_count
+from graphdl.ops.define import unmoved
+
+
+def with_classes(
+    graph: ModelGraph, named: ModelGraph, classes: Collection[str], sizes: Mapping[str, int]
+) -> ModelGraph:
+    """The graph, with the values that stand for classes, as `named` shows them under these sizes."""
+    names = {bind(Size.named(name), sizes): name for name in sorted(classes)}
+    # Scores that cross_entropy compares with classes are classes too, though their width be written as a number.
+    scores: dict[Node, str] = {}
+    for node in walk([named.loss] if named.loss else []):
+        if node.op.name == "cross_entropy" and (name := names.get(class_count(node.operands[1]))):
+            probabilities = unmoved(node.operands[0])
+            scores |= dict.fromkeys([probabilities, unmoved(probabilities.operands[0])], name)
+
+    def axis_name(node: Node, axis: int = -1) -> str | None:
+        is_scores = axis % node.rank == node.rank - 1 and node.shape[-1:] == unmoved(node).shape[-1:]
+        return names.get(node.shape[axis]) or (scores.get(unmoved(node)) if is_scores else None)
+
+    def value_name(node: Node) -> str | None:
+        source = unmoved(node)
+        if source.op.name in ("argmax", "argmin"):
+            return axis_name(source.operands[0], source.attrs["axis"])
+        return names.get(class_count(node))
+
+    values = {key: node for key, node in named.values.items() if key in graph.values}
+    return replace(
+        graph,
+        class_values={key: name for key, node in values.items() if (name := value_name(node))},
+        class_axes={key: name for key, node in values.items() if node.rank and (name := axis_name(node))},
+    )
