@@ -2,22 +2,20 @@
 
 import json
 import os
-import secrets
-import shutil
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from zlib_ng.zlib_ng import crc32
 
 from graphdl.data import Encoding
 from graphdl.errors import GraphdlError, Source
 from graphdl.graph import Array, show
 from graphdl.graph.model import Call, ModelGraph
+from graphdl.writing import staged
 
 FORMAT = 1
 FILE_NAME = "model.safetensors"
@@ -55,50 +53,21 @@ def write(path: Path, model: SavedModel) -> None:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
-    """A reader finds the old file or the new one, never a part of either."""
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    try:
-        content = safetensors.numpy.save(arrays, {**metadata, "checksum": checksum(arrays, metadata)})
-    except safetensors.SafetensorError as error:
-        raise GraphdlError(f"cannot write {path}: {error}") from None
-    with replacing(path) as stream:
-        stream.write(content)
-
-
-@contextmanager
-def replacing(path: Path, *, like: Path | None = None) -> Iterator[IO[bytes]]:
-    """A stream whose bytes take the place of `path` once they are whole, with the permissions of `like`."""
-    partial = path.parent / f".graphdl-{secrets.token_hex(8)}.partial"
-    try:
-        with partial.open("xb") as stream:
-            if like:
-                shutil.copymode(like, partial)
-            yield stream
-        # The writer may have closed the stream.
-        with partial.open("ab") as stream:
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise GraphdlError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Those that a killed writer left."""
-    for path in folder.glob(".graphdl-*.partial"):
-        with suppress(OSError):
-            path.unlink()
+    with staged(path) as partial:
+        try:
+            safetensors.numpy.save_file(arrays, partial, {**metadata, "checksum": checksum(arrays, metadata)})
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error).rpartition("I/O error: ")[2].partition(" (os error")[0]) from None
 
 
 def checksum(tensors: Mapping[str, Array], metadata: Mapping[str, str] | None = None) -> str:
     total = 0
     for key, text in sorted((metadata or {}).items()):
-        total = zlib.crc32(f"{key}{text}".encode(), total)
+        total = crc32(f"{key}{text}".encode(), total)
     for name, array in sorted(tensors.items()):
-        total = zlib.crc32(f"{name}{array.dtype.name}{list(array.shape)}".encode(), total)
-        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+        total = crc32(f"{name}{array.dtype.name}{list(array.shape)}".encode(), total)
+        total = crc32(np.ascontiguousarray(array).data, total)
     return f"{total:08x}"
 
 

@@ -5,7 +5,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from graphdl.cli.terminal import notify, say
-from graphdl.errors import GraphdlError
+from graphdl.writing import faults_named
 
 
 def copy_examples(folder: Path) -> None:
@@ -20,7 +20,7 @@ def copy_examples(folder: Path) -> None:
 
 def _copy(example: Traversable, target: Path) -> None:
     content = example.read_bytes()
-    try:
+    with faults_named(target):
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("xb") as file:
@@ -28,6 +28,4 @@ def _copy(example: Traversable, target: Path) -> None:
         elif target.read_bytes() != content:
             notify(f"kept your {target}, which differs from the example")
             return
-    except OSError as error:
-        raise GraphdlError(f"cannot write {target}: {error.strerror}") from None
     say(str(target))

@@ -14,6 +14,7 @@ from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, Shape, show
 from graphdl.graph.model import ModelGraph
 from graphdl.wording import printable
+from graphdl.writing import faults_named
 
 
 def require_values(graph: ModelGraph, asked: list[str]) -> None:
@@ -77,7 +78,7 @@ def write_outputs(
     `sources` are the files that the rows came from, if each has its own.
     """
     kind = file.suffix.lower()
-    try:
+    with faults_named(file):
         if image_outputs.takes_images(file):
             image_outputs.write_images(file, outputs, shapes, sources)
             return
@@ -88,8 +89,6 @@ def write_outputs(
             else:
                 write = tables.write_parquet if kind == ".parquet" else tables.write_csv
                 write(stream, tables.columns(outputs, labels))
-    except OSError as error:
-        raise GraphdlError(f"cannot write {file}: {error.strerror or error}") from None
 
 
 def with_files(

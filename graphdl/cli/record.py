@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from graphdl import storage
+from graphdl import storage, writing
 from graphdl.cli.request import Request
 from graphdl.cli.results import Result
 from graphdl.data import Dataset, Prepared
@@ -52,7 +52,7 @@ def write_record(folder: Path, request: Request, prepared: Prepared, result: Res
         data_checksum(sets_of(prepared)),
         storage.checksum(result.params),
     )
-    with storage.replacing(folder / RECORD_FILE) as stream:
+    with writing.replacing(folder / RECORD_FILE) as stream:
         stream.write(json.dumps(asdict(record), indent=1).encode())
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from graphdl import storage
+from graphdl import writing
 from graphdl.cli.run_folder import HISTORY_FILE, MODEL_FILE
 from graphdl.errors import GraphdlError
 
@@ -30,5 +30,5 @@ def replacing(file: Path) -> Iterator[IO[bytes]]:
     target = file.resolve() if file.is_symlink() else file
     if target.exists() and not os.access(target, os.W_OK):
         raise GraphdlError(f"cannot write {file}: Permission denied")
-    with storage.replacing(target, like=target if target.exists() else None) as stream:
+    with writing.replacing(target, like=target if target.exists() else None) as stream:
         yield stream

@@ -1,6 +1,7 @@
 """The folder that a run is saved in."""
 
 import itertools
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from graphdl.cli.terminal import note
 from graphdl.errors import GraphdlError
 from graphdl.model import Model
 from graphdl.training.checkpoints import held, latest
+from graphdl.writing import faults_named, moved_aside
 
 MODEL_FILE = storage.FILE_NAME
 HISTORY_FILE = "history.csv"
@@ -79,17 +81,15 @@ def save_model(model: Model, folder: Path) -> None:
     """Neither this model nor one that is in the folder already is lost."""
     path = folder / MODEL_FILE
     try:
-        if path.exists():
+        if os.path.exists(path):  # noqa: PTH110 (it does not raise)
             if _holds(path, model):
                 note([f"{folder} was finished already, and its model has not changed"])
                 return
-            names = (folder / f"model-{number}.safetensors" for number in itertools.count(1))
-            earlier = path.rename(next(name for name in names if not name.exists()))
-            note([f"the earlier model is kept as {earlier}"])
+            with faults_named(path):
+                note([f"the earlier model is kept as {moved_aside(path, 'model-{}.safetensors')}"])
         model.save(path)
-    except (GraphdlError, OSError) as error:
-        message = error.message if isinstance(error, GraphdlError) else f"cannot write {path}: {error.strerror}"
-        raise GraphdlError(message, notes=[_rescue(model, folder)]) from None
+    except GraphdlError as error:
+        raise GraphdlError(error.message, notes=[_rescue(model, folder)]) from None
 
 
 def _holds(path: Path, model: Model) -> bool:

@@ -5,10 +5,9 @@ import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
-from graphdl import storage
+from graphdl import writing
 from graphdl.cli.run_folder import locked_folder
 from graphdl.cli.terminal import note
 from graphdl.errors import GraphdlError
@@ -31,13 +30,13 @@ def sweep_folder(name: str, chosen: Path | None, resume: bool, facts: Mapping[st
         if resume and file.exists():
             yield folder, _resumed(file, facts)
             return
-        storage.remove_partial_files(folder)
+        writing.remove_partial_files(folder)
         if any(path.name != ".lock" for path in folder.iterdir()):
             notes = ["give --out a new folder, or leave it out", *["--resume goes on with it"] * file.exists()]
             raise GraphdlError(f"{folder} {'already holds a sweep' if file.exists() else 'is not empty'}", notes=notes)
         note([f"{folder} has no sweep to resume, so it starts from the beginning"] * resume)
         identity = secrets.token_hex(8)
-        with storage.replacing(file) as stream:
+        with writing.replacing(file) as stream:
             stream.write(json.dumps({"id": identity, "facts": values_of(facts)}, indent=1).encode())
         try:
             yield folder, identity
@@ -62,8 +61,7 @@ def keep_as_best(run: Path) -> None:
     """The winner of fewer trials is not lost."""
     best = run.with_name(BEST_FOLDER)
     if best.exists():
-        names = (run.with_name(f"earlier-{BEST_FOLDER}-{number}") for number in count(1))
-        note([f"the earlier winner is kept as {best.rename(next(name for name in names if not name.exists()))}"])
+        note([f"the earlier winner is kept as {writing.moved_aside(best, 'earlier-best-{}')}"])
     run.rename(best)
 
 

@@ -1,6 +1,5 @@
 """The start and the end of a job: who leads, and how many cores each rank takes."""
 
-import os
 import signal
 import sys
 from collections import Counter
@@ -16,8 +15,8 @@ from graphdl.backends import Backend
 from graphdl.cluster.calls import Ranks
 from graphdl.cluster.link import MPI, WORLD
 from graphdl.cluster.splitting import ClusterBackend
+from graphdl.cores import allowed_cores, usable_cores
 from graphdl.errors import GraphdlError
-from graphdl.native.team import usable_cores
 
 
 @contextmanager
@@ -48,6 +47,6 @@ def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
 
 def _own_cores(asked: int | None) -> int:
     """Each core counts in equal parts for the ranks of its host that may run on it."""
-    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    mine = allowed_cores()
     claims = Counter(core for cores in WORLD.Split_type(MPI.COMM_TYPE_SHARED).allgather(mine) for core in cores)
     return asked or max(1, int(usable_cores() * fmean(1 / claims[core] for core in mine) + 1e-9))

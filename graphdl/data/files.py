@@ -1,28 +1,23 @@
-"""Files to bytes and arrays. Paths are taken literally, and nothing is ever unpickled."""
+"""What kind a file is, and its bytes. Paths are taken literally."""
 
 import codecs
-import gzip
 import io
-import math
 import re
-import struct
-import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal
+from typing import Any, Literal
 
 import numpy as np
+from zlib_ng import gzip_ng, zlib_ng
 
-from graphdl.data import mapped
 from graphdl.errors import GraphdlError, Span, did_you_mean
-from graphdl.graph import Array
-from graphdl.wording import listed, one_line
+from graphdl.wording import one_line
 
 Kind = Literal["npy", "npz", "idx", "text", "workbook", "parquet", "json", "image", "folder"]
 
 _GZIP = b"\x1f\x8b"
-_IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_DAMAGE: Any = (gzip_ng.BadGzipFile, EOFError, zlib_ng.error)
 _IMAGES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm")
 _TABLES: dict[Kind, tuple[str, ...]] = {
     "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
@@ -48,14 +43,14 @@ def absence_notes(path: Path) -> list[str]:
 
 
 @contextmanager
-def _opened(path: Path, span: Span | None = None) -> Iterator[io.BufferedIOBase]:
+def opened(path: Path, span: Span | None = None) -> Iterator[io.BufferedIOBase]:
     """The file's bytes, unpacked if they are gzipped. Whatever goes wrong in reading them names the file."""
     try:
         with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
+            yield gzip_ng.GzipNGFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
     except FileNotFoundError:
         raise GraphdlError(f"there is no file {path}", span, absence_notes(path)) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+    except _DAMAGE as error:
         raise GraphdlError(f"{path} is damaged: {error}", span) from None
     except OSError as error:
         raise GraphdlError(f"cannot read {path}: {error.strerror or error}", span) from None
@@ -65,7 +60,7 @@ def _opened(path: Path, span: Span | None = None) -> Iterator[io.BufferedIOBase]
 
 def read_buffer(path: Path) -> memoryview:
     """NumPy asks for large pages, which makes this as fast as a map. A map would crash if the file were cut short."""
-    with _opened(path) as file:
+    with opened(path) as file:
         start = np.empty(path.stat().st_size, np.uint8)
         start, rest = start[: file.readinto(start.data)], file.read()
         return (np.append(start, np.frombuffer(rest, np.uint8)) if rest else start).data
@@ -106,7 +101,7 @@ def file_kind(path: Path, span: Span | None) -> Kind:
             return table or "text"
         if path.is_dir():
             return "folder"
-    with _opened(path, span) as file:
+    with opened(path, span) as file:
         start = file.read(6)
     if table:
         return table
@@ -117,72 +112,3 @@ def file_kind(path: Path, span: Span | None) -> Kind:
     if suffix == ".npz":
         return "npz"
     return "idx" if start[:2] == b"\0\0" and start[2:4] != b"\xfe\xff" else "text"
-
-
-@contextmanager
-def _numpy_format(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (GraphdlError, MemoryError):
-        raise
-    # A damaged file surfaces as any of a dozen errors from zipfile, tokenize, ast and NumPy itself.
-    except Exception as error:
-        if "object" in str(error).lower() and isinstance(error, ValueError):
-            raise GraphdlError(f"{path} holds pickled Python objects, which graphdl never loads") from None
-        raise GraphdlError(f"{path} is damaged, or is not a NumPy file: {one_line(str(error))[:200]}") from None
-
-
-def read_npy(path: Path) -> Array:
-    with _opened(path) as file, _numpy_format(path), np.errstate(over="raise"):
-        if isinstance(file, gzip.GzipFile):
-            return _unpacked(file)
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-
-
-def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
-    import zipfile
-
-    with _opened(path) as file, _numpy_format(path), zipfile.ZipFile(file) as archive:
-        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
-        for name in names:
-            if name not in members:
-                raise GraphdlError(f"{path} has no array {name}", notes=[f"it holds {listed(members)}"])
-        return {name: _unpacked(archive.open(members[name])) for name in names}
-
-
-def _unpacked(file: IO[bytes] | gzip.GzipFile) -> Array:
-    """The array in a stream of .npy. A large one goes to a temporary file, as an archive's is packed or unaligned."""
-    form = np.lib.format
-    read_header = form.read_array_header_1_0 if form.read_magic(file) == (1, 0) else form.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(file)
-    size = math.prod(shape) * dtype.itemsize
-    if size <= mapped.LARGE_BYTES or dtype.hasobject:
-        file.seek(0)
-        return form.read_array(file, allow_pickle=False)
-    data = mapped.spooled(iter(lambda: file.read(mapped.READ_BYTES), b""))
-    return data.view(dtype).reshape(shape, order="F" if is_fortran else "C")
-
-
-def read_idx(path: Path) -> Array:
-    with _opened(path) as file:
-        magic = file.read(4)
-        if len(magic) < 4 or magic[2] not in _IDX_TYPES or not 0 < magic[3] <= 32:
-            raise GraphdlError(f"{path} is damaged, or is not an IDX file: it starts with {magic.hex(' ')}")
-        sizes = file.read(4 * magic[3])
-        if len(sizes) < 4 * magic[3]:
-            raise GraphdlError(f"{path} is damaged: it ends inside its header")
-        shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_IDX_TYPES[magic[2]])
-        promised = math.prod(shape) * dtype.itemsize
-        is_whole = not isinstance(file, gzip.GzipFile) and path.stat().st_size == file.tell() + promised
-        if is_whole and promised > mapped.LARGE_BYTES:
-            return np.asarray(np.memmap(path, dtype, "r", file.tell(), shape))
-        # Memory follows what the file really holds, not what its header claims.
-        data = bytearray()
-        while len(data) <= promised and (piece := file.read(mapped.READ_BYTES)):
-            data += piece
-    if len(data) != promised:
-        found = "more" if len(data) > promised else f"{len(data):,}"
-        raise GraphdlError(f"{path} is damaged: its header promises {promised:,} bytes of data, but it has {found}")
-    if not promised:
-        raise GraphdlError(f"{path} holds no data")
-    return np.frombuffer(data, dtype).reshape(shape)

@@ -124,7 +124,8 @@ def _from_series(series: Any, settings: Settings) -> Column:
     import pyarrow as pa
 
     if series.dtype.kind in "iuf":
-        values = series.to_numpy(np.float64, na_value=np.nan) if series.hasnans else series.to_numpy()
+        is_masked = not isinstance(series.dtype, np.dtype) and series.hasnans
+        values = series.to_numpy(np.float64, na_value=np.nan) if is_masked else series.to_numpy()
         return NumberColumn(values, settings.missing_values)
     if series.dtype == object and (nested := _nested(series)) is not None:
         return nested

@@ -1,10 +1,8 @@
 """Images to pixels: upright, 8 bits a channel, and in the size and channels that an input declares."""
 
 import math
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -12,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from graphdl.data.threads import map_in_threads, thread_count
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, bind, show
 from graphdl.graph.model import Input
@@ -25,7 +24,6 @@ MOST_BYTES = 10_000_000_000
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-_MOST_THREADS = 8
 
 
 class _Form(NamedTuple):
@@ -54,12 +52,9 @@ def read_images(pictures: Sequence[Picture], spec: Input, sizes: Mapping[str, in
 
 
 def _in_threads(work: Callable[[int], T], count: int) -> list[T]:
-    """The fault that is raised is that of the first row to have one, whatever the timing."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    step = max(1, min(64, count // (4 * threads)))
-    with ThreadPoolExecutor(threads) as pool:
-        parts = pool.map(lambda start: list(map(work, range(count)[start : start + step])), range(0, count, step))
-        return [result for part in parts for result in part]
+    step = max(1, min(64, count // (4 * thread_count())))
+    parts = map_in_threads(lambda at: list(map(work, range(count)[at : at + step])), range(0, count, step), math.inf)
+    return [result for part in parts for result in part]
 
 
 def _declare(spec: Input) -> str:

@@ -12,8 +12,9 @@ import pyarrow as pa
 from graphdl.data import scanner, spelling
 from graphdl.data.layout import Layout, records
 from graphdl.data.scanner import Slot
-from graphdl.data.table import Column, NumberColumn, map_in_threads
+from graphdl.data.table import Column, NumberColumn
 from graphdl.data.text_column import Notation, TextColumn
+from graphdl.data.threads import map_in_threads, thread_count
 from graphdl.data.totals import may_mark_totals
 from graphdl.graph import Array
 from graphdl.native import jit
@@ -57,7 +58,7 @@ def plain_columns(
         return None
     numbers = np.empty((sum(is_number), sum(piece.rows for piece in pieces)))
     # Threads work far apart, so that no two wait for the system to clear one large page of `numbers`.
-    order = sorted(range(len(pieces)), key=lambda at: at % -(-len(pieces) // pa.cpu_count()))
+    order = sorted(range(len(pieces)), key=lambda at: at % -(-len(pieces) // thread_count()))
     results = map_in_threads(lambda at: reader.scan(pieces[at], numbers), order, len(data))
     scanned = [result for _, result in sorted(zip(order, results, strict=True), key=lambda pair: pair[0])]
     found = [each for each in scanned if each is not None]

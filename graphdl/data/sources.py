@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphdl.data import files, frames
+from graphdl.data.array_files import read_idx, read_npy, read_npz
 from graphdl.data.arrays import as_array
 from graphdl.data.encoding import Encoding
 from graphdl.data.image_folder import ImageFolder
@@ -107,9 +108,9 @@ class Opener:
             return {name: self._from_folder(folder, name, own) for name in needed}
         if kind == "npz":
             keys = {name: self._column(name) for name in needed}
-            arrays = files.read_npz(path, keys.values())
+            arrays = read_npz(path, keys.values())
             return {name: Supply(arrays[key], str(path)) for name, key in keys.items()}
-        return self._array(files.read_npy(path) if kind == "npy" else files.read_idx(path), str(path), needed, own)
+        return self._array(read_npy(path) if kind == "npy" else read_idx(path), str(path), needed, own)
 
     def _read_table(self, path: Path, kind: files.Kind) -> Table:
         from graphdl.data import text_table, typed_files

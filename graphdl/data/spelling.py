@@ -64,7 +64,8 @@ def number_label(number: float) -> Label:
 
 def looks_numeric(text: str) -> bool:
     """True also of 5% and $3, which are not read as numbers but must not pass for words."""
-    return bool(_DECORATED.fullmatch(text.lower())) and not is_date(text)
+    is_bare = text.removeprefix("-").replace(".", "", 1).isdecimal()
+    return is_bare or (bool(_DECORATED.fullmatch(text.lower())) and not is_date(text))
 
 
 def is_date(text: str) -> bool:

@@ -1,10 +1,10 @@
 """Named columns: the one form that every kind of table takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,6 @@ from graphdl.data.spelling import Label, clean, number_label, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import Array
 from graphdl.wording import listed, one_line, quoted
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-_CELLS_WORTH_THREADS = 500_000
 
 
 class CellError(Exception):
@@ -126,15 +122,3 @@ class Table:
 
 def positional_names(count: int) -> list[str]:
     return [str(position) for position in range(count)]
-
-
-def map_in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], cells: int) -> list[_Result]:
-    """NumPy and Arrow let go of the interpreter, so the columns of a large table can be worked on side by side."""
-    if cells < _CELLS_WORTH_THREADS:
-        return list(map(work, items))
-    from concurrent.futures import ThreadPoolExecutor
-
-    import pyarrow
-
-    with ThreadPoolExecutor(pyarrow.cpu_count()) as pool:
-        return list(pool.map(work, items))

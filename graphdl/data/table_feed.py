@@ -12,7 +12,8 @@ from graphdl.data.feeds import Feed
 from graphdl.data.settings import Settings
 from graphdl.data.shapes import fit_shape
 from graphdl.data.spelling import Label
-from graphdl.data.table import Categories, CellError, Table, map_in_threads
+from graphdl.data.table import Categories, CellError, Table
+from graphdl.data.threads import map_in_threads
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, product
 from graphdl.graph.model import Header, Input

@@ -27,6 +27,11 @@ def arrow_strings(texts: Iterable[str]) -> Any:
     return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
+def to_arrow(values: Array) -> Any:
+    """A contiguous vector of numbers."""
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
 def from_arrow(values: Any, dtype: str) -> Array:
     """A chunked array without nulls, cast to the type."""
     return np.concatenate([np.empty(0, dtype), *map(np.from_dlpack, values.cast(dtype).chunks)])

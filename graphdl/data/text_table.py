@@ -19,7 +19,7 @@ from graphdl.data.files import as_utf8, read_buffer
 from graphdl.data.layout import BLANKS, Layout, Record, find_layout, ragged, records
 from graphdl.data.settings import Settings
 from graphdl.data.table import NumberColumn, Table, positional_names
-from graphdl.data.text_column import Notation, TextColumn, from_arrow
+from graphdl.data.text_column import Notation, TextColumn, from_arrow, to_arrow
 from graphdl.data.totals import check_last_row, check_subtotals
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
@@ -88,7 +88,7 @@ def parse_table(data: bytes, origin: str, settings: Settings, expected: Collecti
     kept = None if keep_rows or (settings.has_windows and cells.num_columns == 1) else _filled_rows(cells)
     if kept is not None:
         notices.append(f"{origin}: skipped {counted(cells.num_rows - len(kept), 'empty row')}")
-        cells = cells.take(pa.Array.from_buffers(pa.int64(), len(kept), [None, pa.py_buffer(kept)]))
+        cells = cells.take(to_arrow(kept))
     notation = _notation(layout, settings)
     table = Table(
         origin,

@@ -1,5 +1,6 @@
 """A program is what a back end runs: a pure function from inputs and state to outputs and new state."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -76,7 +77,7 @@ class Executable(Protocol):
 
 def aligned_zeros(shape: tuple[int, ...], dtype: str) -> Array:
     """Zeros that start on a cache line, where native code reads and writes state fastest."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     if size >= _HUGE_PAGE // 4:
         # NumPy asks for huge pages from twice their size up. In one, an array falls evenly on the sets of a cache.
         raw = np.zeros(-(-size // _HUGE_PAGE) * _HUGE_PAGE + _HUGE_PAGE, np.uint8)

@@ -1,7 +1,7 @@
 """The functions that op formulas call on `xp`, for vectors.
 
 LLVM would turn exp, log and the like into one scalar call per lane, so they are polynomials here. Rarely hot ones
-(`power`, `mod`, and in float64 `sin`, `cos` and `erf`) do call the C library.
+(`power`, `mod`, and in float64 `erf`) do call the C library.
 """
 
 import math
@@ -15,7 +15,8 @@ from graphdl.native.vector import SCALARS, Vector
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469058e-4
-_PI_LOW = math.sin(math.pi)
+# π/2 in three parts, of which the first two are as short.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 _BITS = {"float32": "int32", "float64": "int64"}
 
 
@@ -121,15 +122,18 @@ def log1p(x: Vector) -> Vector:
     return log(rounded) + where((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, x.like(0))
 
 
-def _sine(x: Vector, name: str, phase: float) -> Vector:
-    """sin(x + phase*π), with the whole turns taken off in float64."""
-    if x.dtype == "float64":
-        return x.intrinsic(name)
-    wide = x.astype("float64")
-    turns = wide.times_plus(1 / math.pi, phase).intrinsic("rint")
-    r = (turns - phase).times_plus(-_PI_LOW, (turns - phase).times_plus(-math.pi, wide)).astype(x.dtype)
-    near = (r * r * r).times_plus(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)]), r)
-    result = where(floor(turns * 0.5) * 2 == turns, near, -near)
+def _sine(x: Vector, name: str, phase: int) -> Vector:
+    """sin(x + phase*π/2), with the quarter turns taken off in float64."""
+    r = x.astype("float64")
+    turns = (r * (2 / math.pi)).intrinsic("rint")
+    for part in _HALF_PI:
+        r = turns.times_plus(-part, r)
+    r, turns, terms = r.astype(x.dtype), turns.astype(x.dtype) + phase, range(1, 6 if x.dtype == "float32" else 9)
+    sine = (r * r * r).times_plus(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    cosine = (r * r).times_plus(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
+    quarter = floor(turns * 0.25).times_plus(-4, turns)
+    near = where((quarter == 0) | (quarter == 2), sine, cosine)
+    result = where(quarter < 2, near, -near)
     function, is_far = x.function, abs(x) > 1e6
     any_far = function.call("i1", f"llvm.vector.reduce.or.v{x.lanes}i1", (is_far.type, is_far.name))
     usual = function.block
@@ -139,11 +143,11 @@ def _sine(x: Vector, name: str, phase: float) -> Vector:
 
 
 def sin(x: Vector) -> Vector:
-    return _sine(x, "sin", 0.0)
+    return _sine(x, "sin", 0)
 
 
 def cos(x: Vector) -> Vector:
-    return _sine(x, "cos", 0.5)
+    return _sine(x, "cos", 1)
 
 
 def _fitted(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from graphdl.cores import usable_cores
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, Program, bind, has_rows, rewrite, size_names
 from graphdl.native.profile import Profile
 from graphdl.native.routine import Options, Routine
 from graphdl.native.target import Target, host
-from graphdl.native.team import usable_cores
 from graphdl.ops import affine
 from graphdl.recent import remembered
 from graphdl.transforms import Rows, analyse_rows

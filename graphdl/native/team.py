@@ -2,12 +2,9 @@
 
 import ctypes
 import enum
-import math
 import os
 import threading
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 from graphdl.graph import aligned_zeros
 from graphdl.native import jit
@@ -76,12 +73,3 @@ def team(threads: int) -> Team:
 # A child process has none of its parent's threads.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=team.cache_clear)
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer if its container has a quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores

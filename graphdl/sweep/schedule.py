@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphdl.backends import Backend
+from graphdl.cores import usable_cores
 from graphdl.extras import needing
-from graphdl.native.team import usable_cores
 from graphdl.sweep.ledger import Ledger
 from graphdl.sweep.plan import Plan
 from graphdl.sweep.space import Point

@@ -13,7 +13,7 @@ from time import perf_counter
 
 import safetensors
 
-from graphdl import storage
+from graphdl import storage, writing
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.training.fingerprint import Fact, changes
@@ -108,7 +108,7 @@ class Checkpoints:
 
     def load(self) -> None:
         """Read the latest one, if there is any. It is refused if anything that it depends on has changed."""
-        storage.remove_partial_files(self.folder)
+        writing.remove_partial_files(self.folder)
         path = latest(self.folder)
         if path is None:
             return

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.training.folds import CrossValidation
+from graphdl.writing import faults_named
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,10 @@ class History(Mapping[str, Array]):
 
     def to_csv(self, path: str | Path) -> None:
         """Write a header, and a line for each epoch."""
-        try:
-            with Path(path).open("w", encoding="utf-8", newline="") as file:
-                writer = csv.writer(file, lineterminator="\n")
-                writer.writerow(self.columns)
-                writer.writerows(zip(*(np.asarray(column).tolist() for column in self.values()), strict=True))
-        except OSError as error:
-            raise GraphdlError(f"cannot write {path}: {error.strerror}") from None
+        with faults_named(path), Path(path).open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(self.columns)
+            writer.writerows(zip(*(np.asarray(column).tolist() for column in self.values()), strict=True))
 
 
 def printer() -> Callable[[Progress], None]:

@@ -3,10 +3,10 @@
 import ctypes
 from threading import Thread
 
+from graphdl.cores import usable_cores
 from graphdl.native import jit, vector
 from graphdl.native.ir import Function, Module
 from graphdl.native.target import host
-from graphdl.native.team import usable_cores
 from tools.benchmark.measure import best_seconds
 
 _CHAINS, _TURNS = 12, 50_000_000

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from graphdl import storage
+from graphdl import writing
 from graphdl.backends import Backend
 from graphdl.errors import GraphdlError, Source
 from graphdl.interop.onnx_in.convert import convert
@@ -38,7 +38,7 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
         (model.params if name in model.params else model.state)[name] = tensor
     if converted.tensors:
         model.save(weights)
-    with storage.replacing(file) as stream:
+    with writing.replacing(file) as stream:
         stream.write(text.encode())
     model = load(file)
     model.notices = [f"wrote {file}" + f", and its weights in {weights}" * bool(converted.tensors), *renames]

@@ -4,6 +4,8 @@ An entry with an L1 penalty is written as the difference of two parts that are a
 those, so the loss is smooth, and the bounds give exact zeros.
 """
 
+from itertools import accumulate, pairwise, starmap
+
 import numpy as np
 
 from graphdl.graph import Array, variables
@@ -26,7 +28,7 @@ class Objective:
         reached = variables([search.loss])
         arrays = {name: instance.values[name] for name in instance.graph.params if name in reached}
         self._shapes = {name: array.shape for name, array in arrays.items()}
-        self._ends = np.cumsum([array.size for array in arrays.values()], dtype=int)
+        self._spans = list(starmap(slice, pairwise(accumulate((array.size for array in arrays.values()), initial=0))))
         roots = remembered(lambda: l1_weights(search.loss), search.loss)
         penalties = instance.compute(instance.evaluation("l1 weights", lambda: roots), train)
         weights = self._flat({name: np.zeros(shape) for name, shape in self._shapes.items()} | penalties)
@@ -64,8 +66,10 @@ class Objective:
     def params(self, point: Array) -> dict[str, Array]:
         entries = point[: self._size].copy()
         entries[self._split] -= point[self._size :]
-        parts = zip(self._shapes.items(), np.split(entries, self._ends), strict=False)
-        return {name: part.reshape(shape) for (name, shape), part in parts}
+        return {
+            name: entries[at].reshape(shape)
+            for (name, shape), at in zip(self._shapes.items(), self._spans, strict=True)
+        }
 
     def _flat(self, arrays: dict[str, Array]) -> Array:
         return np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self._shapes)])

@@ -75,7 +75,7 @@ class Squares:
         """A view in which the axis of the problems follows the node's other axes."""
         if node in self._separation.axes:
             return np.moveaxis(array, self._separation.axes[node], node.rank - 1)
-        return np.expand_dims(array, node.rank)
+        return array[(*[slice(None)] * node.rank, None)]
 
     def factorise(self, point: Array, is_one_of_many: bool = False) -> Factors:
         (size, count), search = self.shape, self._search
@@ -95,7 +95,9 @@ class Squares:
             for problem, triangle in enumerate(own):
                 triangle.extend(len(shared.matrix), [(0, shared.matrix[:, [*range(size), size + problem]])])
             matrices = [triangle.matrix for triangle in own]
-        whole = np.pad(np.stack(matrices), [(0, 0), (0, max(0, size - len(matrices[0]))), (0, 0)])
+        height, columns = matrices[0].shape
+        whole = np.zeros((len(matrices), max(size, height), columns))
+        whole[:, :height] = matrices
         return Factors(whole[:, :size, :size], whole[:, :size, size:], np.sum(whole[..., size:] ** 2), sum(heights))
 
     def _add(self, term: str, root: Node, chunk: dict[str, Array], shared: Triangle, own: list[Triangle]) -> None:

@@ -3,6 +3,8 @@
 import importlib
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,8 @@ _PIECE_ENTRIES = 1 << 16
 # Multiplications from which LAPACK's recursive QR repays the time that SciPy takes to load.
 _WORTH_SCIPY = 4e8
 _BLOCK = 16
+# By how much a quicker way may magnify rounding errors.
+_MOST_GROWTH = 1e3
 # With fewer columns, LAPACK's threads mostly wait for each other, and on a busy machine take several times as long.
 _COLUMNS_FOR_THREADS = 1024
 
@@ -26,12 +30,18 @@ def suitable_threads(columns: int, expected: int) -> AbstractContextManager[obje
     """Keep LAPACK to one thread while it factorises many narrow pieces."""
     if columns >= _COLUMNS_FOR_THREADS or expected <= piece_rows(columns):
         return nullcontext()
-    from threadpoolctl import threadpool_limits
-
-    if _is_large(columns, expected):
-        importlib.import_module("scipy.linalg")  # only libraries that are loaded can be limited
-    limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
+    limits: AbstractContextManager[object] = _libraries(_is_large(columns, expected)).limit(limits=1, user_api="blas")
     return limits
+
+
+@cache
+def _libraries(with_scipy: bool) -> Any:
+    """Finding them takes longer than a pass over many rows."""
+    from threadpoolctl import ThreadpoolController
+
+    if with_scipy:
+        importlib.import_module("scipy.linalg")  # only libraries that are loaded can be limited
+    return ThreadpoolController()
 
 
 def _is_large(columns: int, expected: int) -> bool:
@@ -52,13 +62,34 @@ class Triangle:
         stacked[:held] = self.matrix
         for start, block in blocks:
             stacked[held:, start : start + block.shape[1]] = block
-        if self._is_large and len(stacked) >= columns:
+        if held == columns <= rows and (updated := _by_products(self.matrix, stacked[held:])) is not None:
+            self.matrix = updated
+        elif self._is_large and len(stacked) >= columns:
             from scipy.linalg.lapack import dgeqrt
 
             block_size = min(columns, max(_BLOCK, columns // 12))
             self.matrix = np.triu(dgeqrt(block_size, stacked, overwrite_a=True)[0][:columns])
         elif rows:
             self.matrix = np.asarray(np.linalg.qr(stacked, mode="r"))
+
+
+def _by_products(triangle: Array, rows: Array) -> Array | None:
+    """The triangle with more rows, by matrix products, which are several times as fast as reflections.
+
+    Normal equations square the condition. So they are formed of the rows over the triangle, whose condition is near 1
+    if those are like the rows before. None if they are not, or if the triangle is too near singular to divide by.
+    """
+    norms = np.hypot.reduce(triangle, axis=0)
+    if not (np.abs(triangle.diagonal()) * _MOST_GROWTH > norms).all():
+        return None
+    inverse = np.linalg.inv(triangle / norms)
+    if not np.linalg.norm(inverse, axis=1).max() < _MOST_GROWTH:
+        return None
+    relative = (inverse / norms[:, None]).T @ rows.T
+    moments = relative @ relative.T
+    if not moments.diagonal().max() < _MOST_GROWTH:
+        return None
+    return np.asarray(np.linalg.cholesky(moments + np.eye(len(moments))).T @ triangle)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,25 @@
+"""NumPy, Arrow and Pillow let go of the interpreter, so the parts of large data can be worked on side by side."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from graphdl.cores import usable_cores
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_CELLS_WORTH_THREADS = 1_000_000
+_MOST_THREADS = 8
+
+
+def thread_count() -> int:
+    return min(usable_cores(), _MOST_THREADS)
+
+
+def map_in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], cells: float) -> list[_Result]:
+    """The fault that is raised is that of the first item to have one, whatever the timing."""
+    if cells < _CELLS_WORTH_THREADS:
+        return list(map(work, items))
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(work, items))
