@@ -1,23 +1,18 @@
-"""The choice of back end, and the memory that its work needs."""
+"""The choice of back end."""
 
-import math
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphdl import interpret, memory
 from graphdl.errors import GraphdlError, did_you_mean
-from graphdl.graph import Array, Executable, Program, bind, size_names, walk
-from graphdl.graph.model import Variable
+from graphdl.graph import Array, Executable, Program
 from graphdl.interpret import Interpreter
 from graphdl.native.profile import Profile
-from graphdl.transforms import build_program
 
 NAMES = ("native", "numpy")
 _MOST_THREADS = 1024
-# The entries of a starting value that is not worth planning.
-_SMALL_START = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -74,16 +69,3 @@ class _MeasuredInterpreter(Interpreter):
             memory.require_step(peak, (step.node for step in self._steps), roots, rows)
             self._rows_that_fit = rows
         return super().run(values, rows)
-
-
-def require_starts(variables: Mapping[str, Variable], started: Container[str], precision: str) -> None:
-    """Refuse variables that cannot be given their starting values, which NumPy works out one by one in float64."""
-    waiting = [each for name, each in variables.items() if name not in started and not size_names(each.node.shape)]
-    kept = peak = 0
-    for each in sorted(waiting, key=lambda each: each.node.serial):
-        entries = math.prod(bind(each.node.shape, {}))
-        if entries > _SMALL_START and not size_names(tuple(node.shape for node in walk([each.value]))):
-            work = walk(build_program({"start": each.value}).roots)
-            peak = max(peak, kept + sum(map(memory.made_size, work)))
-        kept += entries * np.dtype(precision).itemsize
-    memory.require(max(peak, kept), "starting the parameters", (each.node for each in waiting))

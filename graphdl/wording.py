@@ -41,5 +41,10 @@ def listed(items: Iterable[str], most: int = 12) -> str:
     return ", ".join(words if len(words) <= most else [*words[: most - 1], f"… {words[-1]} ({len(words)} in all)"])
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def grouped(count: object) -> str:
+    """`1,024`, or a formula such as `32*F+32`."""
+    return f"{count:,}" if isinstance(count, int) else str(count)
+
+
+def counted(count: object, noun: str) -> str:
+    return f"{grouped(count)} {noun}{'s' * (count != 1)}"

@@ -18,7 +18,7 @@ import atheris
 
 with atheris.instrument_imports(include=["graphdl"]):
     import graphdl
-    from graphdl.data.files import read_idx
+    from graphdl.data.array_files import read_idx
     from graphdl.graph import OPS
     from graphdl.lang.builtins import builtin_names
     from graphdl.model import load, loads

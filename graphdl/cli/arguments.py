@@ -51,11 +51,10 @@ def _with_model(
     command: argparse.ArgumentParser, set_help: str = "override a const, or a setting such as train.epochs=5"
 ) -> argparse.ArgumentParser:
     add = command.add_argument
-    pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
     add("model", metavar="MODEL", type=Path, help="a .dlm file")
-    add("--set", metavar="NAME=VALUE", help=set_help, **pairs)
+    add("--set", metavar="NAME=VALUE", help=set_help, **_PAIRS)
     add("--data", metavar="FILE", type=Path, help="use this in place of data.train")
-    add("--input", metavar="NAME=FILE", help="take one input from a file, or a folder of images", **pairs)
+    add("--input", metavar="NAME=FILE", help="take one input from a file, or a folder of images", **_PAIRS)
     return command
 
 
@@ -99,7 +98,7 @@ def _with_saved(command: argparse.ArgumentParser, input_help: str) -> argparse.A
     add = command.add_argument
     add("saved", metavar="SAVED", type=Path, help="a run folder, or its model.safetensors")
     add("data", metavar="DATA", type=Path, nargs="?", help="a table, an array, an image or a folder of images")
-    add("--input", metavar="NAME=FILE", action="append", default=[], type=_pair, help=input_help)
+    add("--input", metavar="NAME=FILE", help=input_help, **_PAIRS)
     _add_engine_options(command)
     return command
 
@@ -108,9 +107,9 @@ def _add_report_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("run", metavar="SAVED", type=Path, help="a run folder, or a saved model")
     add("--data", metavar="FILE", type=Path, help="use this in place of the run's data")
-    add("--input", metavar="NAME=FILE", action="append", default=[], type=_pair, help="take one input from a file")
+    add("--input", metavar="NAME=FILE", help="take one input from a file", **_PAIRS)
     add("-o", dest="file", type=_ending_in(".html", ".htm"), help="write this, not report.html in the run folder")
-    add("--backend", choices=["native", "numpy"], default="native", help="numpy is the slow, plain reference")
+    _add_backend(command)
 
 
 def _add_output_options(command: argparse.ArgumentParser) -> None:
@@ -126,9 +125,14 @@ def _add_output_options(command: argparse.ArgumentParser) -> None:
 
 def _add_engine_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--backend", choices=["native", "numpy"], default="native", help="numpy is the slow, plain reference")
+    _add_backend(command)
     add("--threads", metavar="N", type=_threads, help="by default, one for each core")
     add("--json", action="store_true", help="print the result as one JSON object")
+
+
+def _add_backend(command: argparse.ArgumentParser) -> None:
+    about = "numpy is the slow, plain reference"
+    command.add_argument("--backend", choices=["native", "numpy"], default="native", help=about)
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -159,6 +163,9 @@ def _pair(text: str) -> tuple[str, str]:
     if not (name.strip() and sign):
         raise argparse.ArgumentTypeError(f"expected a name, = and a value, but got {text!r}")
     return name.strip(), value
+
+
+_PAIRS: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
 
 
 def _count(text: str) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graphdl import storage, writing
 from graphdl.cli.request import Request
-from graphdl.cli.results import Result
+from graphdl.cli.results import Result, with_nulls
 from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 
@@ -42,14 +42,14 @@ def write_record(folder: Path, request: Request, prepared: Prepared, result: Res
     if result.folds:
         scores, rows = {**scores, "mean of folds": result.folds.mean}, {**rows, "mean of folds": result.folds.rows}
     record = Record(
-        json.loads(json.dumps(scores), parse_constant=lambda _: None),
+        with_nulls(scores),
         rows,
         result.optimizer,
         None if storage.is_saved_model(request.path) else relative(request.path.parent),
         relative(Path()),
         relative(request.data) if request.data else None,
         {name: relative(file) for name, file in request.inputs.items()},
-        data_checksum(sets_of(prepared)),
+        data_checksum(prepared.sets),
         storage.checksum(result.params),
     )
     with writing.replacing(folder / RECORD_FILE) as stream:
@@ -69,11 +69,6 @@ def read_record(folder: Path) -> Record | None:
     except (AttributeError, OSError, RecursionError, TypeError, ValueError):
         raise GraphdlError(f"{file} is damaged", notes=["delete it, and give the data with --data FILE"]) from None
     return record
-
-
-def sets_of(prepared: Prepared) -> dict[str, Dataset]:
-    sets = {"train": prepared.train, "validation": prepared.validation, "test": prepared.test}
-    return {name: dataset for name, dataset in sets.items() if dataset}
 
 
 def data_checksum(sets: Mapping[str, Dataset]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from graphdl import data as datasets
 from graphdl import storage
 from graphdl.backends import Backend
-from graphdl.cli.record import Record, data_checksum, read_record, sets_of
+from graphdl.cli.record import Record, data_checksum, read_record
 from graphdl.cli.replacing import replacing
 from graphdl.cli.run_folder import HISTORY_FILE, MODEL_FILE
 from graphdl.cli.saved import data_source, require_saved
@@ -78,7 +78,7 @@ def _same_data(binding: Binding, folder: Path, record: Record, options: Namespac
     start = folder / record.working_folder
     with suppress(GraphdlError, OSError), chdir(start if start.is_dir() else folder):
         targets, home = binding.instance.graph.targets, folder / (record.model_folder or "")
-        sets = sets_of(datasets.prepare(header, targets, home, source=source, inputs=inputs, encoding=binding.encoding))
+        sets = datasets.prepare(header, targets, home, source=source, inputs=inputs, encoding=binding.encoding).sets
         if data_checksum(sets) == record.data_checksum:
             return sets
     return {}

@@ -65,6 +65,11 @@ def values_to_json(values: Mapping[str, Any]) -> str:
     return json.dumps(_plain(arrays | short), allow_nan=False)
 
 
+def with_nulls(value: object) -> Any:
+    """Nested numbers with None for each NaN and infinity, which JSON lacks."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
+
+
 def scores_to_text(scores: dict[str, float]) -> str:
     return table([[name, score_text(value)] for name, value in scores.items()], text_columns=1)
 

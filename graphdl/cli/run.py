@@ -5,7 +5,7 @@ from pathlib import Path
 from graphdl.backends import Backend
 from graphdl.cli.outputs import check_destination, require_values, write_outputs
 from graphdl.cli.progress import show_curve, shown_progress
-from graphdl.cli.record import sets_of, write_record
+from graphdl.cli.record import write_record
 from graphdl.cli.request import Request
 from graphdl.cli.results import Result
 from graphdl.cli.run_folder import HISTORY_FILE, claimed_folder, save_model
@@ -61,7 +61,7 @@ def run_prepared(
         * (backend.ranks > 1)
     )
 
-    sets = sets_of(prepared)
+    sets = prepared.sets
     result = Result(backend.name, {name: dataset.rows for name, dataset in sets.items() if dataset.rows})
     if model.trainable:
         _train(model, prepared, request.path.stem, out, resume, result)

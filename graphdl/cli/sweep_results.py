@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.cli.results import score_text
+from graphdl.cli.results import score_text, with_nulls
 from graphdl.graph import Array
 from graphdl.lang import parse_value
 from graphdl.sweep.plan import Plan
@@ -54,9 +54,9 @@ def to_json(plan: Plan, ranked: Sequence[Trial], folder: Path, best: dict[str, A
         return {"trial": trial.number, "settings": settings} | {key: value for key, value in fields.items() if value}
 
     goal = {"maximize" if plan.ranking.is_maximized else "minimize": plan.ranking.name}
-    text = json.dumps({"sweep": folder.as_posix(), **goal, "trials": list(map(described, ranked)), "best": best})
-    # JSON has no NaN or infinity.
-    return json.dumps(json.loads(text, parse_constant=lambda _: None))
+    return json.dumps(
+        with_nulls({"sweep": folder.as_posix(), **goal, "trials": [*map(described, ranked)], "best": best})
+    )
 
 
 def _score_names(plan: Plan, ranked: Sequence[Trial]) -> list[str]:

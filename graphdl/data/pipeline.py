@@ -38,6 +38,12 @@ class Prepared:
     blank: Array | None = None
     folds: Sequence[Fold] = ()
 
+    @property
+    def sets(self) -> dict[str, Dataset]:
+        """Those that it has, by name."""
+        found = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: dataset for name, dataset in found.items() if dataset}
+
 
 def prepare(
     header: Header,

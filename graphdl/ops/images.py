@@ -91,7 +91,7 @@ def conv_transpose(
     """
     what = "conv_transpose"
     size, sizes = _kernel_size(what, x, kernel, groups), lengths(what, x)
-    grown = [length * step for length, step in zip(sizes, per_axis(what, "stride", stride, len(size)), strict=True)]
+    grown = _grown(x, stride)
     moves = slides(what, grown, size, stride, dilation, padding)
     extras = per_axis(what, "output_padding", output_padding, len(size), least=0)
     reached = [(length - 1) * move.stride + move.span for length, move in zip(sizes, moves, strict=True)]
@@ -104,6 +104,11 @@ def conv_transpose(
     canvas = (x.shape[0], *(max(n, cut.stop) for n, cut in zip(reached, cuts, strict=True)), kernel.shape[-1])
     whole = place([pieces], canvas, (window_index(moves, known(pieces.shape[-1], "the number of filters")),))
     return index(whole, (slice(None), *cuts))
+
+
+def _grown(x: Node, stride: Ints) -> list[int]:
+    strides = per_axis("conv_transpose", "stride", stride, x.rank - 2)
+    return [length * step for length, step in zip(lengths("conv_transpose", x), strides, strict=True)]
 
 
 @composite(GROUP, "convolve(image, a)")
@@ -131,7 +136,7 @@ def _windows(what: str, x: Node, moves: list[Slide], border: float = 0.0) -> Nod
     return view(x, (x.shape[0], *counts, *(move.size for move in moves), x.shape[-1]), window_index(moves))
 
 
-def pool_slides(what: str, x: Node, size: Ints, stride: Axes, padding: Any, dilation: Ints) -> list[Slide]:
+def _pool_slides(what: str, x: Node, size: Ints, stride: Axes, padding: Any, dilation: Ints) -> list[Slide]:
     moves = slides(what, lengths(what, x), size, size if stride is None else stride, dilation, padding)
     if any(max(move.before, move.after) >= move.span for move in moves):
         raise GraphdlError(f"the padding of {what} must be less than its window, or some windows would be empty")
@@ -148,7 +153,7 @@ def maxpool(x: Node, size: Ints, stride: Axes = None, padding: Any = "valid", di
 
     Ties share the gradient equally.
     """
-    return _pooled("maxpool", "max", x, pool_slides("maxpool", x, size, stride, padding, dilation), -math.inf)
+    return _pooled("maxpool", "max", x, _pool_slides("maxpool", x, size, stride, padding, dilation), -math.inf)
 
 
 @composite(GROUP, 'avgpool(image, 3, stride=2, padding="same")')
@@ -157,7 +162,7 @@ def avgpool(x: Node, size: Ints, stride: Axes = None, padding: Any = "valid", di
 
     Padding by numbers counts as zeros, as in PyTorch. `"same"` averages only real pixels, as in Keras.
     """
-    moves = pool_slides("avgpool", x, size, stride, padding, dilation)
+    moves = _pool_slides("avgpool", x, size, stride, padding, dilation)
     total = _pooled("avgpool", "sum", x, moves)
     if padding == "same":
         return total / _pooled("avgpool", "sum", ones((1, *x.shape[1:-1], 1)), moves)
@@ -175,8 +180,9 @@ def upsample(x: Node, factor: Ints = 2) -> Node:
 
 
 def slides_of(node: Node) -> list[Slide]:
-    """How the window of a `conv`, `maxpool` or `avgpool` node moves."""
+    """How the window of a convolution or a pool moves."""
     x, attrs = node.operands[0], node.attrs
     size: Any = attrs["size"] if "size" in attrs else node.operands[1].shape[:-2]
     stride = size if attrs["stride"] is None else attrs["stride"]
-    return slides(node.op.name, lengths(node.op.name, x), size, stride, attrs["dilation"], attrs["padding"])
+    sizes = _grown(x, stride) if node.op is conv_transpose else lengths(node.op.name, x)
+    return slides(node.op.name, sizes, size, stride, attrs["dilation"], attrs["padding"])

@@ -111,6 +111,5 @@ def _sound_probes(bench: Bench, space: Space) -> Iterator[tuple[Binding, Data]]:
 
 
 def _checksum(data: Data) -> str:
-    sets = filter(None, (data.prepared.train, data.prepared.validation, data.prepared.test))
-    arrays = {id(array): array for each in sets for array in each.arrays.values()}
+    arrays = {id(array): array for each in data.prepared.sets.values() for array in each.arrays.values()}
     return storage.checksum({str(number): array for number, array in enumerate(arrays.values())})

@@ -7,7 +7,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from graphdl.backends import require_starts
 from graphdl.data import Dataset, Prepared
 from graphdl.graph import Array
 from graphdl.lang import ModelFile
@@ -17,6 +16,7 @@ from graphdl.training.fingerprint import fingerprint
 from graphdl.training.folds import CrossValidation, cross_validate
 from graphdl.training.history import History, Progress
 from graphdl.training.instance import Instance, random_key
+from graphdl.training.requirements import require_starts
 from graphdl.training.settings import read_settings
 from graphdl.training.trainer import Trainer
 

@@ -7,15 +7,15 @@ import numpy as np
 from graphdl.backends import Backend
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, aligned_zeros, has_rows, show, size_names, variables, walk
+from graphdl.graph import Array, Node, aligned_zeros, has_rows, show, variables
 from graphdl.graph.model import ModelGraph, Variable
 from graphdl.ops import Role
 from graphdl.ops.random import SEED, STEP
 from graphdl.recent import remembered
 from graphdl.training.evaluation import Evaluation
+from graphdl.training.requirements import require_data, require_sizes
 from graphdl.transforms import InNumPy, gradients
 
-_NO_DATA = "fit(data) or prepare(data) takes the sizes from data"
 # Past the cache, it matters little to a prediction where an array starts.
 _LARGE_BYTES = 2 << 20
 
@@ -163,21 +163,6 @@ def _starts(waiting: Mapping[str, Variable]) -> dict[str, InNumPy]:
 
 def random_key(seed: int) -> dict[str, Array]:
     return {SEED.attrs["name"]: np.array(float(seed)), STEP.attrs["name"]: np.zeros(())}
-
-
-def require_sizes(roots: list[Node]) -> None:
-    def check() -> None:
-        for node in walk(roots):
-            for name in sorted(size_names((node.shape, *node.attrs.values())) - {"N"}):
-                raise GraphdlError(f"the size {name} is not known without the data", node.origin.span, [_NO_DATA])
-
-    remembered(check, *roots)
-
-
-def require_data(read: Mapping[str, Node], data: Dataset) -> None:
-    for name, node in read.items():
-        if node.attrs["role"] is Role.INPUT and name not in data.arrays:
-            raise GraphdlError(f"there is no data for the input {name}", node.origin.span)
 
 
 def check_shape(name: str, node: Node, array: Array) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.backends import require_starts
 from graphdl.data import Dataset, Encoding, encode
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, Executable, N, Node
@@ -14,6 +13,7 @@ from graphdl.graph.model import Input
 from graphdl.ops import variable
 from graphdl.ops.control import class_count
 from graphdl.training.instance import Instance
+from graphdl.training.requirements import require_starts
 
 
 class Prediction:

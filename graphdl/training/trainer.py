@@ -13,9 +13,10 @@ from graphdl.training.checkpoints import Checkpoints
 from graphdl.training.freezing import with_frozen
 from graphdl.training.glimpse import Glimpse
 from graphdl.training.history import History, Progress
-from graphdl.training.instance import Instance, require_data, require_sizes
+from graphdl.training.instance import Instance
 from graphdl.training.loop import Loop, Pace
 from graphdl.training.optimizers import Adam, Optimizer
+from graphdl.training.requirements import require_data, require_sizes
 from graphdl.training.run import Run, Snapshot
 from graphdl.training.settings import Settings, name_of
 from graphdl.training.solvers import Search, Solver

@@ -33,13 +33,15 @@ class Reading:
     def reads(self, node: Node) -> Sequence[Node]:
         return [self.stand_ins[node]] if node in self.stand_ins else node.operands
 
+    def opened(self, node: Node) -> Node | None:
+        return node.expansion if self._open_all or node.op.gradients is None else None
+
     def _find(self, node: Node) -> Sequence[Node]:
         with located(node.origin):
             stand_in = self._given.get(node) or (stable_form(node, self._pinned) if self._stable else None)
             if stand_in is None and node.op is if_training and self._training is not None:
                 stand_in = training_branch(node, self._training)
-        if stand_in is None and (self._open_all or node.op.gradients is None):
-            stand_in = node.expansion
+            stand_in = stand_in or self.opened(node)
         if stand_in is not None:
             self.stand_ins[node] = stand_in
         return self.reads(node)

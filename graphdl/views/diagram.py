@@ -13,7 +13,7 @@ from graphdl.views.condense import columns, condense
 from graphdl.views.layers import Layer, Look, fold
 from graphdl.views.sample import Sample
 from graphdl.views.slopes import slopes, subject
-from graphdl.views.text import grouped
+from graphdl.wording import counted
 
 _FONT = "Helvetica"
 _MUTED = "#4b5563"
@@ -155,7 +155,7 @@ def _label(layer: Layer, is_last: bool) -> list[str]:
     steps = "" if is_plain else ", ".join([layer.action, *layer.then])
     details = [f"{layer.repeats} times: {steps}" if layer.repeats > 1 else steps]
     if layer.look is Look.BLOCK and layer.parameters:
-        details.append(f"{grouped(layer.parameters)} parameter{'s' * (layer.parameters != 1)}")
+        details.append(counted(layer.parameters, "parameter"))
     if is_last:
         details += [show(shape) for shape in layer.shapes if shape]
     name = layer.name.removeprefix("".join(f"{block}." for block in layer.scope))

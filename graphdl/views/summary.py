@@ -9,8 +9,8 @@ from graphdl.ops.control import if_training
 from graphdl.ops.structural import contract, multiplications, reduce
 from graphdl.transforms import to_primitives
 from graphdl.views.layers import Look, fold
-from graphdl.views.text import grouped, table
-from graphdl.wording import printable
+from graphdl.views.text import table
+from graphdl.wording import grouped, printable
 
 
 def summary(graph: ModelGraph) -> str:

@@ -5,11 +5,6 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 
-def grouped(count: object) -> str:
-    """`1,024`, or a formula such as `32*F+32`."""
-    return f"{count:,}" if isinstance(count, int) else str(count)
-
-
 def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     """Aligned columns. Those after the first `text_columns` hold numbers, and are set to the right."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

@@ -41,11 +41,16 @@ def test_new_ops_run_and_have_gradients(python, backend):
         np.testing.assert_allclose(outputs[name], ast.literal_eval(numbers), atol=1e-6)
 
 
-def test_only_a_primitive_needs_an_onnx_rule(python):
-    pytest.importorskip("onnx")
-    export = "import graphdl.interop; graphdl.interop.to_onnx(graphdl.loads('input x: [N]; output y = {}(x)'))"
-    assert python("-c", export.format("mish")).returncode == 0
-    assert re.search(r'with "(ONNX.*?)"', PAGE)[1] in python("-c", export.format("softsign")).stderr
+def test_new_ops_export(python):
+    pytest.importorskip("onnxruntime")
+    export = """
+import graphdl.interop, numpy, onnxruntime
+model = graphdl.loads("input x: [N]; output soft = softsign(x); output smooth = mish(x)")
+session = onnxruntime.InferenceSession(graphdl.interop.to_onnx(model).SerializeToString())
+print([each.tolist() for each in session.run(None, {"x": numpy.array([0.0, 1, -3])})])"""
+    done = python("-c", export)
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(json.loads(done.stdout), [[0, 0.5, -0.75], [0, 0.865098, -0.145647]], atol=1e-6)
 
 
 def test_the_layout_lists_every_package_in_import_order():

@@ -1,7 +1,7 @@
 """A model's outputs as an ONNX model, with its preprocessing inside."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 
@@ -10,18 +10,19 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from graphdl.data import Encoding
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, has_rows, size_names, variables, walk
+from graphdl.graph import Array, Kind, Node, dependents, has_rows, size_names, variables, walk
 from graphdl.graph.model import ModelGraph
+from graphdl.interop.onnx_out.formulas import traced
 from graphdl.interop.onnx_out.rules import RULES
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.interop.onnx_size import require_room
 from graphdl.model import Model, parts_of
 from graphdl.ops import Role
-from graphdl.ops.control import class_count, if_training, training_branch
-from graphdl.training.instance import require_sizes
+from graphdl.ops.control import class_count
 from graphdl.training.prediction import named_value
+from graphdl.training.requirements import require_sizes
 from graphdl.transforms import evaluate
-from graphdl.transforms.stabilise import stable_form
+from graphdl.transforms.stand_ins import Reading
 
 OPSET = 19
 _IR_VERSION = 9
@@ -45,26 +46,10 @@ def _to_onnx(
     graph: ModelGraph, outputs: Mapping[str, Node], values: Mapping[str, Array], encoding: Encoding, dtype: str
 ) -> ModelProto:
     """Classes and other indices go in and come out as int64; the metadata has the labels."""
-    stand_ins: dict[Node, Node] = {}
-
-    def reads(node: Node) -> Sequence[Node]:
-        stand_in = training_branch(node, False) if node.op is if_training else stable_form(node)
-        if stand_in := stand_in or (None if node.op.name in RULES else node.expansion):
-            stand_ins[node] = stand_in
-        return [stand_in] if stand_in else node.operands
-
-    order = walk(outputs.values(), reads)
-    varying: set[Node] = set()
-    for node in order:
-        is_source = node.attrs.get("role") is Role.INPUT or node.op.name.startswith("random_")
-        if (
-            is_source
-            or size_names((node.shape, node.attrs.get("of")))
-            or not varying.isdisjoint(_read(node, stand_ins))
-        ):
-            varying.add(node)
+    reading = _AsOnnx(outputs.values(), training=False)
+    stand_ins, varying = reading.stand_ins, dependents(reading.order, _varies, reading.reads)
     # What no input reaches is computed now, so only the rest needs ops that ONNX has.
-    needed = walk(outputs.values(), lambda node: _read(node, stand_ins) if node in varying else ())
+    needed = walk(outputs.values(), lambda node: reading.reads(node) if node in varying else ())
     _check_ops([node for node in needed if node in varying and node not in stand_ins])
     fixed = [node for node in needed if node not in varying]
     inputs = {
@@ -82,7 +67,7 @@ def _to_onnx(
     whole = {node for node in [*inputs.values(), *outputs.values()] if class_count(node)} | _indices(outputs.values())
     names |= {node: writer.cast(name) if node in whole else name for name, node in inputs.items()}
     for node in (node for node in needed if node not in names):
-        read = [names[other] for other in _read(node, stand_ins)]
+        read = [names[other] for other in reading.reads(node)]
         names[node] = read[0] if node in stand_ins else RULES[node.op.name](writer, node, *read)
     for name, node in outputs.items():
         writer.op("Identity", writer.cast(names[node], "int64") if node in whole else names[node], output=name)
@@ -106,8 +91,16 @@ def _to_onnx(
     return model
 
 
-def _read(node: Node, stand_ins: Mapping[Node, Node]) -> Sequence[Node]:
-    return [stand_ins[node]] if node in stand_ins else node.operands
+class _AsOnnx(Reading):
+    def opened(self, node: Node) -> Node | None:
+        if node.op.name in RULES:
+            return None
+        return traced(node) if node.op.kind is Kind.ELEMENTWISE else node.expansion
+
+
+def _varies(node: Node) -> bool:
+    is_source = node.attrs.get("role") is Role.INPUT or node.op.name.startswith("random_")
+    return is_source or bool(size_names((node.shape, node.attrs.get("of"))))
 
 
 def _indices(roots: Collection[Node]) -> set[Node]:

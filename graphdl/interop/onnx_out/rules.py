@@ -1,4 +1,4 @@
-"""How each op is written in ONNX. A composite with no rule here is written as its expansion."""
+"""How each op is written in ONNX. One with no rule here is written as its expansion, or its formula."""
 
 import string
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from graphdl.graph import Dim, Node, Shape, product
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.ops.affine import Coordinate, IndexMap
 from graphdl.ops.images import slides_of
-from graphdl.ops.windows import lengths, per_axis, slides
+from graphdl.ops.windows import lengths
 
 Rule = Callable[..., str]
 RULES: dict[str, Rule] = {}
@@ -35,6 +35,10 @@ def _floor_divide(w: Writer, node: Node, a: str, b: str) -> str:
     return w.op("Floor", w.op("Div", a, b))
 
 
+def _position(kind: str, w: Writer, node: Node, x: str) -> str:
+    return w.cast(w.op(kind, x, axis=node.attrs["axis"], keepdims=int(node.attrs["keepdims"])))
+
+
 def _noise(kind: str, w: Writer, node: Node) -> str:
     return w.cast(w.op(kind, w.op("ConstantOfShape", w.sizes(node.shape))))
 
@@ -52,12 +56,8 @@ RULES |= {
     "erf": lambda w, node, x: w.in_float32("Erf", x),
     "softmax": lambda w, node, x: w.op("Softmax", x, axis=node.attrs["axis"]),
     "log_softmax": lambda w, node, x: w.op("LogSoftmax", x, axis=node.attrs["axis"]),
-    "argmax": lambda w, node, x: w.cast(
-        w.op("ArgMax", x, axis=node.attrs["axis"], keepdims=int(node.attrs["keepdims"]))
-    ),
-    "argmin": lambda w, node, x: w.cast(
-        w.op("ArgMin", x, axis=node.attrs["axis"], keepdims=int(node.attrs["keepdims"]))
-    ),
+    "argmax": partial(_position, "ArgMax"),
+    "argmin": partial(_position, "ArgMin"),
     "random_normal": partial(_noise, "RandomNormalLike"),
     "random_uniform": partial(_noise, "RandomUniformLike"),
     "concat": lambda w, node, *parts: w.op("Concat", *parts, axis=node.attrs["axis"]),
@@ -189,14 +189,11 @@ def _conv_transpose(w: Writer, node: Node, x: str, kernel: str) -> str:
     """The whole result, which is then cut or extended by padding."""
     size: Any = node.operands[1].shape[:-2]
     (inputs, outputs), attrs, rank = node.operands[1].shape[-2:], node.attrs, node.rank - 2
-    sizes, groups = lengths("", node.operands[0]), attrs["groups"]
-    strides = per_axis("", "stride", attrs["stride"], rank)
-    grown = [length * stride for length, stride in zip(sizes, strides, strict=True)]
-    moves = slides("", grown, size, attrs["stride"], attrs["dilation"], attrs["padding"])
+    sizes, groups, moves = lengths("", node.operands[0]), attrs["groups"], slides_of(node)
     kernel = w.reshape(kernel, [*size, inputs, groups, outputs // groups])
     kernel = w.op("Transpose", kernel, perm=[rank + 1, rank, rank + 2, *range(rank)])
     kernel = w.reshape(kernel, [groups * inputs, outputs // groups, *size])
-    how = {"strides": list(strides), "dilations": [move.dilation for move in moves], "group": groups}
+    how = {"strides": [move.stride for move in moves], "dilations": [move.dilation for move in moves], "group": groups}
     whole = _channels_first(w, node, "ConvTranspose", x, kernel, **how)
     cuts = [
         (-move.before, kept + move.before - (length - 1) * move.stride - move.span)

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdl.graph import Array, variables
 from graphdl.recent import remembered
-from graphdl.training.instance import require_data
+from graphdl.training.requirements import require_data
 from graphdl.training.solvers.search import Search
 from graphdl.transforms.least_squares import l1_weights
 

@@ -8,7 +8,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, product, variables
 from graphdl.ops import Role
 from graphdl.recent import remembered
-from graphdl.training.instance import require_data, require_sizes
+from graphdl.training.requirements import require_data, require_sizes
 from graphdl.training.solvers.search import Search
 from graphdl.training.solvers.triangle import Factors, Triangle, piece_rows, suitable_threads
 from graphdl.transforms.jacobian import Separation, jacobian, separate, width

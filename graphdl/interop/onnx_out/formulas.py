@@ -1,0 +1,45 @@
+"""An element-wise op that has no rule of its own, in terms of the ops that its formula calls."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from graphdl.graph import OPS, Node
+
+
+def traced(node: Node) -> Node:
+    assert node.op.formula is not None
+    result: _Value = node.op.formula(_Functions(), *map(_Value, node.operands))
+    return result.node
+
+
+def _apply(name: str, *operands: Any) -> "_Value":
+    return _Value(OPS[name](*(each.node if isinstance(each, _Value) else each for each in operands)))
+
+
+def _operator(name: str, swapped: bool = False) -> Any:
+    return lambda *operands: _apply(name, *(operands[::-1] if swapped else operands))
+
+
+class _Functions:
+    """A formula's `xp`. Each of its functions is an op of the same name."""
+
+    def __getattr__(self, name: str) -> Callable[..., "_Value"]:
+        return partial(_apply, name)
+
+
+class _Value:
+    """Unlike a node, it compares entry by entry."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __neg__ = _operator("negative")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __and__, __or__, __xor__ = _operator("logical_and"), _operator("logical_or"), _operator("not_equal")
