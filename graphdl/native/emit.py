@@ -19,8 +19,8 @@ from graphdl.ops.structural import IDENTITIES
 # Short reduced loops are written out in full while they stay below this many operations.
 _UNROLLED_OPERATIONS = 64
 _FAR_BYTES = 1_000_000
-# To read, into the second cache, as data.
-_PREFETCH_HINTS = ("i32", 0), ("i32", 2), ("i32", 1)
+# Into the second cache, as data.
+_PREFETCH_HINTS = ("i32", 2), ("i32", 1)
 
 
 def emit_kernel(module: Module, name: str, kernel: Kernel, tile: Tile) -> None:
@@ -87,7 +87,8 @@ class _Emitter:
             inner = self._row(scope, rolled, row)
             for load, spot in itertools.product(self._far_loads, firsts):
                 address = self._values.address(load.buffer, load.index, inner, spot)
-                function.call("void", "llvm.prefetch.p0", ("ptr", address), *_PREFETCH_HINTS)
+                to_write = int(load.buffer in self._kernel.writes)
+                function.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", to_write), *_PREFETCH_HINTS)
             start = function.multiply(row, share)
             turns = start, function.minimum(function.add(start, share), end), 1
             return self._loop(turns, totals, lambda at, now: body(scope.inside(axis, at, 1), now))

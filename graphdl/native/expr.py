@@ -15,6 +15,9 @@ import numpy as np
 from graphdl.graph import Op
 
 _serials = itertools.count()
+_LINE_BYTES = 64
+# Rows that lie a multiple of this apart fall into the same few sets of a cache.
+CONFLICTING_BYTES = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +193,12 @@ def dense_index(axes: Sequence[Axis]) -> Index:
 
 def dense_strides(extents: Sequence[int]) -> list[int]:
     return [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+
+
+def row_pitch(entries: int, itemsize: int) -> int:
+    """The entries from one row to the next: whole cache lines, and a number of them that does not conflict."""
+    size = -(-entries * itemsize // _LINE_BYTES) * _LINE_BYTES
+    return (size + _LINE_BYTES * (size % CONFLICTING_BYTES == 0)) // itemsize
 
 
 def load(buffer: Buffer, index: Index) -> Load:

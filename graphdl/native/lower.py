@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, per_row, size_names, walk
+from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, has_rows, per_row, size_names, walk
 from graphdl.native.expr import (
+    CONFLICTING_BYTES,
     Apply,
     Axis,
     Buffer,
@@ -19,6 +20,7 @@ from graphdl.native.expr import (
     dense_index,
     dense_strides,
     load,
+    row_pitch,
 )
 from graphdl.native.fuse import Fuser
 from graphdl.native.inline import inlined_nodes
@@ -64,6 +66,7 @@ class _Lowering:
         # Any other size is the length of a data set, which is only ever indexed by a lookup.
         self._sizes = dict.fromkeys(size_names(tuple(node.shape for node in self._order)), 1) | {"N": rows}
         self._inlined = inlined_nodes(self._order, program.roots, self._sizes)
+        self._regrouped = {node.operands[0] for node in self._order if node.op.name == "regroup"}
         self._is_small = is_small(self._order, self._sizes)
         self._stored: dict[Node, _Stored] = {}
         self._size_buffers = {"N": Buffer("int64", 1)}
@@ -108,6 +111,15 @@ class _Lowering:
         buffer = Buffer(node.dtype, math.prod(shape), row_size, Home.ARGUMENT if source else Home.ARENA, source)
         return _Stored(buffer, 0, [strides[axis] for axis in range(node.rank)])
 
+    def _spaced(self, node: Node, dense: _Stored) -> _Stored:
+        """A product reads a table down its columns, so its rows must not all fall into a few sets of a cache."""
+        width, itemsize = dense.buffer.row_size, dense.buffer.itemsize
+        conflicts = node.rank == 2 and has_rows(node) and width and width * itemsize % CONFLICTING_BYTES == 0
+        if not conflicts or node in self._regrouped:
+            return dense
+        pitch = row_pitch(width, itemsize)
+        return _Stored(Buffer(node.dtype, self._sizes["N"] * pitch, pitch), 0, [pitch, 1])
+
     def _loops(self, shape: Shape) -> tuple[list[Axis], _Point]:
         axes = [Axis(bind(dim, self._sizes), per_row(dim) or 0) for dim in shape]
         return axes, tuple(map(Index.of, axes))
@@ -134,6 +146,7 @@ class _Lowering:
         elif node.op.name == "scatter":
             self._scatter(node, result)
         else:
+            result = self._spaced(node, result)
             axes, point = self._loops(node.shape)
             self._add(axes, Store(result.buffer, result.index(point), self._formula(node, point)), node.origin)
         return result

@@ -3,14 +3,23 @@
 import math
 from collections.abc import Container, Iterable
 
-from graphdl.native.expr import START, TASK, Axis, Buffer, Const, Expr, Index, Load, Reduce, dense_strides, load
+from graphdl.native.expr import (
+    START,
+    TASK,
+    Axis,
+    Buffer,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    dense_strides,
+    load,
+    row_pitch,
+)
 from graphdl.native.kernel import Kernel, Store
 from graphdl.native.merge import merge_axes
 from graphdl.ops.structural import IDENTITIES
-
-_LINE_BYTES = 64
-# Rows that lie a multiple of this apart fall into the same few sets of a cache.
-_CONFLICTING_BYTES = 512
 
 
 def blocked(kernel: Kernel, axis: Axis, size: int, unit: int = 1, local: Container[Buffer] = ()) -> Kernel:
@@ -77,11 +86,10 @@ def packed(kernel: Kernel, operand: Load, vector: Axis, width: int | None = None
 
 
 def _padded_buffer(dtype: str, axes: list[Axis], padded_at: int) -> tuple[Buffer, Index]:
-    """Row-major, except that the axes from `padded_at` on fill whole cache lines, and a number that does not clash."""
+    """Row-major, except that the axes from `padded_at` on are one padded row."""
     buffer = Buffer(dtype, 0)
     inner = [axis.extent for axis in axes[padded_at:]]
-    pitch = -(-math.prod(inner) * buffer.itemsize // _LINE_BYTES) * _LINE_BYTES
-    pitch = (pitch + _LINE_BYTES * (pitch % _CONFLICTING_BYTES == 0)) // buffer.itemsize
+    pitch = row_pitch(math.prod(inner), buffer.itemsize)
     outer = [axis.extent for axis in axes[:padded_at]]
     buffer.size = math.prod(outer) * pitch
     strides = [stride * pitch for stride in dense_strides(outer)] + dense_strides(inner)

@@ -151,6 +151,9 @@ class Trainer:
             self._memory_owner = owner
             types = {name: node.dtype for name, node in step.program.updates.items()}
             shapes = {node.attrs["name"]: bind(node.shape, {}) for node in step.memory}
-            self._memory = {name: aligned_zeros(shape, types[name]) for name, shape in shapes.items()}
+            self._memory = {
+                name: aligned_zeros(shape, types[name], skew=1 + at % 3)
+                for at, (name, shape) in enumerate(shapes.items())
+            }
             self._start = Snapshot()
         return self._memory
