@@ -72,3 +72,9 @@ def test_no_gradient_and_taken_names():
     for name in ("relu", "dense", "view", "input", "my op"):
         with pytest.raises(graphdl.GraphdlError, match="cannot be named"):
             graphdl.register_op(name, np.cbrt)
+
+
+def test_the_shape_rule_gets_named_arguments_in_their_declared_order():
+    graphdl.register_op("table", lambda down, across: np.outer(down, across), shape=lambda a, b: (*a, *b))
+    model = graphdl.loads("output y = table(across=[1, 2, 3], down=[1, 10])")
+    np.testing.assert_equal(model.predict()["y"], [[1, 2, 3], [10, 20, 30]])

@@ -24,14 +24,23 @@ def is_large_and_mapped(array: Array) -> bool:
 
 def spooled(pieces: Iterable[bytes]) -> Array:
     """The bytes, mapped from a temporary file that goes when the array does."""
-    with tempfile.TemporaryFile() as file:
+    from concurrent.futures import ThreadPoolExecutor
+
+    def write(piece: bytes) -> None:
+        try:
+            file.write(piece)
+            file.flush()
+        except OSError as error:
+            message = f"cannot unpack a large array into {tempfile.gettempdir()}: {error.strerror}"
+            raise GraphdlError(message, notes=["TMPDIR sets the folder for temporary files"]) from None
+
+    with tempfile.TemporaryFile() as file, ThreadPoolExecutor(1) as writer:
+        # Each piece is written while the next is made.
+        written = writer.submit(write, b"")
         for piece in pieces:
-            try:
-                file.write(piece)
-                file.flush()
-            except OSError as error:
-                message = f"cannot unpack a large array into {tempfile.gettempdir()}: {error.strerror}"
-                raise GraphdlError(message, notes=["TMPDIR sets the folder for temporary files"]) from None
+            written.result()
+            written = writer.submit(write, piece)
+        written.result()
         return np.asarray(np.memmap(file, np.uint8, "r"))
 
 

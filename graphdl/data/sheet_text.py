@@ -1,5 +1,6 @@
 """A sheet written out as text, a line for each row, so that the rules of text tables serve it."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
@@ -79,8 +80,8 @@ def _spelt(numbers: Array, decimal: str | None) -> Any:
 def _spelt_number(number: float, decimal: str | None) -> str:
     if number.is_integer():
         return str(int(number))
-    if decimal:
-        return repr(number).replace(".", decimal)
+    if decimal or not math.isfinite(number):
+        return repr(number).replace(".", decimal or ".")
     sign, digits, exponent = Decimal(repr(number)).as_tuple()
     return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
 
