@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphdl import interpret, memory
+from graphdl import memory
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, Executable, Program
 from graphdl.interpret import Interpreter
@@ -45,10 +45,19 @@ class Backend:
     def shuffle(self, rows: Array, into: Array, seed: int, epoch: int) -> None:
         """Copy int64 row numbers in an order that depends only on the seed and the epoch, on every back end."""
         if self.name == "numpy":
-            shuffle = interpret.shuffle
+            shuffle = _shuffle
         else:
             from graphdl.native.shuffle import shuffle
         shuffle(np.ascontiguousarray(rows), into, np.random.SFC64([seed, epoch]))
+
+
+def _shuffle(items: Array, into: Array, bits: np.random.SFC64) -> None:
+    """Each item in turn changes places with itself or an earlier one, as 32 random bits choose."""
+    draws: Array = bits.random_raw(len(items) // 2 + 1).view(np.uint32)[: len(items)]
+    shuffled = items.tolist()
+    for at, other in enumerate((draws * np.arange(1, len(items) + 1, dtype=np.uint64) >> 32).tolist()):
+        shuffled[at], shuffled[other] = shuffled[other], shuffled[at]
+    into[:] = shuffled
 
 
 class _MeasuredInterpreter(Interpreter):

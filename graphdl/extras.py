@@ -12,5 +12,5 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        install = f'in your clone of graphdl, run: pip install ".[{extra}]"'
+        install = f'in your clone of graphdl, run: pip install -e ".[{extra}]"'
         raise GraphdlError(f"this needs the package {str(error.name).partition('.')[0]}", notes=[install]) from None

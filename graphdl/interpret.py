@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, Program, bind, has_rows
+from graphdl.graph import Array, Kind, Node, Program, bind, has_rows
 
 
 class _NumPy:
@@ -31,12 +31,8 @@ _BITS = np.dtype("uint32")
 
 def apply(node: Node, operands: Sequence[Array], rows: int = 0) -> Array:
     """The value of one primitive."""
-    try:
-        with np.errstate(all="ignore"):
-            return as_type(_formula(node, rows)(*operands), np.dtype(node.dtype))
-    except GraphdlError as error:
-        error.span = error.span or node.origin.span
-        raise
+    with np.errstate(all="ignore"):
+        return as_type(_formula(node, rows)(*operands), np.dtype(node.dtype))
 
 
 def _formula(node: Node, rows: int) -> Callable[..., Any]:
@@ -45,7 +41,16 @@ def _formula(node: Node, rows: int) -> Callable[..., Any]:
     formula = partial(node.op.formula, _XP, **{name: bind(value, {"N": rows}) for name, value in node.attrs.items()})
     if node.op.dtype == "uint32":
         return lambda *operands: formula(*(as_type(x, _BITS) for x in operands))
-    return formula
+
+    def placed(*operands: Array) -> Any:
+        try:
+            return formula(*operands)
+        except GraphdlError as error:
+            error.span = error.span or node.origin.span
+            raise
+
+    # Only these can fail.
+    return placed if node.op.kind is Kind.HOST or node.op.name in ("view", "place") else formula
 
 
 class Formulas:
@@ -70,11 +75,7 @@ class Formulas:
             computed = self._constants | {x: np.asarray(values[name], dtype) for x, name, dtype in self._variables}
             read = computed.__getitem__
             for formula, node, dtype, frees in self._steps(rows):
-                try:
-                    value = formula(*map(read, node.operands))
-                except GraphdlError as error:
-                    error.span = error.span or node.origin.span
-                    raise
+                value = formula(*map(read, node.operands))
                 computed[node] = value if type(value) is np.ndarray and value.dtype is dtype else as_type(value, dtype)
                 for dead in frees:
                     del computed[dead]
@@ -84,15 +85,6 @@ class Formulas:
 def as_type(array: Array, dtype: np.dtype) -> Array:
     """By way of int64, a float wraps round."""
     return np.asarray(np.asarray(array, np.int64) if dtype == _BITS and array.dtype.kind == "f" else array, dtype)
-
-
-def shuffle(items: Array, into: Array, bits: np.random.SFC64) -> None:
-    """Each item in turn changes places with itself or an earlier one, as 32 random bits choose."""
-    draws: Array = bits.random_raw(len(items) // 2 + 1).view(np.uint32)[: len(items)]
-    shuffled = items.tolist()
-    for at, other in enumerate((draws * np.arange(1, len(items) + 1, dtype=np.uint64) >> 32).tolist()):
-        shuffled[at], shuffled[other] = shuffled[other], shuffled[at]
-    into[:] = shuffled
 
 
 class Interpreter:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from graphdl import storage
@@ -38,6 +39,8 @@ from graphdl.training.fitting import Fitter
 
 if TYPE_CHECKING:
     from graphdl.views.sample import Sample
+
+_PICKLED_NAME = "model.safetensors"
 
 
 @guarded
@@ -77,6 +80,13 @@ def loads(
     if not isinstance(text, str):
         raise GraphdlError(f"loads takes a model's text, not a {type(text).__name__}", notes=["load takes a path"])
     return Model(Binding(ModelFile.from_text(text, _overrides(consts, precision)), Backend(backend, threads)))
+
+
+def _unpickled(saved: bytes, backend: str, threads: int | None) -> "Model":
+    """Pickles name this function, so it must stay as it is."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, _PICKLED_NAME)).write_bytes(saved)
+        return load(path, backend=backend, threads=threads)
 
 
 def _overrides(consts: Mapping[str, Any] | None, precision: str | None) -> dict[str, Any]:
@@ -136,12 +146,16 @@ class Model:
         return {size: list(labels) for size, labels in self._binding.encoding.labels.items()}
 
     @property
+    def columns(self) -> dict[str, list[str]]:
+        """For each input from a table, a name for each number that it takes from a row, such as `island=Dream`."""
+        return {name: self._binding.encoding.names(name) for name in self._binding.encoding.features}
+
+    @property
     def graph(self) -> Any:
         """A networkx DAG, whose nodes carry `op`, `shape`, `span` and `scope`."""
         from graphdl.graph.dag import to_networkx
 
-        graph = self.declarations
-        return to_networkx([*graph.values.values(), *graph.results])
+        return to_networkx(self.declarations.roots)
 
     @guarded
     def prepare(self, data: object = None, *, inputs: Mapping[str, str | Path] | None = None) -> Prepared:
@@ -190,7 +204,7 @@ class Model:
         for notice in [*prepared.notices, *history.notices] if verbose else ():
             print(f"note: {notice}", file=sys.stderr)
         if history.converged is False and report is None:
-            warnings.warn(history.notices[-1], stacklevel=2)
+            warnings.warn(history.notices[-1], stacklevel=3)  # past `guarded`
         return history
 
     @guarded
@@ -255,6 +269,13 @@ class Model:
         train = self.prepare(data).train if is_read else None
         return diagram(self.declarations, expand, backward, partial(sample_of, self, train, 1) if values else None)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy holds what `save` writes."""
+        with TemporaryDirectory() as folder:
+            self.save(path := Path(folder, _PICKLED_NAME))
+            backend = self._binding.instance.backend
+            return _unpickled, (path.read_bytes(), backend.name, backend.threads)
+
     def _repr_svg_(self) -> str | None:
         """A notebook shows a model that is too large to draw as plain text."""
         from graphdl.views.diagram import render
@@ -282,7 +303,9 @@ class Model:
             instance, binding = self._sized(data), self._binding
             evaluation = choose(instance)
             needed = [*evaluation.inputs, *instance.row_counter(evaluation, data if isinstance(data, Mapping) else ())]
-            dataset, self.notices = encode(data, binding.header, binding.encoding, needed, keep_rows=False)
+            dataset, self.notices = encode(
+                data, binding.header, binding.encoding, needed, keep_rows=False, answers=instance.graph.answers
+            )
         instance = self._binding.instance
         return instance.compute(choose(instance), dataset)
 

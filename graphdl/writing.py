@@ -31,6 +31,8 @@ def staged(path: Path, like: Path | None = None) -> Iterator[Path]:
     try:
         with faults_named(path):
             folder.mkdir(0o700 if like else 0o777)
+            if not os.access(folder, os.X_OK):  # a umask may be meant for files alone
+                folder.chmod(0o700)
             partial.touch()
             usual = partial.stat().st_mode
             yield partial

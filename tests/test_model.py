@@ -1,8 +1,11 @@
+import copy
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
 
@@ -203,3 +206,45 @@ def test_notices_name_columns_briefly(tmp_path):
     assert "x takes p8 to p11, p13" in prepared.notices
     assert any(notice.endswith("dropped 3 rows with no mass") for notice in prepared.notices)
     assert len(prepared.folds) == 2
+
+
+BIRDS = 'input x: [N, F] from ["mass", "sex"]; input y: [N]; output p = dense(x, 1); loss = mse(p, y)'
+FLOCK = [{"sex": sex, "mass": mass, "y": 2 * mass + (sex == "M")} for sex in "FM" for mass in (3, 4, 6)]
+
+
+def test_columns_name_the_rows_of_the_weights():
+    model = graphdl.loads(BIRDS)
+    model.fit(FLOCK)
+    weights = dict(zip(model.columns["x"], model.params["dense_1.w"][:, 0], strict=True))
+    assert (weights["mass"], weights["sex=M"] - weights["sex=F"]) == pytest.approx((2, 1))
+
+
+def test_a_row_of_a_dataframe_is_a_record():
+    model, frame = graphdl.loads(BIRDS), pd.DataFrame(FLOCK)
+    model.fit(frame)
+    np.testing.assert_allclose(model.predict(frame.iloc[4])["p"], [[9]])
+
+
+@pytest.mark.parametrize("twin", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_model_can_be_copied(twin):
+    model = graphdl.loads(BIRDS, backend="numpy")
+    model.fit(FLOCK)
+    other = twin(model)
+    model.params["dense_1.b"] = [100]
+    np.testing.assert_allclose(other.predict(FLOCK)["p"][:, 0], [row["y"] for row in FLOCK])
+
+
+def test_parameters_show_their_values_once_they_have_any():
+    model = graphdl.loads("param w: [2] = [1, 2]; output y = w")
+    assert repr(model.params) == "{'w': <shape [2]>}"
+    model.predict()
+    assert repr(model.params) == "{'w': array([1., 2.])}"
+
+
+def test_labels_follow_a_branch_on_a_size():
+    model = graphdl.loads("""input x: [N, F]; input y: [N] of C
+    s = dense(x, C)
+    loss = cross_entropy(softmax(s), y)
+    output guess = argmax(s) if x.shape[1:] == [3] else max(s, axis=1)""")
+    model.fit({"x": np.eye(3), "y": list("abc")}, epochs=1)
+    assert {*model.predict({"x": np.eye(3)})["guess"]} <= {*"abc"}

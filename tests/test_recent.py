@@ -7,15 +7,9 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl import recent
 from graphdl.graph import OPS
 
 LINE = "const k = 1; input x: [N, F]; input y: [N]; output p = k * dense(zscore(x), 1); loss = mse(p, y)"
-
-
-@pytest.fixture(autouse=True)
-def all_is_kept(monkeypatch):
-    monkeypatch.setattr(recent, "_MOST_SECONDS", np.inf)
 
 
 def rows(seed, columns=3):
@@ -30,10 +24,11 @@ def test_a_text_is_built_once_whatever_its_settings():
     assert graphdl.loads(LINE, consts={"k": 2}).declarations.loss is not first.declarations.loss
 
 
-def test_what_took_long_is_not_kept(monkeypatch):
-    monkeypatch.setattr(recent, "_MOST_SECONDS", 0)
-    text = f"{LINE} # never kept"
-    assert graphdl.loads(text).declarations.loss is not graphdl.loads(text).declarations.loss
+def test_a_large_graph_is_not_kept():
+    text = "const steps = 1; input x: [N]; h = x; for k in range(steps) { h = sin(h) }; output y = h"
+    for steps, is_shared in [(100, True), (4000, False)]:
+        first, second = (graphdl.loads(text, consts={"steps": steps}).declarations for _ in range(2))
+        assert (first.outputs["y"] is second.outputs["y"]) == is_shared
 
 
 def test_each_model_learns_from_its_own_rows(backend):
@@ -95,3 +90,19 @@ def test_no_rows_or_parameters_outlive_their_model(backend):
     del model, data
     gc.collect()
     assert not any(array() is not None for array in arrays)
+
+
+def test_a_registered_op_may_read_what_changes():
+    factors = [3]
+    graphdl.register_op("times", lambda x: factors[-1] * x)
+    try:
+        for factor in (4, 5):
+            factors.append(factor)
+            assert graphdl.loads("const c = times(2); output y = c").predict()["y"] == 2 * factor
+    finally:
+        del OPS["times"]
+
+
+def test_a_shared_graph_cannot_be_changed():
+    with pytest.raises(TypeError):
+        del graphdl.loads(LINE).declarations.outputs["p"]

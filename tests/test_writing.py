@@ -41,3 +41,13 @@ model.save("m.safetensors")"""
     assert len(list(tmp_path.iterdir())) == 2
     writing.remove_partial_files(tmp_path)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"m.safetensors": "old"}
+
+
+def test_a_umask_that_is_meant_for_files_alone_does_no_harm(tmp_path):
+    before = os.umask(0o177)
+    try:
+        with writing.staged(tmp_path / "new.txt") as partial:
+            partial.write_text("new")
+    finally:
+        os.umask(before)
+    assert (tmp_path / "new.txt").read_text() == "new"

@@ -77,8 +77,10 @@ def _same_data(binding: Binding, folder: Path, record: Record, options: Namespac
     # Paths that came from --set start where the run did.
     start = folder / record.working_folder
     with suppress(GraphdlError, OSError), chdir(start if start.is_dir() else folder):
-        targets, home = binding.instance.graph.targets, folder / (record.model_folder or "")
-        sets = datasets.prepare(header, targets, home, source=source, inputs=inputs, encoding=binding.encoding).sets
+        graph, home = binding.instance.graph, folder / (record.model_folder or "")
+        sets = datasets.prepare(
+            header, graph.targets, home, source=source, inputs=inputs, encoding=binding.encoding, answers=graph.answers
+        ).sets
         if data_checksum(sets) == record.data_checksum:
             return sets
     return {}
@@ -88,7 +90,9 @@ def _add_given_data(evidence: Evidence, binding: Binding, options: Namespace) ->
     """Nobody knows which of these rows were trained on, so they are one set."""
     graph = evidence.graph
     source = data_source(options, graph, may_supply=False)
-    given, notices = datasets.encode(source, binding.header, binding.encoding, graph.inputs, keep_rows=False)
+    given, notices = datasets.encode(
+        source, binding.header, binding.encoding, graph.inputs, keep_rows=False, answers=graph.answers
+    )
     evidence.sets, evidence.rows = {"given": given}, {**evidence.rows, "given": given.rows}
     evidence.notices += notices
     if graph.loss or graph.metrics:

@@ -1,6 +1,5 @@
 """Files that hold arrays: .npy, .npz and IDX. Nothing is ever unpickled."""
 
-import gzip
 import math
 import struct
 from collections.abc import Collection, Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+from zlib_ng.gzip_ng import GzipNGFile
 
 from graphdl.data import mapped
 from graphdl.data.files import opened
@@ -34,7 +34,7 @@ def _numpy_format(path: Path) -> Iterator[None]:
 
 def read_npy(path: Path) -> Array:
     with opened(path) as file, _numpy_format(path), np.errstate(over="raise"):
-        if isinstance(file, gzip.GzipFile):
+        if isinstance(file, GzipNGFile):
             return _unpacked(file)
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
 
@@ -50,7 +50,7 @@ def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
         return {name: _unpacked(archive.open(members[name])) for name in names}
 
 
-def _unpacked(file: IO[bytes] | gzip.GzipFile) -> Array:
+def _unpacked(file: IO[bytes] | GzipNGFile) -> Array:
     """The array in a stream of .npy. A large one goes to a temporary file, as an archive's is packed or unaligned."""
     form = np.lib.format
     read_header = form.read_array_header_1_0 if form.read_magic(file) == (1, 0) else form.read_array_header_2_0
@@ -73,7 +73,7 @@ def read_idx(path: Path) -> Array:
             raise GraphdlError(f"{path} is damaged: it ends inside its header")
         shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_IDX_TYPES[magic[2]])
         promised = math.prod(shape) * dtype.itemsize
-        is_whole = not isinstance(file, gzip.GzipFile) and path.stat().st_size == file.tell() + promised
+        is_whole = not isinstance(file, GzipNGFile) and path.stat().st_size == file.tell() + promised
         if is_whole and promised > mapped.LARGE_BYTES:
             return np.asarray(np.memmap(path, dtype, "r", file.tell(), shape))
         # Memory follows what the file really holds, not what its header claims.

@@ -29,7 +29,9 @@ class Feature:
         return 1 if self.categories is None else len(self.categories)
 
     def __str__(self) -> str:
-        return f"{self.column} ({self.width} categories)" if self.categories else self.column
+        if not self.categories:
+            return self.column
+        return f"{self.column} ({self.width} {'category' if self.width == 1 else 'categories'})"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,14 @@ class Encoding:
     def row_shapes(self) -> dict[str, tuple[object, tuple[Any, ...] | None]]:
         """A memo for `encode`: each input's declaration, and the shape of a row that can pass as it is."""
         return {}
+
+    def names(self, input_name: str) -> list[str]:
+        """Of the numbers that an input takes from one row of its table."""
+        return [
+            name
+            for each in self.features.get(input_name, ())
+            for name in ([each.column] if each.categories is None else [f"{each.column}={x}" for x in each.categories])
+        ]
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), allow_nan=False)

@@ -44,6 +44,11 @@ def is_records(value: object) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], Mapping)
 
 
+def is_row(value: Any, expected: Collection[str]) -> bool:
+    """Whether a pandas Series is one row of a table, and not a column."""
+    return value.index.inferred_type == "string" and any(clean(name).casefold() in expected for name in value.index)
+
+
 def from_frame(frame: Any, settings: Settings, expected: Collection[str]) -> Table:
     """A pandas DataFrame, or any table that speaks Arrow. An index is a column only if its name is `expected`."""
     import pyarrow as pa

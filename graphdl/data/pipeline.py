@@ -53,11 +53,13 @@ def prepare(
     source: object = None,
     inputs: Mapping[str, Any] | None = None,
     encoding: Encoding | None = None,
+    answers: Collection[str] = (),
 ) -> Prepared:
     """Read, split and encode a model's data.
 
     Paths in the model file start at `folder`. `source` replaces `data.train` and `inputs` replaces single inputs of
-    it; their paths start at the working folder. A given `encoding` is reused, and nothing is learnt.
+    it; their paths start at the working folder. A given `encoding` is reused, and nothing is learnt. Like the
+    targets, the `answers` are never filled.
     """
     settings = read_settings(header)
     inputs = inputs or {}
@@ -73,7 +75,8 @@ def prepare(
     main, source = (opener("train", encoding), settings.train) if source is None else (outside, source)
     supplies = main.open(source, [name for name in header.inputs if name not in inputs], strict=True)
     supplies |= outside.open(inputs, list(inputs))
-    reading = Reading(supplies, header, settings, encoding, targets)
+    read = partial(Reading, header=header, settings=settings, targets=targets, answers=answers)
+    reading = read(supplies, encoding=encoding)
     indices = _split(reading, settings)
     if encoding is None:
         reading.learn(indices["train"])
@@ -88,15 +91,18 @@ def prepare(
         # Inputs without rows are the training set's, unless this source has its own.
         given = other if isinstance(other, Mapping) else ()
         needed = [name for name, spec in header.inputs.items() if spec.has_rows or name in given]
-        held_out = Reading(opener(key, encoding).open(other, needed, strict=True), header, settings, encoding, targets)
+        held_out = read(opener(key, encoding).open(other, needed, strict=True), encoding=encoding)
         sets[key] = _dataset(arrays | held_out.arrays(), held_out.total, held_out.kept)
         notices += held_out.notices()
     files = next((supply.files for supply in supplies.values() if supply.files), ())
     if settings.has_windows and settings.split == "random" and (len(indices) > 1 or settings.folds):
         notices.append('with `split = "random"`, windows of training rows hold held-out values, so scores may flatter')
     blank = reading.lacking(header.inputs.keys() - targets)
-    afresh = partial(Reading, supplies, header, settings, targets=targets)
-    folds = _folds(reading, indices["train"], settings, afresh) if settings.folds else ()
+    folds = (
+        _folds(reading, indices["train"], settings, lambda known: read(supplies, encoding=known))
+        if settings.folds
+        else ()
+    )
     return Prepared(sets["train"], sets.get("validation"), sets.get("test"), encoding, notices, files, blank, folds)
 
 
@@ -147,7 +153,13 @@ def _dataset(arrays: dict[str, Array], total: int, index: Array | None) -> Datas
 
 
 def encode(
-    source: object, header: Header, encoding: Encoding | None, needed: Collection[str], *, keep_rows: bool
+    source: object,
+    header: Header,
+    encoding: Encoding | None,
+    needed: Collection[str],
+    *,
+    keep_rows: bool,
+    answers: Collection[str] = (),
 ) -> tuple[Dataset, list[str]]:
     """The `needed` inputs from new data, encoded as in training, and the notices. No path in the header is opened.
 
@@ -157,7 +169,7 @@ def encode(
         ready = _as_they_are(source, header, encoding, needed)
         if ready is not None:
             return ready, []
-    reading = _read(source, header, encoding, needed, keep_rows)
+    reading = _read(source, header, encoding, needed, keep_rows, answers)
     dataset, notices = _dataset(reading.arrays(), reading.total, reading.kept), reading.notices()
     if keep_rows and (blank := reading.lacking(needed)) is not None:
         notice = f"left {counted(int(blank.sum()), 'row')} blank, without the neighbours for a window"
@@ -178,12 +190,19 @@ def array_sizes(source: object, header: Header, needed: Collection[str] | None =
     return Encoding(found.sizes, found.labels)
 
 
-def _read(source: object, header: Header, known: Encoding | None, needed: Collection[str], keep_rows: bool) -> Reading:
+def _read(
+    source: object,
+    header: Header,
+    known: Encoding | None,
+    needed: Collection[str],
+    keep_rows: bool,
+    answers: Collection[str] = (),
+) -> Reading:
     settings = read_settings(header)
     names = [name for name in header.inputs if name in needed]
     supplies = Opener(header, settings, known, keep_rows=keep_rows).open(source, names)
     known = known or Encoding({size: len(order) for size, order in settings.labels.items()}, dict(settings.labels))
-    return Reading(supplies, header, settings, known, known.targets, keep_rows=keep_rows)
+    return Reading(supplies, header, settings, known, known.targets, answers=answers, keep_rows=keep_rows)
 
 
 def _as_they_are(source: dict[str, Any], header: Header, encoding: Encoding, needed: Collection[str]) -> Dataset | None:

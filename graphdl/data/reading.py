@@ -32,6 +32,7 @@ class Reading:
         encoding: Encoding | None,
         targets: Collection[str],
         *,
+        answers: Collection[str] = (),
         keep_rows: bool = False,
     ) -> None:
         self._settings, self._targets = settings, targets
@@ -50,11 +51,18 @@ class Reading:
                 self._windows[name], spec = window, window.series(supply.data)
             if isinstance(supply.data, Table):
                 features = encoding.features.get(name) if encoding else None
-                roles = {"own": supply.own, "target": name in targets, "learning": encoding is None}
+                roles = {
+                    "own": supply.own,
+                    "target": name in targets,
+                    "answer": name in answers,
+                    "learning": encoding is None,
+                }
                 self._feeds[name] = TableFeed(spec, supply.data, header, settings, features, **roles)
             else:
                 self._feeds[name] = ArrayFeed(spec, supply.data, supply.origin, self._sizes, finite=not keep_rows)
         self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableFeed)]
+        taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
+        self._forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
         self.total = self._count_rows(may_be_none=keep_rows)
         for table in tables.values():
             self._check_no_totals(table)
@@ -91,8 +99,8 @@ class Reading:
                 raise GraphdlError(message, first.spec.span)
             skipped = counted(self.total - int(kept.sum()), "row")
             self._notices.append(f"{first.origin}: skipped {skipped} without the neighbours for a window")
-        for feed in sorted(self._table_feeds, key=lambda feed: not feed.target):
-            drops = not keep_rows and feed.spec.has_rows and (feed.target or self._settings.missing == "drop")
+        for feed in sorted(self._table_feeds, key=lambda feed: not feed.is_answer):
+            drops = not keep_rows and feed.spec.has_rows and (feed.is_answer or self._settings.missing == "drop")
             if not drops and self._settings.missing != "error":
                 continue
             window = self._windows.get(feed.spec.name)
@@ -100,7 +108,7 @@ class Reading:
             if count := np.count_nonzero(gaps if kept is None else gaps & kept):
                 kept = ~gaps if kept is None else kept & ~gaps
                 name = feed.features[0].column if len(feed.features) == 1 else ""
-                why = f"no {one_line(name) or feed.spec.name}" if feed.target else f"a gap in {feed.spec.name}"
+                why = f"no {one_line(name) or feed.spec.name}" if feed.is_answer else f"a gap in {feed.spec.name}"
                 self._notices.append(f"{feed.origin}: dropped {counted(int(count), 'row')} with {why}")
                 if not kept.any():
                     raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped")
@@ -111,6 +119,8 @@ class Reading:
         flags = np.zeros(self.total, bool)
         for name in self._windows.keys() & names:
             flags |= self._windows[name].lacking(self.total)
+            if isinstance(feed := self._feeds[name], TableFeed) and name not in self._targets:
+                flags |= self._windows[name].meets(feed.future(self._forecast))
         return flags if flags.any() else None
 
     def apart_from(self, rows: Array, held: Array) -> Array:

@@ -91,6 +91,8 @@ class Opener:
             return self._pictures(pictures, "the data", needed)
         if frames.is_frame(source):
             return self._table(frames.from_frame(source, self.settings, self._expected()), needed, own)
+        if not own and hasattr(source, "iloc") and frames.is_row(source, self._expected()):
+            source = [source.to_dict()]
         if frames.is_records(source):
             return self._table(frames.from_records(source, self.settings), needed, own)
         if isinstance(source, Mapping) and source:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
@@ -38,9 +38,11 @@ class TableFeed(Feed):
         *,
         own: bool,
         target: bool,
+        answer: bool,
         learning: bool,
     ) -> None:
         self.spec, self.origin, self.table, self.target = spec, table.origin, table, target
+        self.is_answer = target or answer
         self.notices: list[str] = []
         self._settings = settings
         if features is None:
@@ -127,11 +129,19 @@ class TableFeed(Feed):
         """Which rows have a gap. Under `missing = "error"` the first is refused."""
         found = np.zeros(self.rows, bool)
         for position, values in zip(self._positions, self._values, strict=True):
-            gaps = values.codes < 0 if isinstance(values, Categories) else np.isnan(values)
+            gaps = _gaps(values)
             if self._settings.missing == "error" and gaps.any():
                 fault = CellError(int(gaps.argmax()), "the value is missing", 'the model says `missing = "error"`')
                 raise self.table.error(position, fault)
             found |= gaps
+        return found
+
+    def future(self, columns: Container[str]) -> Array:
+        """Which rows come after the last value of one of these columns. What is yet to come is no gap to fill."""
+        found = np.zeros(self.rows, bool)
+        for feature, values in zip(self.features, self._values, strict=True):
+            if feature.column in columns:
+                found |= np.logical_and.accumulate(_gaps(values)[::-1])[::-1]
         return found
 
     def labels(self, rows: Array | None) -> set[Label]:
@@ -218,7 +228,10 @@ class TableFeed(Feed):
                     feature.column, f"{counted(len(unseen), 'value')} unseen in training, such as {example}, filled"
                 )
             values, gaps, unusable = codes, codes == -1, codes < 0
-        elif labels is None and not self._may_have_gaps(at):
+        elif labels is None and (
+            not self._may_have_gaps(at) or (self.is_answer and not self.target and self.spec.has_rows)
+        ):
+            # A residual has a gap wherever its answer has.
             return values
         else:
             gaps = unusable = np.isnan(values)
@@ -251,6 +264,10 @@ def _runs_shortened(names: list[str]) -> Iterator[str]:
     for _, items in itertools.groupby(enumerate(names), run_of):
         run = [name for _, name in items]
         yield from run if len(run) < 4 else [f"{run[0]} to {run[-1]}"]
+
+
+def _gaps(values: Array | Categories) -> Array:
+    return values.codes < 0 if isinstance(values, Categories) else np.isnan(values)
 
 
 def _total_above_last(values: Array | Categories) -> float:

@@ -61,7 +61,6 @@ class Analysis:
         if self.graph is None:
             return []
         main, graph = next(iter(self.graph.sources.values())), self.graph
-        roots = [*graph.values.values(), *graph.results]
 
         def holds(span: Span | None) -> bool:
             return bool(
@@ -70,7 +69,9 @@ class Analysis:
                 and (span.line, span.column) <= (line, column) < (span.end_line, span.end_column)
             )
 
-        around = [(node.origin.span, node) for node in walk(roots) if node.origin.span and holds(node.origin.span)]
+        around = [
+            (node.origin.span, node) for node in walk(graph.roots) if node.origin.span and holds(node.origin.span)
+        ]
         innermost = min(
             (span for span, _ in around), key=lambda s: (-s.line, -s.column, s.end_line, s.end_column), default=None
         )

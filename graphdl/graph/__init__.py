@@ -1,8 +1,9 @@
 """Nodes, sizes, programs and the walks over them. `dag` is imported on demand, as networkx loads slowly."""
 
+from graphdl.graph.aligned import aligned_zeros
 from graphdl.graph.node import OPS, Array, Node, Operand, Origin, current_origin, located
 from graphdl.graph.op import Kind, Op, as_node
-from graphdl.graph.program import Executable, Program, aligned_zeros, has_rows
+from graphdl.graph.program import Executable, Program, has_rows
 from graphdl.graph.size import Dim, N, Shape, Size, bind, is_whole, known, mismatch, per_row, product, show, size_names
 from graphdl.graph.walk import dependents, opened, rewrite, variables, walk, with_expansion
 

@@ -6,8 +6,6 @@ from typing import Any
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.wording import counted
 
-_NOTES = {"activation": "an activation is a step of its own: x |> dense(32) |> relu"}
-
 
 def matched_arguments(
     callee: str,
@@ -16,6 +14,7 @@ def matched_arguments(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     signature: Callable[[], str],
+    is_block: bool = False,
 ) -> dict[str, Any]:
     """The given arguments by name, without defaults."""
 
@@ -27,14 +26,15 @@ def matched_arguments(
     given = dict(zip(names, args, strict=False))
     for name, value in kwargs.items():
         if name not in names:
-            raise misuse(
-                f"has no argument named {name}", *([_NOTES[name]] if name in _NOTES else did_you_mean(name, names))
-            )
+            notes = did_you_mean(name, [*names, *["name"] * is_block])
+            if is_block and name == "activation":
+                notes = ["an activation is a step of its own: x |> dense(32) |> relu"]
+            raise misuse(f"has no argument named {name}", *notes)
         if name in given:
             raise misuse(f"got {name} twice")
         given[name] = value
     for name in names[len(args) :]:
         if name not in given and name not in optional:
-            pipe = ["its first argument can come from a pipe: x |> f(…)"] if names[0] == "x" else []
+            pipe = ["its first argument can come from a pipe: x |> f(…)"] if is_block else []
             raise misuse(f"needs the argument {name}", *pipe)
     return given

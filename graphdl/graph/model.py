@@ -105,6 +105,8 @@ class ModelGraph:
     metrics: Mapping[str, Node]
     # The inputs that the loss needs and no output does.
     targets: frozenset[str]
+    # The inputs that the loss compares a prediction with. One is no target if an output, such as a residual, reads it.
+    answers: frozenset[str]
     # Top-level values that hold class indices, such as `argmax(probs)`, with the name of their class size.
     class_values: Mapping[str, str]
     # Top-level values whose last axis is a class size, such as `probs`, with its name.
@@ -115,3 +117,8 @@ class ModelGraph:
     def results(self) -> list[Node]:
         """All that the model is there to compute."""
         return [*self.outputs.values(), *filter(None, [self.loss]), *self.metrics.values(), *self.updates.values()]
+
+    @property
+    def roots(self) -> list[Node]:
+        """Those, and every named value."""
+        return [*self.values.values(), *self.results]

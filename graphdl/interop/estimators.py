@@ -1,9 +1,7 @@
 """A model as a scikit-learn estimator."""
 
 import os
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -75,22 +73,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         x = validate_data(self, x, dtype=_FLOATS, allow_nd=True, reset=False)
         first = next(iter(self.model_.declarations.outputs))
         return np.asarray(self.model_.predict({self.input_: x}, [first])[first]).reshape(len(x), -1)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A fitted model travels as the bytes of its saved file."""
-        state = dict(super().__getstate__())
-        if "model_" in state:
-            with tempfile.TemporaryDirectory() as folder:
-                state["model_"].save(folder)
-                state["model_"] = next(Path(folder).iterdir()).read_bytes()
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "model_" in state:
-            with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, "model.safetensors")).write_bytes(state["model_"])
-                self.model_ = load(path, backend=self.backend, threads=self.threads)
 
 
 class GraphdlClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]

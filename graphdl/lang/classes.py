@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 
 from graphdl.graph import Node, Size, bind, walk
 from graphdl.graph.model import ModelGraph
@@ -31,9 +32,16 @@ def with_classes(
             return axis_name(source.operands[0], source.attrs["axis"])
         return names.get(class_count(node))
 
-    values = {key: node for key, node in named.values.items() if key in graph.values}
+    # A condition on a shape may have led the two graphs apart.
+    values = {
+        key: x
+        for key, x in named.values.items()
+        if key in graph.values and unmoved(x).op is unmoved(graph.values[key]).op
+    }
     return replace(
         graph,
-        class_values={key: name for key, node in values.items() if (name := value_name(node))},
-        class_axes={key: name for key, node in values.items() if node.rank and (name := axis_name(node))},
+        class_values=MappingProxyType({key: name for key, node in values.items() if (name := value_name(node))}),
+        class_axes=MappingProxyType(
+            {key: name for key, node in values.items() if node.rank and (name := axis_name(node))}
+        ),
     )

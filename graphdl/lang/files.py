@@ -7,7 +7,7 @@ from pathlib import Path
 from graphdl.errors import GraphdlError, Source, did_you_mean
 from graphdl.lang import limits, syntax
 from graphdl.lang.parser import parse
-from graphdl.recent import remembered
+from graphdl.recent import MOST_CHARACTERS, remembered
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".data", ".gz", ".npy", ".npz", ".parquet", ".xlsx")
 
@@ -52,6 +52,10 @@ def import_key(importer: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(importer), path.replace("\\", "/")))
 
 
+def _parsed(source: Source) -> tuple[syntax.Statement, ...]:
+    return remembered(lambda: parse(source), source, is_kept=lambda _: len(source.text) <= MOST_CHARACTERS)
+
+
 class Files:
     """Sources and syntax trees by their path from the model's folder, the model's own first."""
 
@@ -66,7 +70,7 @@ class Files:
         return Files(path.name, read_source(path), lambda key: read_source(path.parent / key))
 
     def _load(self, chain: list[str], source: Source, fetch: Callable[[str], Source]) -> None:
-        self.sources[chain[-1]], self.trees[chain[-1]] = source, remembered(lambda: parse(source), source)
+        self.sources[chain[-1]], self.trees[chain[-1]] = source, _parsed(source)
         for statement in self.trees[chain[-1]]:
             if not isinstance(statement, syntax.Import):
                 continue

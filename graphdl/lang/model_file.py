@@ -1,17 +1,18 @@
 """A model's text, from which its header and its graph are made."""
 
 import os
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from contextlib import suppress
+import pickle
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, Self, TypeVar
 
 from graphdl.errors import GraphdlError, SizeNeededError, Source, did_you_mean
-from graphdl.graph import OPS, Node, variables
+from graphdl.graph import OPS, Kind, Node, variables
 from graphdl.graph.model import Header, ModelGraph, Setting
 from graphdl.lang import syntax
+from graphdl.lang.answers import answers
 from graphdl.lang.classes import with_classes
 from graphdl.lang.files import Files, read_source, source_of
 from graphdl.lang.header import header_statements
@@ -21,8 +22,9 @@ from graphdl.lang.top_level import FileInterpreter
 from graphdl.lang.values import Traced, tensor
 from graphdl.ops import Role
 from graphdl.ops.random import fresh_streams
-from graphdl.recent import remembered
+from graphdl.recent import MOST_CHARACTERS, is_small, remembered
 
+_T = TypeVar("_T")
 _SECTIONS = ("data", "train")
 
 
@@ -35,7 +37,7 @@ class ModelFile:
         self.sources: Mapping[str, Source] = files.sources
         self.overrides = dict(overrides or {})
         self._consts = self._const_overrides()
-        self._declared = declared = remembered(self._header, *self._identity)
+        self._declared = declared = self._shared(self._header, lambda _: [])
         settings = {"data": dict(declared.data), "train": dict(declared.train)}
         for key, value in self.overrides.items():
             section, _, name = key.partition(".")
@@ -70,25 +72,22 @@ class ModelFile:
     def elaborate(self, sizes: Mapping[str, int] | None = None) -> ModelGraph:
         """The graph. Sizes that are not given stay names, and so does N."""
         given = {name: int(size) for name, size in (sizes or {}).items() if name != "N"}
-        return replace((not given and self._unsized) or self._elaborated(given), header=self.header)
+        return replace(self._elaborated(given), header=self.header)
 
-    @property
-    def _identity(self) -> tuple[Hashable, ...]:
-        """All that the graph depends on but the sizes. `register_op` may change the ops at any time."""
-        return *self.sources.items(), repr(self._consts), *OPS.values()
-
-    @cached_property
-    def _unsized(self) -> ModelGraph | None:
-        with suppress(SizeNeededError):
-            return self._elaborated({})
-        return None
+    def _shared(self, make: Callable[[], _T], nodes: Callable[[_T], list[Node]], *key: Hashable) -> _T:
+        """An op from `register_op` may give another result each time, so with one, all is made afresh."""
+        consts = pickle.dumps(self._consts)
+        size = len(consts) + sum(len(source.text) for source in self.sources.values())
+        if size > MOST_CHARACTERS or any(op.kind is Kind.HOST and op.group for op in OPS.values()):
+            return make()
+        return remembered(make, *self.sources.items(), consts, *key, is_kept=lambda made: is_small(nodes(made)))
 
     def _elaborated(self, sizes: Mapping[str, int]) -> ModelGraph:
-        return remembered(lambda: self._with_sizes(sizes), *self._identity, *sizes.items())
+        return self._shared(lambda: self._with_sizes(sizes), _all_nodes, *sizes.items())
 
     def _header(self) -> Header:
         store = self._run(header_statements(self._files.trees[self._files.main]), {}).store
-        return Header(store.declared_inputs, store.settings["data"], store.settings["train"])
+        return Header(MappingProxyType(store.declared_inputs), store.settings["data"], store.settings["train"])
 
     def _with_sizes(self, sizes: Mapping[str, int]) -> ModelGraph:
         graph = self._graph(sizes)
@@ -97,7 +96,7 @@ class ModelFile:
             return with_classes(graph, graph, classes, {})
         # Only while C is a name can an axis of that size be told from another that happens to be as long.
         try:
-            named = self._unsized or self._graph({name: size for name, size in sizes.items() if name not in classes})
+            named = self._elaborated({name: size for name, size in sizes.items() if name not in classes})
         except SizeNeededError:
             return with_classes(graph, graph, classes, sizes)
         return with_classes(graph, named, classes, {})
@@ -135,21 +134,27 @@ class ModelFile:
         needed = variables([loss] if loss else []).keys() - variables(store.outputs.values()).keys()
         return ModelGraph(
             header=self._declared,
-            sources=self.sources,
-            inputs=store.inputs,
-            params=store.of_role(Role.PARAM),
-            state=store.of_role(Role.STATE),
-            updates=store.merged_updates(),
-            fitted=store.of_role(Role.FITTED),
-            values=_values(scope),
-            outputs=store.outputs,
+            sources=MappingProxyType(self.sources),
+            inputs=MappingProxyType(store.inputs),
+            params=MappingProxyType(store.of_role(Role.PARAM)),
+            state=MappingProxyType(store.of_role(Role.STATE)),
+            updates=MappingProxyType(store.merged_updates()),
+            fitted=MappingProxyType(store.of_role(Role.FITTED)),
+            values=MappingProxyType(_values(scope)),
+            outputs=MappingProxyType(store.outputs),
             loss=loss,
-            metrics=store.metrics,
+            metrics=MappingProxyType(store.metrics),
             targets=frozenset(needed & store.inputs.keys()),
+            answers=answers(loss) if loss else frozenset(),
             class_values={},
             class_axes={},
             calls=tuple(store.calls),
         )
+
+
+def _all_nodes(graph: ModelGraph) -> list[Node]:
+    declared = (*graph.params.values(), *graph.state.values(), *graph.fitted.values())
+    return [*graph.roots, *(each.value for each in declared), *(x for call in graph.calls for x in call.results)]
 
 
 def column_owner(name: str, outputs: Collection[str]) -> str | None:
@@ -173,6 +178,9 @@ def _unknown_const(name: str, consts: list[str], statements: list[syntax.Stateme
         if isinstance(statement, syntax.Assignment) and (found := [n for n in statement.targets if n.text == name]):
             notes = [f"to let it be set, write: const {name} = …"]
             return GraphdlError(f"{name} cannot be set, as it is not a const", found[0].span, notes)
+        if isinstance(statement, syntax.Declaration) and statement.name.text == name:
+            notes = [f"to let its start be set, write: const {name}0 = …; {statement.kind} {name} = {name}0"]
+            return GraphdlError(f"{name} cannot be set, as it is a {statement.kind}", statement.name.span, notes)
     listed = f"the consts are {', '.join(consts)}" if consts else "the model has no consts"
     notes = did_you_mean(name, consts) or [
         listed,

@@ -154,7 +154,8 @@ class Interpreter(Evaluator):
         start = self.evaluate(tree.start) if tree.start else default
         span = (tree.start or tree).span
         if shape is None and (tree.start is None or isinstance(start, Initialiser)):
-            raise self.error(f"{name} needs a shape", tree.name.span, f"for example: {tree.kind} {name}: [4, 8]")
+            note = f"for example: {tree.kind} {name}: [4, 8]; or for one number, {tree.kind} {name} = 0"
+            raise self.error(f"{name} needs a shape", tree.name.span, note)
         with self.at(span):
             if shape is None:
                 return tensor(start)
@@ -231,7 +232,7 @@ def _bound(block: Block, args: list[Any], kwargs: dict[str, Any]) -> dict[str, A
     parameters = block.tree.parameters
     names = [each.text if isinstance(each, syntax.Name) else each.name.text for each in parameters]
     optional = [each.name.text for each in parameters if not isinstance(each, syntax.Name)]
-    return matched_arguments(block.name, names, optional, args, kwargs, lambda: block.signature)
+    return matched_arguments(block.name, names, optional, args, kwargs, lambda: block.signature, is_block=True)
 
 
 def _nodes(values: Iterable[Any]) -> tuple[Node, ...]:

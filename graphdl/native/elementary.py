@@ -143,7 +143,7 @@ def _sine(x: Vector, name: str, phase: int) -> Vector:
 
 
 def sin(x: Vector) -> Vector:
-    return _sine(x, "sin", 0)
+    return where(x == 0, x, _sine(x, "sin", 0))
 
 
 def cos(x: Vector) -> Vector:

@@ -14,7 +14,7 @@ from graphdl.native.profile import Profile
 from graphdl.native.routine import Options, Routine
 from graphdl.native.target import Target, host
 from graphdl.ops import affine
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.transforms import Rows, analyse_rows
 
 # Predictions for up to so many rows get code of their own if the usual code would first copy the weights.
@@ -35,7 +35,7 @@ class NativeExecutable:
         self._program = program
         self._options = Options(threads or usable_cores(), target or host(), profile)
         self._rows = max(rows, 1)
-        self._is_row_wise = remembered(lambda: _is_row_wise(program), program)
+        self._is_row_wise = derived(lambda: _is_row_wise(program), program.roots, program)
         self._routines: dict[int, Routine] = {}
         self._for_few: list[Routine] = []
         self._layouts: list[tuple[str, bool, Any, Any]] = [

@@ -18,7 +18,7 @@ from graphdl.native.frame import Needs, Word, argument_word
 from graphdl.native.profile import Profile, Timings
 from graphdl.native.target import Target
 from graphdl.native.team import team
-from graphdl.recent import remembered
+from graphdl.recent import derived
 
 if TYPE_CHECKING:
     from graphdl.native.compiler import Generated
@@ -52,7 +52,9 @@ class Routine:
 
             return generate(compiled, max(rows, 1), options.target, advances, is_timed=profile is not None)
 
-        description = repr((remembered(lambda: _structure(compiled), compiled), rows, advances, profile is None))
+        description = repr(
+            (derived(lambda: _structure(compiled), compiled.roots, compiled), rows, advances, profile is None)
+        )
         code = jit.load(description, options.target, lambda: (generated().text, asdict(generated().needs)))
         self.needs = Needs(**code.notes)
         self._timings = Timings(generated().sites, bool(declared.updates)) if profile else None

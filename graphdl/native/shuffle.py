@@ -13,7 +13,7 @@ from graphdl.native.target import host
 
 
 def shuffle(items: Array, into: Array, bits: np.random.SFC64) -> None:
-    """As `interpret.shuffle`, for contiguous arrays of int64."""
+    """As the NumPy back end does, for contiguous arrays of int64."""
     assert items.dtype == into.dtype == np.int64 and items.shape == into.shape
     assert items.flags.c_contiguous and into.flags.carray
     _compiled()(items.ctypes.data, into.ctypes.data, len(items), *bits.state["state"]["state"].tolist())

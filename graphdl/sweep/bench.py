@@ -153,7 +153,10 @@ class Bench:
         if not (data.prepared.validation or data.prepared.folds):
             raise GraphdlError("a sweep ranks trials on held-out rows, but the model reads no data")
         if self.job.held_out not in (None, data.held_out):
-            raise unfair_split(options)
+            error = unfair_split(options)
+            if any(spec.window for spec in graph.header.inputs.values()):
+                error.notes.append("or keep the window at its longest, and use a part of it: past[:, -lags:]")
+            raise error
         if self.job.yardstick not in (None, Terms(graph.loss).yardstick):
             message = f"{options} changes how the loss weighs the data, so trials cannot be ranked by their losses"
             notes = ["rank by a score that it leaves alone, such as: metric rmse = rmse(p, y)"]

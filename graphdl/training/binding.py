@@ -1,6 +1,6 @@
 """A model file bound to its data: the encoding, and the instance that has the encoding's sizes."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -72,17 +72,19 @@ class Binding:
         if not isinstance(data, Prepared):
             source, known = data, self.encoding if self.is_fitted else None
 
-            def read(targets: frozenset[str]) -> Prepared:
+            def read(targets: Collection[str] = (), answers: Collection[str] = ()) -> Prepared:
                 folder = self.file.folder
-                return datasets.prepare(self.header, targets, folder, source=source, inputs=inputs, encoding=known)
+                return datasets.prepare(
+                    self.header, targets, folder, source=source, inputs=inputs, encoding=known, answers=answers
+                )
 
             # Reading needs the targets, and finding the targets may need the sizes.
-            graph = self._instance.graph if self._instance else self.file.elaborate(read(frozenset()).encoding.sizes)
-            data = read(graph.targets)
+            graph = self._instance.graph if self._instance else self.file.elaborate(read().encoding.sizes)
+            data = read(graph.targets, graph.answers)
             donor = None if self.is_fitted else self.donor(keywords or {})
             if donor and (aligned := donor.aligned(data.encoding)) != data.encoding:
                 known, notices = replace(aligned, sizes={}), data.notices
-                data = read(graph.targets)
+                data = read(graph.targets, graph.answers)
                 data = replace(data, notices=list(dict.fromkeys([*notices, *data.notices])))
         if self.is_fitted and data.encoding != self.encoding:
             message = "this data was prepared with other columns, labels or fill values than the model was fitted with"

@@ -5,9 +5,10 @@ import bisect
 import numpy as np
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, walk
+from graphdl.graph import Array, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.interpret import Formulas
+from graphdl.training.causes import action_of, first_not_finite, kind_of
 from graphdl.training.optimizers import RATE
 from graphdl.training.run import Run, Snapshot
 
@@ -67,18 +68,14 @@ def _explain(run: Run, graph: ModelGraph) -> GraphdlError:
     rows = int(bounds[-1])
     computed = Formulas(walk(run.program.roots))(values | {RATE.attrs["name"]: values[RATE.attrs["name"]][0]}, rows)
 
-    def is_bad(node: Node) -> bool:
-        return node.op.name != "constant" and not np.isfinite(computed[node]).all()
-
     loss = run.program.outputs["loss"]
     for name, root in [(None, loss), *run.program.updates.items()]:
-        if is_bad(root):
-            cause = walk([root], lambda node: [x for x in node.operands if is_bad(x)][:1])[0]
-            found = "NaN" if np.isnan(computed[cause]).any() else "an infinity"
+        if cause := first_not_finite(root, computed):
+            found = kind_of(computed[cause])
             if cause.op.name == "variable":
                 culprit = f"{_owner(cause.attrs['name'])} holds {found}"
             elif name in graph.state or cause in walk([loss]):
-                culprit = f"{_action(cause)} gives {found} here"
+                culprit = f"{action_of(cause)} gives {found} here"
             elif cause.origin == root.origin:
                 culprit = f"the optimizer's step gives {found}"
             else:
@@ -94,10 +91,3 @@ def _explain(run: Run, graph: ModelGraph) -> GraphdlError:
 def _owner(name: str) -> str:
     """The user's own name in one that the engine has made, such as `w@mean`."""
     return name.partition("@")[0]
-
-
-def _action(node: Node) -> str:
-    """The primitive in the user's words."""
-    words = {"contract": "a matrix product", "reduce": "a sum", "cast": f"narrowing to {node.dtype}"}
-    words |= {"add": "an addition", "subtract": "a subtraction", "multiply": "a product", "divide": "a division"}
-    return words.get(node.op.name, node.op.name)

@@ -9,7 +9,7 @@ import numpy as np
 from graphdl.backends import Backend
 from graphdl.data import Dataset
 from graphdl.graph import Array, Executable, Node, bind, has_rows, product
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.training.passes import Passes
 from graphdl.transforms import InNumPy
 from graphdl.transforms.stages import FIRST_ROW, combiner
@@ -28,8 +28,9 @@ class Evaluation:
         self, roots: Mapping[str, Node], backend: Backend, precision: str, given: Mapping[Node, Node] | None = None
     ) -> None:
         given = given or {}
-        self._passes = passes = remembered(lambda: Passes(roots, given), *roots.items(), *given.items())
+        self._passes = passes = derived(lambda: Passes(roots, given), roots.values(), *roots, *given.items())
         self.variables, self.inputs, self.counts_rows = passes.variables, passes.inputs, passes.counts_rows
+        self.primitives = passes.primitives
         fitting = max(1, _CHUNK_ENTRIES // max(1, passes.row_entries))
         self.chunk = min(_MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
         self._backend = backend
@@ -46,7 +47,7 @@ class Evaluation:
             capacity = 1 << max(data.rows - 1, 63).bit_length()
             executable = self._executable(stages.whole, known, capacity)
             results |= executable.run(known | self._rows(data, 0, data.rows), data.rows)
-        return {name: results[name] for name in self._passes.primitives}
+        return {name: results[name] for name in self.primitives}
 
     def stream(
         self, values: Mapping[str, Array], data: Dataset, rows: int, compiled: bool = False

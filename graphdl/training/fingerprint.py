@@ -1,9 +1,10 @@
 """What a run's result depends on, by name, so that resuming can say what has changed."""
 
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
+
+from zlib_ng.zlib_ng import crc32
 
 from graphdl.data import Prepared
 from graphdl.errors import Span
@@ -90,7 +91,7 @@ def _flattened(tree: Any) -> Iterator[object]:
 
 
 def _digest(value: object) -> str:
-    return f"{zlib.crc32(ascii(value).encode()):08x}"
+    return f"{crc32(ascii(value).encode()):08x}"
 
 
 def changes(before: Mapping[str, str], now: Mapping[str, Fact]) -> dict[str, Span | None]:

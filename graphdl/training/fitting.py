@@ -18,6 +18,7 @@ from graphdl.training.history import History, Progress
 from graphdl.training.instance import Instance, random_key
 from graphdl.training.requirements import require_starts
 from graphdl.training.settings import read_settings
+from graphdl.training.solvers import is_curve_fit
 from graphdl.training.trainer import Trainer
 
 # For a larger model, training takes so much longer than starting that a fold's start is not worth its memory.
@@ -89,6 +90,11 @@ class Fitter:
             chosen = replace(chosen, epochs=folds.epochs, patience=None)
         history = self._trainer.fit(prepared.train, prepared.validation, chosen, report, train_scores, kept)
         history.notices[:0], history.folds = lacking, folds
+        if chosen.optimizer is None and chosen.epochs and is_curve_fit(instance.graph):
+            history.notices.append(
+                "adam() stops after its epochs, wherever it is; to fit this curve until it converges, "
+                "write: train { optimizer = levenberg_marquardt() }"
+            )
         return history
 
     def cross_validate(

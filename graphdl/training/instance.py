@@ -11,7 +11,7 @@ from graphdl.graph import Array, Node, aligned_zeros, has_rows, show, variables
 from graphdl.graph.model import ModelGraph, Variable
 from graphdl.ops import Role
 from graphdl.ops.random import SEED, STEP
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.training.evaluation import Evaluation
 from graphdl.training.requirements import require_data, require_sizes
 from graphdl.transforms import InNumPy, gradients
@@ -59,7 +59,8 @@ class Instance:
             self.load_starts(self)
         key = random_key(self.seed if seed is None else seed)
         waiting = {name: each for name, each in self.learned.items() if name not in self.values}
-        for name, start in remembered(lambda: _starts(waiting), *waiting.values()).items():
+        starts = [each.value for each in waiting.values()]
+        for name, start in derived(lambda: _starts(waiting), starts, *waiting).items():
             self.assign(name, start(self.values | key)[name])
 
     def assign(self, name: str, value: Array) -> None:
@@ -130,7 +131,7 @@ class Instance:
             found = gradients(loss, [param.node for param in params.values()], training=False)
             return {"@loss": loss, **dict(zip(params, found, strict=True))}
 
-        return self.evaluation("slopes", lambda: remembered(roots, loss, *params.values()))
+        return self.evaluation("slopes", lambda: derived(roots, [loss], *params))
 
     def row_counter(self, evaluation: Evaluation, keys: Container[str]) -> list[str]:
         """An input to read only for its number of rows, if the evaluation uses `N` but reads no rows."""

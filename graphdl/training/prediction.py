@@ -56,7 +56,9 @@ class Prediction:
         self._usual: tuple[str, Any, tuple[int, ...], Executable] | None = None
 
     def read(self, source: object) -> tuple[Dataset, list[str]]:
-        return encode(source, self._header, self._encoding, self.needed, keep_rows=True)
+        return encode(
+            source, self._header, self._encoding, self.needed, keep_rows=True, answers=self._instance.graph.answers
+        )
 
     def again(self, source: Any) -> dict[str, Array] | None:
         """The results at once, if the source is a dict with one small array of a kind that needed no work before."""

@@ -11,7 +11,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Node, bind, size_names, walk
 from graphdl.graph.model import Variable
 from graphdl.ops import Role
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.transforms import build_program
 
 _NO_DATA = "fit(data) or prepare(data) takes the sizes from data"
@@ -25,7 +25,7 @@ def require_sizes(roots: list[Node]) -> None:
             for name in sorted(size_names((node.shape, *node.attrs.values())) - {"N"}):
                 raise GraphdlError(f"the size {name} is not known without the data", node.origin.span, [_NO_DATA])
 
-    remembered(check, *roots)
+    derived(check, roots)
 
 
 def require_data(read: Mapping[str, Node], data: Dataset) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from graphdl.data import Dataset
 from graphdl.graph import Array, Executable, aligned_zeros, bind, variables
 from graphdl.ops.random import SEED, STEP
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.training.batches import Batches
 from graphdl.training.checkpoints import Checkpoints
 from graphdl.training.freezing import with_frozen
@@ -109,7 +109,7 @@ class Trainer:
         stored = {name: array.dtype.name for name, array in train.arrays.items()}
         key = (optimizer, settings.clip is None, instance.precision, settings.freeze, *stored.items())
         if key not in self._steps:
-            self._steps[key] = self._new_step(optimizer, settings, train, stored)
+            self._steps[key] = self._new_step(key, optimizer, settings, train, stored)
         step = self._steps[key]
         if (key, batches.capacity) not in self._compiled:
             backend = instance.backend
@@ -133,7 +133,9 @@ class Trainer:
         finally:
             self._epochs += loop.epochs_begun
 
-    def _new_step(self, optimizer: Optimizer, settings: Settings, train: Dataset, stored: dict[str, str]) -> Step:
+    def _new_step(
+        self, key: Hashable, optimizer: Optimizer, settings: Settings, train: Dataset, stored: dict[str, str]
+    ) -> Step:
         graph, precision, clipped = self._instance.graph, self._instance.precision, settings.clip is not None
         assert graph.loss is not None
         roots = [graph.loss, *graph.updates.values()]
@@ -143,7 +145,7 @@ class Trainer:
             require_data(variables(roots), train)
             return build_step(with_frozen(graph, settings.freeze), optimizer, clipped, precision, stored)
 
-        return remembered(build, *roots, optimizer, clipped, precision, settings.freeze, *stored.items())
+        return derived(build, roots, key)
 
     def _optimizer_memory(self, step: Step, owner: Hashable) -> dict[str, Array]:
         """It starts afresh when anything but the learning rate has changed."""

@@ -61,7 +61,13 @@ class Variables(MutableMapping[str, Array]):
         return len(self._declared)
 
     def __repr__(self) -> str:
-        return f"{{{', '.join(f'{name}: {show(each.node.shape)}' for name, each in self._declared.items())}}}"
+        """Looking gives no starting values, so a variable that has none yet shows its shape."""
+        values = self._instance.values
+        shown = (
+            f"{name!r}: {values[name]!r}" if name in values else f"{name!r}: <shape {show(each.node.shape)}>"
+            for name, each in self._declared.items()
+        )
+        return f"{{{', '.join(shown)}}}"
 
     def _node(self, name: str) -> Node:
         if name not in self._declared:

@@ -9,6 +9,7 @@ from graphdl.graph import Kind, Node, dependents, located
 from graphdl.ops.define import composite
 from graphdl.ops.shapes import ones, zeros
 from graphdl.ops.structural import broadcast, unbroadcast
+from graphdl.transforms import poles
 from graphdl.transforms.stand_ins import Reading
 
 
@@ -40,6 +41,7 @@ def _totals(
     order, stand_ins = reading.order, reading.stand_ins
     active = dependents(order, set(wrt).__contains__, reading.reads)
     totals = {y: ones(y.shape) if seed is None else seed}
+    steep: set[Node] = set()  # the nodes whose gradient may be infinite where they are 0
 
     def send(target: Node, gradient: Node) -> None:
         totals[target] = totals[target] + gradient if target in totals else gradient
@@ -50,18 +52,23 @@ def _totals(
         with located(replace(node.origin, is_backward=True)):
             if node in stand_ins:
                 send(stand_ins[node], totals[node])
+                steep.update([stand_ins[node]] if node in steep else ())
                 continue
             for position, operand in enumerate(node.operands):
-                if operand in active and (gradient := passed_back(node, position, totals[node])):
+                if operand in active and (gradient := passed_back(node, position, totals[node], node in steep)):
                     send(operand, gradient)
+                    if poles.has_pole(node, position) or (node in steep and poles.passes_zeros(node)):
+                        steep.add(operand)
     return totals
 
 
-def passed_back(node: Node, position: int, incoming: Node) -> Node | None:
+def passed_back(node: Node, position: int, incoming: Node, is_steep: bool = False) -> Node | None:
     """The gradient that one operand gets from a node, in the operand's shape."""
     gradient = node.op.gradient(node, position, incoming)
     if gradient is None or node.op.kind is not Kind.ELEMENTWISE:
         return gradient
+    if is_steep and (factor := poles.zero_factor(node, position)):
+        gradient = poles.settled(gradient, factor)
     return unbroadcast(broadcast(gradient, node.shape), node.operands[position].shape)
 
 

@@ -14,6 +14,7 @@ from graphdl.ops.arithmetic import add, equal
 from graphdl.ops.leaves import iota
 from graphdl.ops.shapes import ones, stack, zeros
 from graphdl.ops.structural import broadcast, contract, gather, place, reduce, regroup, spread, view
+from graphdl.transforms import poles
 from graphdl.transforms.autodiff import gradients
 from graphdl.transforms.least_squares import reaching_params
 
@@ -119,7 +120,8 @@ def _carried(node: Node, position: int, tangent: Node) -> Node | None:
     attrs, x, shape = node.attrs, node.operands[0], (*node.shape, tangent.shape[-1])
     if node.op.kind is Kind.ELEMENTWISE:
         # Each entry only scales what passes through it, so the reverse rule serves forwards too.
-        return node.op.gradient(node.op(*map(_lifted, node.operands), **attrs), position, tangent)
+        slope = node.op.gradient(node.op(*map(_lifted, node.operands), **attrs), position, tangent)
+        return poles.settled(slope, tangent) if slope and poles.has_pole(node, position) else slope
     match node.op.name:
         case "view":
             return view(tangent, shape, (*attrs["index"], affine.along(node.rank)))

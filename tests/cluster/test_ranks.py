@@ -222,4 +222,4 @@ def test_a_missing_mpi4py_gives_the_install_line(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     with pytest.raises(SystemExit, match="1"):
         main(["run", "m.dlm"])
-    assert 'pip install ".[mpi]"' in capsys.readouterr().err
+    assert 'pip install -e ".[mpi]"' in capsys.readouterr().err

@@ -12,7 +12,7 @@ def test_a_missing_pygls_gives_the_install_line(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pygls", None)
     with pytest.raises(SystemExit, match="1"):
         main(["lsp"])
-    assert 'pip install ".[lsp]"' in capsys.readouterr().err
+    assert 'pip install -e ".[lsp]"' in capsys.readouterr().err
 
 
 def test_a_session_with_a_real_client(tmp_path):

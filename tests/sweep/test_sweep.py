@@ -126,7 +126,7 @@ def test_ranks_need_a_storage(sweep, monkeypatch):
 def test_only_a_search_needs_optuna(sweep, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     monkeypatch.delitem(sys.modules, "graphdl.sweep.search", raising=False)
-    assert 'pip install ".[optuna]"' in sweep("net.dlm --set hidden=1..4").err
+    assert 'pip install -e ".[optuna]"' in sweep("net.dlm --set hidden=1..4").err
     assert not Path("runs").exists()
     assert sweep("net.dlm --set lr=0.1,0.2").status == 0
 

@@ -80,11 +80,11 @@ def _to_onnx(
     made = helper.make_graph(writer.nodes, next(iter(graph.sources)), given, results, writer.initializers)
     model = helper.make_model(made, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
     model.producer_name, model.producer_version = "graphdl", version("graphdl")
-    classes = {
-        name: size for name, size in {**graph.class_axes, **graph.class_values}.items() if name in {*inputs, *outputs}
-    }
+    # A target is no input of the ONNX model, but its labels say what a single probability is of.
+    named = {*graph.inputs, *outputs}
+    classes = {name: size for name, size in {**graph.class_axes, **graph.class_values}.items() if name in named}
     metadata = {
-        "labels": {name: encoding.labels[size] for name, size in classes.items()},
+        "labels": {name: encoding.labels[size] for name, size in classes.items() if size in encoding.labels},
         "columns": {name: list(map(asdict, encoding.features[name])) for name in inputs if name in encoding.features},
     }
     helper.set_model_props(model, {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()})

@@ -3,7 +3,7 @@
 from graphdl.training.solvers.descent import GradientDescent
 from graphdl.training.solvers.exact import Exact, is_linear_least_squares
 from graphdl.training.solvers.lbfgs import Lbfgs
-from graphdl.training.solvers.marquardt import LevenbergMarquardt
+from graphdl.training.solvers.marquardt import LevenbergMarquardt, is_curve_fit
 from graphdl.training.solvers.search import Search, Solver, reads_training
 
 SOLVERS: dict[str, type[Solver]] = {
@@ -13,4 +13,13 @@ SOLVERS: dict[str, type[Solver]] = {
     "gradient_descent": GradientDescent,
 }
 
-__all__ = ["SOLVERS", "Exact", "GradientDescent", "Search", "Solver", "is_linear_least_squares", "reads_training"]
+__all__ = [
+    "SOLVERS",
+    "Exact",
+    "GradientDescent",
+    "Search",
+    "Solver",
+    "is_curve_fit",
+    "is_linear_least_squares",
+    "reads_training",
+]

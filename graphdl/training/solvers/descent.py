@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphdl.training.causes import explain_start
 from graphdl.training.solvers.objective import Objective
 from graphdl.training.solvers.search import Search, Solver
 
@@ -20,7 +21,7 @@ class GradientDescent(Solver):
         point = objective.start
         loss, first_slope = objective(point)
         if not np.isfinite(loss):
-            raise search.bad_start()
+            raise explain_start(search.instance, search.train)
         search.limit, slope = self.iterations, first_slope
         rate = 1 / max(np.abs(slope).max(initial=0), 1e-300)
         while search.iterations < self.iterations:

@@ -7,7 +7,7 @@ import numpy as np
 from graphdl.errors import GraphdlError
 from graphdl.graph import Node
 from graphdl.graph.model import ModelGraph
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.training.solvers.search import Search, Solver
 from graphdl.training.solvers.squares import MOST_UNKNOWNS, Squares, as_point, read_residuals, unknowns
 from graphdl.transforms.least_squares import first_nonlinear, may_be_linear_least_squares
@@ -38,7 +38,7 @@ class Exact(Solver):
 def is_linear_least_squares(graph: ModelGraph) -> bool:
     """Whether `exact()` can find what training steps would aim at."""
     loss = graph.loss
-    return loss is not None and not graph.updates and remembered(lambda: _is_solvable(loss), loss)
+    return loss is not None and not graph.updates and derived(lambda: _is_solvable(loss), [loss])
 
 
 def _is_solvable(loss: Node) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphdl.graph import Array
+from graphdl.training.causes import explain_start
 from graphdl.training.solvers.objective import Objective
 from graphdl.training.solvers.search import Search, Solver
 
@@ -23,7 +24,7 @@ class Lbfgs(Solver):
         point = objective.start
         first_loss, first_slope = objective(point)
         if not np.isfinite(first_loss):
-            raise search.bad_start()
+            raise explain_start(search.instance, search.train)
         search.limit, loss = self.iterations, first_loss
         bounds = Bounds(objective.lowest, np.inf) if np.isfinite(objective.lowest).any() else None
 

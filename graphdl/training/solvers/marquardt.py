@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphdl.errors import GraphdlError
 from graphdl.graph import Array
-from graphdl.training.solvers.search import Search, Solver
+from graphdl.graph.model import ModelGraph
+from graphdl.training.causes import explain_start
+from graphdl.training.solvers.search import Search, Solver, reads_training
 from graphdl.training.solvers.squares import Squares, as_point, read_residuals
 from graphdl.training.solvers.triangle import Factors
+from graphdl.transforms.least_squares import first_nonlinear
 
 # Losses this close may differ by rounding alone. The slope still tells which point is nearer the minimum.
 _LEVEL = 1e-11
@@ -26,7 +30,7 @@ class LevenbergMarquardt(Solver):
         point = squares.point(search.instance.values)
         here = squares.factorise(point, is_one_of_many=True)
         if not (here.is_finite and np.isfinite(here.squares)):
-            raise search.bad_start()
+            raise explain_start(search.instance, search.train)
         search.limit, damping = self.iterations, 1e-3
         # Columns are measured by the greatest length that they have had, so units do not matter.
         norms = here.norms
@@ -78,3 +82,13 @@ def _slope(factors: Factors) -> float:
     """The length of the gradient, with each column of the Jacobian at length 1."""
     norms = factors.norms
     return float(np.linalg.norm(factors.left.mT @ factors.right / np.where(norms > 0, norms, 1)))
+
+
+def is_curve_fit(graph: ModelGraph) -> bool:
+    """Whether it is nonlinear least squares in single numbers, for which this solver is made."""
+    if graph.loss is None or graph.updates or any(each.node.rank for each in graph.params.values()):
+        return False
+    try:
+        return not reads_training(graph.loss) and first_nonlinear(read_residuals(graph.loss)) is not None
+    except GraphdlError:
+        return False

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise, starmap
 import numpy as np
 
 from graphdl.graph import Array, variables
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.training.requirements import require_data
 from graphdl.training.solvers.search import Search
 from graphdl.transforms.least_squares import l1_weights
@@ -29,7 +29,7 @@ class Objective:
         arrays = {name: instance.values[name] for name in instance.graph.params if name in reached}
         self._shapes = {name: array.shape for name, array in arrays.items()}
         self._spans = list(starmap(slice, pairwise(accumulate((array.size for array in arrays.values()), initial=0))))
-        roots = remembered(lambda: l1_weights(search.loss), search.loss)
+        roots = derived(lambda: l1_weights(search.loss), [search.loss])
         penalties = instance.compute(instance.evaluation("l1 weights", lambda: roots), train)
         weights = self._flat({name: np.zeros(shape) for name, shape in self._shapes.items()} | penalties)
         self._split = np.flatnonzero(weights > 0)

@@ -85,10 +85,6 @@ class Search:
         if self.iterations < self.limit and perf_counter() - self._reported > _SECONDS_BETWEEN_REPORTS:
             self._report(is_over=False)
 
-    def bad_start(self) -> GraphdlError:
-        notes = ["give the parameters other starting values, such as: param a = 1"]
-        return GraphdlError("the loss or its slope is not finite where the solver starts", self.loss.origin.span, notes)
-
     def _report(self, is_over: bool) -> None:
         if self._progress is not None:
             scores = {name: column[-1] for name, column in self._columns.items()}

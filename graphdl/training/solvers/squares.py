@@ -7,7 +7,7 @@ import numpy as np
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, product, variables
 from graphdl.ops import Role
-from graphdl.recent import remembered
+from graphdl.recent import derived
 from graphdl.training.requirements import require_data, require_sizes
 from graphdl.training.solvers.search import Search
 from graphdl.training.solvers.triangle import Factors, Triangle, piece_rows, suitable_threads
@@ -23,7 +23,7 @@ _ROWS_WORTH_COMPILING = 50_000
 def read_residuals(loss: Node) -> list[Node]:
     require_sizes([loss])
     try:
-        return remembered(lambda: residuals(loss), loss)
+        return derived(lambda: residuals(loss), [loss])
     except GraphdlError as error:
         error.notes.append("exact() and levenberg_marquardt() need a sum of squares; lbfgs() and adam() take any loss")
         raise
@@ -41,13 +41,13 @@ class Squares:
 
     def __init__(self, search: Search, roots: list[Node]) -> None:
         self._search, self._roots = search, roots
-        self._separation, self._params, self._unknowns = remembered(lambda: unknowns(roots), *roots)
+        self._separation, self._params, self._unknowns = derived(lambda: unknowns(roots), roots)
         if self._unknowns > MOST_UNKNOWNS:
             message = f"a least-squares solver takes at most {MOST_UNKNOWNS:,} unknowns, not {self._unknowns:,}"
             raise GraphdlError(message, search.loss.origin.span, ["use lbfgs() or adam()"])
         ends = np.cumsum([0, *(width(param, self._separation) for param in self._params.values())]).tolist()
         self._spans = dict(zip(self._params, map(slice, ends, ends[1:]), strict=True))
-        self._evaluation = search.instance.evaluation("squares", lambda: remembered(self._with_tangents, *roots))
+        self._evaluation = search.instance.evaluation("squares", lambda: derived(self._with_tangents, roots))
         require_data(self._evaluation.variables, search.train)
         self.shape = (self._unknowns, self._separation.count)
 

@@ -106,7 +106,7 @@ class Evidence:
         """A name for each number in a row of an input, or of a value that reads only one."""
         name, declared = next(iter(row_inputs(node).items()))
         width = row_width(node)
-        columns = [feature.column for feature in self.encoding.features.get(name, []) if not feature.categories]
+        columns = self.encoding.names(name)
         if not len(columns) == width == row_width(declared):
             columns = [name] if width == 1 else [f"{name}[{position}]" for position in range(width)]
         return columns if unmoved(node) is declared else [f"{column}, transformed" for column in columns]
