@@ -5,7 +5,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.special import softmax
 
@@ -220,7 +219,7 @@ def test_columns_name_the_rows_of_the_weights():
 
 
 def test_a_row_of_a_dataframe_is_a_record():
-    model, frame = graphdl.loads(BIRDS), pd.DataFrame(FLOCK)
+    model, frame = graphdl.loads(BIRDS), pytest.importorskip("pandas").DataFrame(FLOCK)
     model.fit(frame)
     np.testing.assert_allclose(model.predict(frame.iloc[4])["p"], [[9]])
 

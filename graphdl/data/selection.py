@@ -1,5 +1,6 @@
 """Which columns of a table an input takes."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from graphdl.data.encoding import Encoding
 from graphdl.data.settings import Settings
-from graphdl.data.spelling import clean, is_date, looks_numeric
+from graphdl.data.spelling import Label, clean, is_date, looks_numeric, unit_of
 from graphdl.data.table import CellError, Column, Table, positional_names
 from graphdl.errors import GraphdlError
 from graphdl.graph.model import Columns, Header, Input
@@ -122,14 +123,24 @@ def _is_index(column: Column, rows: int) -> bool:
         return False
 
 
+def _quantity(levels: Sequence[Label]) -> str | None:
+    """One of them, if most share a unit. A few, such as "36 months" and "60 months", do well as categories."""
+    units = {str(level): unit_of(str(level)) for level in levels[:100]}
+    counts = Counter(filter(None, units.values()))
+    shared = [text for text, unit in units.items() if unit and 2 * counts[unit] > len(units)]
+    return shared[0] if len(shared) > 10 else None
+
+
 def check_words(spec: Input, table: Table, positions: Sequence[int], settings: Settings, *, rest: bool) -> None:
-    """Refuse text that makes no sense as categories: dates and, unless it was asked for by name, names and codes."""
+    """Refuse what makes no sense as categories: dates, quantities and, unless asked for by name, names and codes."""
     reasons = {}
     for position in positions:
         levels, codes = table.columns[position].categories()
         cells = int(np.count_nonzero(codes >= 0))
         if 2 * sum(is_date(str(level)) for level in levels[:100]) > len(levels[:100]):
             reasons[position] = "holds dates or times"
+        elif quantity := _quantity(levels):
+            reasons[position] = f"holds numbers with a unit, such as {quoted(quantity)}, which must be removed"
         elif rest and 2 * len(levels) > cells and (len(levels) > 10 or len(levels) == cells >= 5):
             reasons[position] = f"is mostly distinct text ({len(levels):,} values in {counted(cells, 'row')})"
     if reasons:

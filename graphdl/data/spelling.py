@@ -29,6 +29,7 @@ _TO_PYTHON = {
     ",": str.maketrans("−,", "-.", ".'’ \u00a0\u202f"),
 }
 _DECORATED = re.compile(r"[-+−(<>'$€£¥\s]{0,4}[.,]?\d[\d.,'’\s]*(?:[eE][-+−]?\d+)?[-%$€£¥)]{0,2}|[-+]?inf(?:inity)?")
+_QUANTITY = re.compile(r"[-+−]?[.,]?\d[\d.,]*\s?([^\d\s.,][^\d\s]{0,11}[23]?)")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DATE = re.compile(
     r"(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{4}|\d\d)|(?:19|20)\d\d[-/][01]\d|\d\d?:\d\d(?::\d\d)?"
@@ -66,6 +67,12 @@ def looks_numeric(text: str) -> bool:
     """True also of 5% and $3, which are not read as numbers but must not pass for words."""
     is_bare = text.removeprefix("-").replace(".", "", 1).isdecimal()
     return is_bare or (bool(_DECORATED.fullmatch(text.lower())) and not is_date(text))
+
+
+def unit_of(text: str) -> str | None:
+    """What follows the number in a cell such as "39.1 mm"."""
+    found = _QUANTITY.fullmatch(text)
+    return found[1] if found else None
 
 
 def is_date(text: str) -> bool:

@@ -62,7 +62,8 @@ class Job:
 @dataclass(frozen=True)
 class Data:
     key: str
-    targets: frozenset[str]
+    # The targets and the answers, whose gaps drop rows
+    roles: tuple[frozenset[str], frozenset[str]]
     prepared: Prepared
     held_out: str
 
@@ -121,14 +122,14 @@ class Bench:
     def _read(self, binding: Binding, key: str) -> Data:
         if self._data and self._data.key == key:
             binding.prepare(self._data.prepared)
-            if binding.instance.graph.targets == self._data.targets:
+            if (binding.instance.graph.targets, binding.instance.graph.answers) == self._data.roles:
                 return self._data
         self._data = None
         prepared = self._prepare(binding, key)
         if sum(array.nbytes for array in prepared.train.arrays.values()) * len(prepared.folds) < _MOST_BYTES_OF_FOLDS:
             prepared = replace(prepared, folds=[partial(_fold, make, cache(make)) for make in prepared.folds])
         graph = binding.instance.graph
-        self._data = Data(key, graph.targets, prepared, _held_out(graph, prepared))
+        self._data = Data(key, (graph.targets, graph.answers), prepared, _held_out(graph, prepared))
         return self._data
 
     def _prepare(self, binding: Binding, key: str) -> Prepared:
@@ -187,6 +188,6 @@ def _held_out(graph: ModelGraph, prepared: Prepared) -> str:
     for part, data in sets.items():
         if data:
             arrays[part] = rows = np.arange(data.rows) if data.index is None else data.index
-            targets = (name for name in graph.targets if graph.header.inputs[name].has_rows)
+            targets = (name for name in graph.targets | graph.answers if graph.header.inputs[name].has_rows)
             arrays |= {f"{part} {name}": data.arrays[name][rows] for name in targets}
     return storage.checksum(arrays, folds)

@@ -61,6 +61,17 @@ def test_rest_refuses_dates(model, date):
         model(ignore=["b"]).fit("day,a,b,y\n" + f"{date},1,2,3\n" * 3)
 
 
+@pytest.mark.parametrize("unit", [" mm", "kg", " °C", " km/h", " m2"])
+def test_numbers_with_a_unit_do_not_become_categories(model, unit):
+    def table(values):
+        return "size,y\n" + "".join(f"{row % values}.5{unit},1\n" for row in range(60))
+
+    with pytest.raises(GraphdlError, match=f'"size" holds numbers with a unit, such as "0.5{unit}"'):
+        model().fit(table(20))
+    assert model(categorical=["size"]).fit(table(20)).encoding.sizes == {"F": 20}
+    assert model().fit(table(3)).encoding.sizes == {"F": 3}
+
+
 def test_rest_refuses_mostly_distinct_text(model):
     text = "name,a,y\n" + "".join(f"car {row},{row},1\n" for row in range(20))
     with pytest.raises(GraphdlError, match=r'(?s)mostly distinct.*ignore = \["name"\]'):
