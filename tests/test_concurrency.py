@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphdl
+from graphdl.data import Dataset
 
 MODEL = "input x: [N, 64]\noutput p = x |> dense(256) |> relu |> dense(256) |> relu |> dense(3)"
 BATCHES = [{"x": np.random.default_rng(rows).normal(size=(rows, 64))} for rows in (1, 7, 300, 2000)] * 8
@@ -18,6 +19,18 @@ def answers(model, each=map):
 def test_eight_threads_get_the_answers_of_one():
     with ThreadPoolExecutor(8) as pool:
         assert answers(graphdl.loads(MODEL, threads=2), pool.map) == answers(graphdl.loads(MODEL, threads=1))
+
+
+def test_a_prediction_may_be_overtaken_by_the_very_first():
+    model, rows = graphdl.loads(MODEL), BATCHES[0]
+
+    class Slow(dict):
+        def __getitem__(self, name):
+            model.predict(Dataset(rows, 1))
+            return rows[name]
+
+    overtaken = model.predict(Dataset(Slow(rows), 1))
+    np.testing.assert_array_equal(overtaken["p"], model.predict(rows)["p"])
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

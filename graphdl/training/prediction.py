@@ -74,13 +74,15 @@ class Prediction:
         return self._labelled(results) if self._labels else results
 
     def __call__(self, data: Dataset) -> dict[str, Array]:
-        values, types = self._instance.values.copy(), []
+        given, types = {}, []
         for name, source in self._sources.items():
             if source not in data.arrays:
                 raise GraphdlError(f"there is no data for the input {source}", self._header.inputs[source].span)
-            values[name] = array = data.arrays[source]
+            given[name] = array = data.arrays[source]
             types.append(array.dtype)
         direct = self._direct.get(key := tuple(types))
+        # Only now: another thread may just have given the parameters their starting values, and then set `direct`.
+        values = self._instance.values | given
         if direct is not None and data.index is None and data.rows <= self._evaluation.chunk:
             results = direct.run(values, data.rows)
             if self._plain_input:
