@@ -1,7 +1,8 @@
 """Users' text and counts, as messages show them."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 # Controls other than the line end, marks that turn the text's direction or take no room, and halves of characters.
@@ -39,6 +40,18 @@ def spelt(value: Any, other: Callable[[Any], str] = str) -> str:
 def listed(items: Iterable[str], most: int = 12) -> str:
     words = [one_line(item) for item in items]
     return ", ".join(words if len(words) <= most else [*words[: most - 1], f"… {words[-1]} ({len(words)} in all)"])
+
+
+def runs_shortened(names: list[str]) -> Iterator[str]:
+    """Four or more such as p0, p1, p2, p3 become "p0 to p3"."""
+
+    def run_of(item: tuple[int, str]) -> object:
+        numbered = re.fullmatch(r"(\D*)([0-9]{1,9})", item[1])
+        return (numbered[1], int(numbered[2]) - item[0]) if numbered else item
+
+    for _, items in itertools.groupby(enumerate(names), run_of):
+        run = [name for _, name in items]
+        yield from run if len(run) < 4 else [f"{run[0]} to {run[-1]}"]
 
 
 def grouped(count: object) -> str:

@@ -1,8 +1,6 @@
 """Columns to an input: the one path that every kind of table takes."""
 
-import itertools
-import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from graphdl.data.threads import map_in_threads
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, product
 from graphdl.graph.model import Header, Input
-from graphdl.wording import counted, listed, quoted
+from graphdl.wording import counted, listed, quoted, runs_shortened
 
 MOST_ONE_HOT_NUMBERS = 500_000_000
 # A block of rows stays in the cache while its columns are written one after another.
@@ -157,7 +155,7 @@ class TableFeed(Feed):
         self.features = map_in_threads(lambda at: self._learn(at, rows, labels), range(len(self._values)), self._cells)
         names = list(map(str, self.features))
         if len(names) > 1 or names[0] != self.spec.name:
-            self.notices.insert(0, f"{self.spec.name} takes {listed(_runs_shortened(names), 60)}")
+            self.notices.insert(0, f"{self.spec.name} takes {listed(runs_shortened(names), 60)}")
 
     def _learn(self, at: int, rows: Array | None, labels: Sequence[Label] | int | None) -> Feature:
         name, values = self.features[at].column, self._values[at]
@@ -252,18 +250,6 @@ class TableFeed(Feed):
 
     def _tell(self, column: str, what: str) -> None:
         self.notices.append(f"{self.origin}, column {quoted(column)}: {what}")
-
-
-def _runs_shortened(names: list[str]) -> Iterator[str]:
-    """Four or more such as p0, p1, p2, p3 become "p0 to p3"."""
-
-    def run_of(item: tuple[int, str]) -> object:
-        numbered = re.fullmatch(r"(\D*)([0-9]{1,9})", item[1])
-        return (numbered[1], int(numbered[2]) - item[0]) if numbered else item
-
-    for _, items in itertools.groupby(enumerate(names), run_of):
-        run = [name for _, name in items]
-        yield from run if len(run) < 4 else [f"{run[0]} to {run[-1]}"]
 
 
 def _gaps(values: Array | Categories) -> Array:

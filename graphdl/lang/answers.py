@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from graphdl.graph import Node, dependents, variables, walk
 from graphdl.ops import Role, losses
+from graphdl.ops.leaves import in_role
 
 
 def answers(loss: Node) -> frozenset[str]:
     """Those of the outermost comparisons: a loss function, or a difference between a prediction and some data."""
     order = walk([loss])
-    learnt = dependents(order, lambda node: node.attrs.get("role") is Role.PARAM)
-    of_data = dependents(order, lambda node: node.attrs.get("role") is Role.INPUT)
+    learnt = dependents(order, in_role(Role.PARAM))
+    of_data = dependents(order, in_role(Role.INPUT))
     read: dict[bool, list[Node]] = {True: [], False: []}
 
     def above_comparisons(node: Node) -> Sequence[Node]:

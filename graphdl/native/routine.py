@@ -52,9 +52,8 @@ class Routine:
 
             return generate(compiled, max(rows, 1), options.target, advances, is_timed=profile is not None)
 
-        description = repr(
-            (derived(lambda: _structure(compiled), compiled.roots, compiled), rows, advances, profile is None)
-        )
+        structure = derived(lambda: _structure(compiled, self._nodes), compiled.roots, compiled)
+        description = repr((structure, rows, advances, profile is None))
         code = jit.load(description, options.target, lambda: (generated().text, asdict(generated().needs)))
         self.needs = Needs(**code.notes)
         self._timings = Timings(generated().sites, bool(declared.updates)) if profile else None
@@ -231,9 +230,8 @@ def _advances(program: Program, rows: int) -> dict[tuple[str, str | int], tuple[
     return {(kind, name): advance(node) for kind, nodes in groups for name, node in nodes.items()}
 
 
-def _structure(program: Program) -> str:
+def _structure(program: Program, nodes: list[Node]) -> str:
     """All that the code depends on. Constants of more than one entry are arguments."""
-    nodes = walk(program.roots)
     positions = {node: position for position, node in enumerate(nodes)}
 
     def settings(node: Node) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 
-from graphdl.graph import Array, Dim, Kind, Shape
+from graphdl.graph import Array, Dim, Kind, Node, Shape
 from graphdl.ops.define import primitive
 
 
@@ -16,6 +17,11 @@ class Role(enum.Enum):
     FITTED = "fitted"
     # Supplied by the engine: seeds, counts and rates. As float64 scalars they stay exact under float32.
     CONTROL = "control"
+
+
+def in_role(*roles: Role) -> Callable[[Node], bool]:
+    """A test for the variables that have one of these roles."""
+    return lambda node: node.attrs.get("role") in roles
 
 
 @primitive(Kind.LEAF, lambda xp, value: xp.asarray(value))

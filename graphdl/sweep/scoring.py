@@ -6,6 +6,7 @@ from graphdl.graph import Node, as_node, dependents, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import Role
 from graphdl.ops.define import unmoved
+from graphdl.ops.leaves import in_role
 from graphdl.sweep.trial import BY_LOSS, Ranking
 from graphdl.training import Instance
 from graphdl.wording import listed
@@ -42,8 +43,8 @@ class Terms:
 
     def __init__(self, loss: Node) -> None:
         order = walk([loss])
-        self._of_data = dependents(order, lambda node: node.attrs.get("role") is Role.INPUT)
-        self._of_params = dependents(order, lambda node: node.attrs.get("role") is Role.PARAM)
+        self._of_data = dependents(order, in_role(Role.INPUT))
+        self._of_params = dependents(order, in_role(Role.PARAM))
         # What reads a parameter other than by its magnitude, such as the log of a learnt spread, is no penalty.
         self._signed: set[Node] = set()
         for node in order:

@@ -21,12 +21,13 @@ def explain_start(instance: Instance, train: Dataset) -> GraphdlError:
     opening = "the loss or its slope is not finite where the solver starts"
     advice = "give the parameters other starting values, such as: param a = 1"
     roots = list(instance.slopes().primitives.values())
+    order = walk(roots)
     rows = np.arange(train.rows) if train.index is None else train.index
     by_row = {name: x for name, x in train.arrays.items() if has_rows(instance.graph.inputs[name])}
-    rows = rows[: max(1, _MOST_ENTRIES // sum(bind(product(node.shape), {"N": 1}) or 1 for node in walk(roots)))]
+    rows = rows[: max(1, _MOST_ENTRIES // sum(bind(product(node.shape), {"N": 1}) or 1 for node in order))]
     values = instance.values | train.arrays | {name: array[rows] for name, array in by_row.items()}
     with suppress(GraphdlError):
-        computed = Formulas(walk(roots))(values, len(rows))
+        computed = Formulas(order)(values, len(rows))
         for cause in filter(None, (first_not_finite(root, computed) for root in roots)):
             action = "the gradient of this" if cause.origin.is_backward else action_of(cause)
             notes = [advice]

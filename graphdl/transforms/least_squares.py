@@ -8,6 +8,7 @@ from graphdl.ops import Role
 from graphdl.ops.arithmetic import abs_, divide, multiply, negative, sqrt
 from graphdl.ops.control import if_training, require, stop_gradient
 from graphdl.ops.define import unmoved
+from graphdl.ops.leaves import in_role
 from graphdl.ops.shapes import ones, transpose
 from graphdl.ops.structural import broadcast, contract
 from graphdl.transforms.autodiff import gradients, passed_back
@@ -67,7 +68,7 @@ def l1_weights(loss: Node) -> dict[str, Node]:
 
 def reaching_params(order: Sequence[Node]) -> set[Node]:
     """The parameters, and the nodes that depend on them."""
-    return dependents(order, lambda node: node.attrs.get("role") is Role.PARAM, opened)
+    return dependents(order, in_role(Role.PARAM), opened)
 
 
 def _terms(loss: Node) -> tuple[dict[Node, Node], set[Node]]:

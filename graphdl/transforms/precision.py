@@ -12,6 +12,7 @@ from graphdl import interpret
 from graphdl.graph import Kind, Node, dependents, walk
 from graphdl.ops import Role
 from graphdl.ops.arithmetic import add, cast, subtract
+from graphdl.ops.leaves import in_role
 from graphdl.ops.structural import gather, scatter
 
 _FLOAT64_ROLES = (Role.FITTED, Role.CONTROL)
@@ -67,7 +68,7 @@ def stored_type(variable: Node, precision: str, stored: Mapping[str, str]) -> st
 
 
 def _float64_nodes(order: list[Node], wide: Iterable[Node]) -> set[Node]:
-    learned = dependents(order, lambda node: node.attrs.get("role") in (Role.PARAM, Role.STATE))
+    learned = dependents(order, in_role(Role.PARAM, Role.STATE))
     exact: set[Node] = set()  # depends on float64 variables, and otherwise only on constants
     shifted: set[Node] = set()  # may carry a statistic's large offset
     ends = set(wide)

@@ -10,11 +10,14 @@ from dataclasses import dataclass, field
 from graphdl.graph import N, Node, as_node, dependents, located, per_row, size_names, walk
 from graphdl.ops import Role, variable
 from graphdl.ops.control import if_training
+from graphdl.ops.leaves import in_role
 from graphdl.transforms.build import to_primitives
 from graphdl.transforms.linearity import ADDITIVE, PRODUCTS, is_linear
 from graphdl.transforms.rows import Rows, analyse_rows
 from graphdl.transforms.stages import combiner, is_row_count
 from graphdl.transforms.stand_ins import Reading
+
+_is_varying = in_role(Role.PARAM, Role.STATE, Role.CONTROL)
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,6 @@ def batch_loss(loss: Node) -> BatchLoss:
                 scaled[node] = node.with_operands(*(scaled.get(operand, operand) for operand in node.operands))
     with located(loss.origin):
         return BatchLoss(scaled[loss] * share if growth > 0 else scaled[loss], given, totals)
-
-
-def _is_varying(node: Node) -> bool:
-    return node.attrs.get("role") in (Role.PARAM, Role.STATE, Role.CONTROL)
 
 
 def _is_sized(node: Node) -> bool:
