@@ -322,6 +322,11 @@ def sample_of(model: Model, data: Dataset | None, rows: int) -> "Sample":
         return sample(model._binding, data, rows)
 
 
+def file_of(model: Model) -> ModelFile:
+    """The model's text and overrides."""
+    return model._binding.file
+
+
 def parts_of(model: Model) -> tuple[Instance, Encoding]:
     """The graph with its values, and how the data is read."""
     return model._sized(), model._binding.encoding

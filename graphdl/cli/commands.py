@@ -77,14 +77,17 @@ def lsp(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
+    from graphdl.cli.protected import ProtectedFiles
     from graphdl.cli.replacing import replacing
     from graphdl.cli.saved import require_saved
     from graphdl.interop import to_onnx
-    from graphdl.model import load
+    from graphdl.model import file_of, load
     from graphdl.wording import listed
 
     require_saved(options.saved)
-    exported = to_onnx(load(options.saved), options.output or None)
+    model = load(options.saved)
+    ProtectedFiles.of(options.saved, file_of(model)).check([options.file])
+    exported = to_onnx(model, options.output or None)
     with replacing(options.file) as stream:
         stream.write(exported.SerializeToString())
     given, results = (listed(each.name for each in ends) for ends in (exported.graph.input, exported.graph.output))

@@ -1,15 +1,15 @@
 """Outputs as files."""
 
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from graphdl.cli import image_outputs, tables
-from graphdl.cli.replacing import check_not_a_run, replacing
-from graphdl.data.image_folder import files_under
+from graphdl.cli.protected import ProtectedFiles, check_not_a_run
+from graphdl.cli.replacing import replacing
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, Shape, show
 from graphdl.graph.model import ModelGraph
@@ -24,14 +24,17 @@ def require_values(graph: ModelGraph, asked: list[str]) -> None:
             raise GraphdlError(f"the model has no value named {name}", notes=notes)
 
 
-def check_destination(file: Path, shapes: Mapping[str, Shape], data: Iterable[Path], sources: Sequence[Path]) -> None:
-    """Refuse now what `write_outputs` would fail at after the work is done, and what would harm the `data`."""
+def check_destination(
+    file: Path, shapes: Mapping[str, Shape], protected: ProtectedFiles, sources: Sequence[Path]
+) -> None:
+    """Refuse now what `write_outputs` would fail at after the work is done, and what would replace a protected file."""
     if not file.parent.is_dir():
         raise GraphdlError(f"cannot write {file}: there is no folder {file.parent}")
     if not shapes:
         raise GraphdlError(f"there is nothing to write to {file}", notes=["declare an `output`, or give --output NAME"])
     check_not_a_run(file)
-    _check_not_data(file, shapes, [path for path in data if path.exists()], sources)
+    at_risk = image_outputs.files_at_risk(file, shapes, sources) if image_outputs.is_folder(file) else []
+    protected.check([file, *at_risk], image_outputs.takes_images(file))
     if image_outputs.takes_images(file):
         image_outputs.check_images(file, shapes)
     elif file.suffix.lower() != ".npz":
@@ -45,25 +48,6 @@ def check_one_table(shapes: Mapping[str, Shape]) -> None:
             f"the outputs do not fit one table, as their numbers of rows differ: {listed}",
             notes=["choose some with --output NAME, or write a .npz file"],
         )
-
-
-def _check_not_data(file: Path, shapes: Mapping[str, Shape], data: list[Path], sources: Sequence[Path]) -> None:
-    at_risk = image_outputs.files_at_risk(file, shapes, sources) if image_outputs.is_folder(file) else [file]
-    places = {place.resolve() for place in {file, *(path.parent for path in at_risk)}}
-    folders = [path for path in data if path.is_dir()] if image_outputs.takes_images(file) else []
-    for folder in folders:
-        read_from = {each.resolve() for each in [folder, *folder.iterdir()]}
-        if any(read_from.intersection([place, *place.parents]) for place in places):
-            raise GraphdlError(f"{folder} is the model's own data, so images cannot go into it")
-    if replaced := {_identity(path): path for path in at_risk if path.exists()}:
-        for read in [*data, *(path for folder in folders for path in files_under(folder))]:
-            if read.exists() and (path := replaced.get(_identity(read))):
-                raise GraphdlError(f"{path} is the model's own data, so the outputs cannot go there")
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
 
 
 def write_outputs(

@@ -7,16 +7,8 @@ from pathlib import Path
 from typing import IO
 
 from graphdl import writing
-from graphdl.cli.run_folder import HISTORY_FILE, MODEL_FILE
+from graphdl.cli.protected import check_not_a_run
 from graphdl.errors import GraphdlError
-
-
-def check_not_a_run(file: Path) -> None:
-    """A link may lead to a trained model, whatever its own name."""
-    target = file.resolve()
-    is_history = target.name.lower() == HISTORY_FILE and target.with_name(MODEL_FILE).exists()
-    if is_history or target.suffix.lower() == ".safetensors":
-        raise GraphdlError(f"{file} belongs to a trained model, so nothing can be written there")
 
 
 @contextmanager

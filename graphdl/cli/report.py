@@ -11,6 +11,7 @@ import numpy as np
 from graphdl import data as datasets
 from graphdl import storage
 from graphdl.backends import Backend
+from graphdl.cli.protected import ProtectedFiles
 from graphdl.cli.record import Record, data_checksum, read_record
 from graphdl.cli.replacing import replacing
 from graphdl.cli.run_folder import HISTORY_FILE, MODEL_FILE
@@ -37,6 +38,8 @@ def write_report(options: Namespace) -> None:
     folder = saved if saved.is_dir() else saved.parent
     is_run = saved.is_dir() or saved.name == MODEL_FILE
     binding = restored(saved, {}, Backend(options.backend))
+    file = options.file or (folder / "report.html" if is_run else saved.with_suffix(".html"))
+    ProtectedFiles.of(saved, binding.file, [options.data, *(path for _, path in options.input)]).check([file])
     instance = binding.instance
     record = read_record(folder) if is_run else None
     params = {name: instance.values[name] for name in instance.graph.params}
@@ -60,7 +63,6 @@ def write_report(options: Namespace) -> None:
 
     with native_warnings_dropped():
         page = report_page(evidence)
-    file = options.file or (folder / "report.html" if is_run else saved.with_suffix(".html"))
     with replacing(file) as stream:
         stream.write(page.encode(errors="replace"))
     note(evidence.notices)

@@ -18,7 +18,7 @@ from graphdl.lang import parse_value
 from graphdl.model import Model, load
 from graphdl.storage import is_saved_model
 
-_SETS = ("train", "validation", "test")
+SETS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Request:
     def of(options: Namespace) -> "Request":
         overrides = {name: parse_value(text) for name, text in options.set}
         return Request(options.model, overrides, options.data, {name: Path(file) for name, file in options.input})
+
+    @property
+    def given_files(self) -> list[Path]:
+        return [*filter(None, [self.data, *self.inputs.values()])]
 
     @property
     def is_saved_without_data(self) -> bool:
@@ -79,13 +83,13 @@ class Request:
     def _with_present_data(self, model: Model, header: Header) -> Model:
         """Sets that are whole are prepared if the training set is. Of the others, each file that is there is read."""
         partial = [
-            key for key in _SETS if key in header.data and not self._is_there(header.data[key].value, header, key)
+            key for key in SETS if key in header.data and not self._is_there(header.data[key].value, header, key)
         ]
         is_trainable = "train" in header.data and "train" not in partial
         if is_trainable:
             model = load(self.path, consts=self.overrides | {f"data.{key}": 0 for key in partial}, backend="numpy")
             model.prepare()
-        for key in partial if is_trainable else [key for key in _SETS if key in header.data]:
+        for key in partial if is_trainable else [key for key in SETS if key in header.data]:
             self._read_present(header, key)
         return model
 
@@ -104,8 +108,8 @@ class Request:
                 opener.open({name: source} if is_map else source, [name])
 
     def data_files(self, header: Header) -> Iterator[Path]:
-        yield from filter(None, [self.data, *self.inputs.values()])
-        for key in _SETS:
+        yield from self.given_files
+        for key in SETS:
             if key in header.data:
                 yield from self._files(header.data[key].value, header, key)
 
@@ -117,9 +121,14 @@ class Request:
         return self.path.parent if header.data[key].span else Path()
 
     def _files(self, value: Any, header: Header, key: str) -> Iterator[Path]:
-        for source in value.values() if isinstance(value, Mapping) else [value]:
-            names = source if isinstance(source, list | tuple) and _are_images(source) else [source]
-            yield from (self._folder(header, key) / name for name in names if isinstance(name, str))
+        return (self._folder(header, key) / name for name in file_names(value))
+
+
+def file_names(value: Any) -> Iterator[str]:
+    """The paths in the value of `data.train`, `data.validation` or `data.test`."""
+    for source in value.values() if isinstance(value, Mapping) else [value]:
+        names = source if isinstance(source, list | tuple) and _are_images(source) else [source]
+        yield from (name for name in names if isinstance(name, str))
 
 
 def _are_images(names: Iterable[Any]) -> bool:

@@ -5,7 +5,8 @@ from pathlib import Path
 from graphdl.backends import Backend
 from graphdl.cli.outputs import check_destination, require_values, write_outputs
 from graphdl.cli.progress import show_curve, shown_progress
-from graphdl.cli.record import write_record
+from graphdl.cli.protected import ProtectedFiles
+from graphdl.cli.record import RECORD_FILE, write_record
 from graphdl.cli.request import Request
 from graphdl.cli.results import Result
 from graphdl.cli.run_folder import HISTORY_FILE, claimed_folder, save_model
@@ -14,7 +15,7 @@ from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
-from graphdl.model import Model, load_on
+from graphdl.model import Model, file_of, load_on
 from graphdl.training.checkpoints import latest
 from graphdl.wording import counted
 
@@ -51,8 +52,11 @@ def run_prepared(
     graph = model.declarations
     names = _output_names(graph, asked, is_brief=model.trainable and not file)
     shapes = {name: graph.values[name].shape for name in names}
-    if file:
-        check_destination(file, shapes, request.data_files(graph.header), prepared.files)
+    if file or out:
+        protected = ProtectedFiles.of(request.path, file_of(model), request.given_files)
+        protected.check([out / HISTORY_FILE, out / RECORD_FILE] if out and model.trainable else [])
+        if file:
+            check_destination(file, shapes, protected, prepared.files)
     if not (names or graph.loss or graph.metrics):
         raise request.nothing_to_give(graph)
     note(prepared.notices)

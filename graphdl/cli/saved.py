@@ -6,6 +6,7 @@ from pathlib import Path
 from graphdl.cli import tables
 from graphdl.cli.image_outputs import takes_images
 from graphdl.cli.outputs import check_destination, check_one_table, require_values, with_files, write_outputs
+from graphdl.cli.protected import ProtectedFiles
 from graphdl.cli.results import values_to_json
 from graphdl.cli.terminal import note, say
 from graphdl.data.files import is_image
@@ -13,7 +14,7 @@ from graphdl.data.image_folder import ImageFolder
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import N, Shape
 from graphdl.graph.model import ModelGraph
-from graphdl.model import Model, load
+from graphdl.model import Model, file_of, load
 from graphdl.storage import is_saved_model
 
 
@@ -26,7 +27,9 @@ def predict(options: Namespace) -> None:
     shapes = _shapes(graph, options.output, wants_rows=is_table or bool(file and takes_images(file)))
     images = _image_files(paths)
     if file:
-        check_destination(file, shapes, [options.saved, *paths], images)
+        check_destination(
+            file, shapes, ProtectedFiles.of(options.saved, file_of(model), [options.data, *paths]), images
+        )
     elif is_table:
         check_one_table(shapes)
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import platform
 import time
 from argparse import Namespace
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from graphdl.backends import Backend
 from graphdl.cli import sweep_results, tables
+from graphdl.cli.protected import ProtectedFiles
 from graphdl.cli.replacing import replacing
 from graphdl.cli.request import Request
 from graphdl.cli.results import to_json, to_text
@@ -56,6 +58,7 @@ def sweep(options: Namespace) -> None:
     note(plan.notices)
     facts = plan.facts | {"the use of --storage": Fact("on" if options.storage else "off")}
     with sweep_folder(options.model.stem, options.out, options.resume, facts) as (folder, identity):
+        _check_files(options.model, plan, [folder / name for name in (LEDGER_FILE, TABLE_FILE, PLOT_FILE)])
         try:
             with closing(_ledger(options, plan, folder, identity)) as ledger:
                 ranked = Schedule(plan, ledger, folder, options.jobs, backend).run(_reporter(plan))
@@ -99,6 +102,16 @@ def _plan(options: Namespace, backend: Backend) -> Plan:
     job = Job(Files.at(options.model).sources, options.model.parent, fixed, options.data, inputs)
     name = options.maximize or options.minimize
     return make_plan(job, space, count, Ranking(name, bool(options.maximize)) if name else None, backend)
+
+
+def _check_files(model: Path, plan: Plan, destinations: list[Path]) -> None:
+    job = plan.bench.job
+    for point in plan.space.probes() if any(map(os.path.lexists, destinations)) else ():
+        try:
+            file = job.file_at(point)
+        except GraphdlError:
+            continue  # its trial reports that
+        ProtectedFiles.of(model, file, [job.data, *job.inputs.values()]).check(destinations)
 
 
 def _ledger(options: Namespace, plan: Plan, folder: Path, identity: str) -> Ledger:

@@ -18,15 +18,14 @@ LEDGER_FILE = "trials.jsonl"
 TABLE_FILE = "trials.csv"
 PLOT_FILE = "trials.svg"
 BEST_FOLDER = "best"
-
-_FACTS_FILE = "sweep.json"
+FACTS_FILE = "sweep.json"
 
 
 @contextmanager
 def sweep_folder(name: str, chosen: Path | None, resume: bool, facts: Mapping[str, Fact]) -> Iterator[tuple[Path, str]]:
     """The folder, and a name for it that no other sweep anywhere has. If no trial is begun, nothing is left."""
     with locked_folder(f"{name}-sweep", chosen, resume) as folder:
-        file = folder / _FACTS_FILE
+        file = folder / FACTS_FILE
         if resume and file.exists():
             yield folder, _resumed(file, facts)
             return
