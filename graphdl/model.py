@@ -242,7 +242,7 @@ class Model:
     def save(self, path: str | Path) -> None:
         """Write one file that `load` can use with nothing else."""
         with self._lock:
-            binding, instance = self._binding, self._sized()
+            binding, instance = self._binding, self._checked()
             instance.initialise()
             saved = storage.SavedModel(
                 binding.file.sources,
@@ -289,9 +289,14 @@ class Model:
             self._binding.learn_sizes(data)
             return self._binding.instance
 
+    def _checked(self, data: object = None) -> Instance:
+        instance = self._sized(data)
+        self._binding.check()
+        return instance
+
     def _prediction(self, data: object, asked: tuple[str, ...] | None, keys: tuple[str, ...]) -> Prediction:
         with self._lock:
-            instance, binding = self._sized(data), self._binding
+            instance, binding = self._checked(data), self._binding
             if (asked, keys) not in binding.predictions:
                 binding.predictions[asked, keys] = Prediction(instance, binding.encoding, asked, keys)
             return binding.predictions[asked, keys]
@@ -306,6 +311,7 @@ class Model:
             dataset, self.notices = encode(
                 data, binding.header, binding.encoding, needed, keep_rows=False, answers=instance.graph.answers
             )
+        self._binding.check({"given": dataset})
         instance = self._binding.instance
         return instance.compute(choose(instance), dataset)
 
@@ -329,4 +335,9 @@ def file_of(model: Model) -> ModelFile:
 
 def parts_of(model: Model) -> tuple[Instance, Encoding]:
     """The graph with its values, and how the data is read."""
-    return model._sized(), model._binding.encoding
+    return model._checked(), model._binding.encoding
+
+
+def check(model: Model, prepared: Prepared | None = None) -> None:
+    """Raise now what the first use of the model, or of this data, would."""
+    model._binding.check(prepared.sets if prepared else None)

@@ -15,7 +15,7 @@ from graphdl.errors import GraphdlError, SizeNeededError
 from graphdl.graph import size_names
 from graphdl.graph.model import Header, ModelGraph
 from graphdl.lang import parse_value
-from graphdl.model import Model, load
+from graphdl.model import Model, check, load
 from graphdl.storage import is_saved_model
 
 SETS = ("train", "validation", "test")
@@ -53,8 +53,9 @@ class Request:
         model = load(self.path, consts=self.overrides, backend="numpy")
         if self.is_saved_without_data:
             return model
+        prepared = None
         try:
-            model.prepare(self.data, inputs=self.inputs)
+            prepared = model.prepare(self.data, inputs=self.inputs)
         except GraphdlError as failure:
             if self.data or self.inputs:
                 raise
@@ -71,6 +72,7 @@ class Request:
                 note([f"there is no file {absent[0]}, so the data is not checked in full", *absence_notes(absent[0])])
             elif "train" in header.data:
                 raise
+        check(model, prepared)
         return model
 
     def training_set(self, model: Model) -> Dataset | None:

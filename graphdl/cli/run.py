@@ -15,7 +15,7 @@ from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
-from graphdl.model import Model, file_of, load_on
+from graphdl.model import Model, check, file_of, load_on
 from graphdl.training.checkpoints import latest
 from graphdl.wording import counted
 
@@ -30,6 +30,8 @@ def run_model(
 ) -> Result:
     """Train and save the model if it can be trained, then score it and give its outputs."""
     model = load_on(backend, request.path, request.overrides)
+    if not resume:
+        check(model)
     try:
         prepared = model.prepare(request.data, inputs=request.inputs)
     except GraphdlError as error:

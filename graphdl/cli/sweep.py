@@ -61,6 +61,8 @@ def sweep(options: Namespace) -> None:
         _check_files(options.model, plan, [folder / name for name in (LEDGER_FILE, TABLE_FILE, PLOT_FILE)])
         try:
             with closing(_ledger(options, plan, folder, identity)) as ledger:
+                if plan.mistake and not ledger.begun:
+                    raise plan.mistake
                 ranked = Schedule(plan, ledger, folder, options.jobs, backend).run(_reporter(plan))
                 _publish(plan, ranked, folder, is_printed=not options.json)
                 winner = _winner(options.model, plan, ranked[0], ledger, folder, identity, backend)
@@ -119,7 +121,7 @@ def _ledger(options: Namespace, plan: Plan, folder: Path, identity: str) -> Ledg
         return FileLedger(folder / LEDGER_FILE)
     with needing("optuna"):
         from graphdl.sweep.shared import SharedLedger
-    return SharedLedger(options.storage, options.study or "graphdl", identity, plan.facts, plan.ranking)
+    return SharedLedger(options.storage, options.study or "graphdl", identity, plan.facts, plan.ranking, plan.mistake)
 
 
 def _reporter(plan: Plan) -> Callable[[int, int, Trial], None]:
@@ -181,7 +183,7 @@ def _last_run(path: Path, plan: Plan, best: Trial, run: Path, backend: Backend) 
     """An ordinary run, which finds its training done if the trial left a checkpoint here. It scores the test set."""
     job = plan.bench.job
     _, data = plan.bench.set_up(best.point)
-    model = Model(Binding(job.file_at(best.point), backend))
+    model = Model(Binding(job.file_at(best.point), backend, is_new=False))
     prepared = model.prepare(replace(data.prepared, notices=[]))
     request = Request(path, job.overrides_at(best.point), job.data, job.inputs)
     if not latest(run):

@@ -10,6 +10,7 @@ from graphdl.graph import Node, show, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.lang import ModelFile, syntax
 from graphdl.lang.builtins import KEYWORDS, builtin_names
+from graphdl.lang.checks import check
 from graphdl.lang.files import source_of
 from graphdl.lang.parser import parse
 from graphdl.lang.reference import entry
@@ -86,6 +87,7 @@ def analyse(text: str, path: Path, earlier: Analysis | None = None) -> Analysis:
     try:
         found.statements = parse(source_of(str(path), text))
         found.graph = ModelFile.from_text(text, name=str(path), folder=path.parent).elaborate()
+        check(found.graph)
         found.warnings = list(doubts(found.graph))
     except SizeNeededError:
         found.graph = None

@@ -8,24 +8,31 @@ from graphdl.ops.leaves import in_role
 
 
 def answers(loss: Node) -> frozenset[str]:
-    """Those of the outermost comparisons: a loss function, or a difference between a prediction and some data."""
+    """The inputs that only the data sides of the loss's comparisons read."""
+    pairs = comparisons(loss)
+    return frozenset(inputs_of([data for _, data in pairs]) - inputs_of([prediction for prediction, _ in pairs]))
+
+
+def comparisons(loss: Node) -> list[tuple[Node, Node]]:
+    """The prediction and the data of each outermost comparison: a loss function, or a difference between the two."""
     order = walk([loss])
     learnt = dependents(order, in_role(Role.PARAM))
     of_data = dependents(order, in_role(Role.INPUT))
-    read: dict[bool, list[Node]] = {True: [], False: []}
+    pairs = []
 
     def above_comparisons(node: Node) -> Sequence[Node]:
         sides = node.operands[:2]
         compares = node.op.name == "subtract" or (node.op.group == losses.GROUP and node.op.name not in ("l1", "l2"))
         if not (compares and sum(side in learnt for side in sides) == 1 and of_data.issuperset(sides)):
             return node.operands
-        for side in sides:
-            read[side in learnt].append(side)
+        first, second = sides
+        pairs.append((first, second) if first in learnt else (second, first))
         return ()
 
     walk([loss], above_comparisons)
-    return frozenset(_inputs(read[False]) - _inputs(read[True]))
+    return pairs
 
 
-def _inputs(roots: list[Node]) -> set[str]:
+def inputs_of(roots: list[Node]) -> set[str]:
+    """The names of the inputs that the roots read."""
     return {name for name, node in variables(roots).items() if node.attrs["role"] is Role.INPUT}

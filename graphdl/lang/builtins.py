@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,6 +13,7 @@ from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import OPS, N, Node, Op, Size, as_node, is_whole, known
 from graphdl.graph.arguments import matched_arguments
 from graphdl.lang import initialisers, limits
+from graphdl.lang.checks import takes_prediction
 from graphdl.lang.hints import RESERVED, SOFT_KEYWORDS
 from graphdl.lang.literals import WORDS
 from graphdl.lang.scope import Scope
@@ -205,6 +207,10 @@ def call_op(scope: Scope, op: Op, args: list[Any], kwargs: dict[str, Any]) -> An
     except GraphdlError as error:
         if op.name in ("max", "min") and len(args) == 2:
             error.notes.insert(0, f"to choose between two values, write {op.name}imum(a, b)")
+        if takes_prediction(op) and "prediction first" not in error.message:
+            with suppress(GraphdlError):
+                op(**given | {"p": given["y"], "y": given["p"]})
+                error.notes.insert(0, f"{op.name} takes the prediction first: are the two arguments swapped?")
         raise
     except (ArithmeticError, TypeError, ValueError):
         # Settings of any other annotation are checked by the op alone, which need not foresee every kind of value.

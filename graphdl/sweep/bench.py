@@ -47,6 +47,8 @@ class Job:
     # What every trial must have in common, once it is known: the held-out rows and, if it ranks them, the loss.
     held_out: str | None = None
     yardstick: str | None = None
+    # False for a sweep that was begun before a check came to refuse its model.
+    is_new: bool = True
 
     def overrides_at(self, point: Point) -> dict[str, Any]:
         return self.overrides | {name: parse_value(text) for name, text in point.items()}
@@ -94,6 +96,7 @@ class Bench:
         fitter, data = self.set_up(trial.point)
         prepared = data.prepared
         if prepared.folds:
+            fitter.binding.check(prepared.sets)
             folds = fitter.cross_validate(prepared, {}, scores)
             return replace(trial, scores=folds.mean, deviations=folds.deviation)
         assert prepared.validation is not None
@@ -113,7 +116,7 @@ class Bench:
             self._fitter[1].restart(file)
             return self._fitter[1], self._data
         self._fitter = None
-        binding = Binding(file, self._backend)
+        binding = Binding(file, self._backend, is_new=self.job.is_new)
         data = self._read(binding, data_key)
         self._require_fair(point, binding.instance.graph, data)
         self._fitter = key, Fitter(binding)

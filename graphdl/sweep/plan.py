@@ -33,6 +33,8 @@ class Plan:
     # Such as "55 validation rows"
     scored_on: str
     notices: list[str]
+    # What a check finds wrong at every point that was tried. Only a sweep that has begun may go on despite it.
+    mistake: GraphdlError | None
 
 
 def make_plan(job: Job, space: Space, count: int, asked: Ranking | None, backend: Backend) -> Plan:
@@ -58,18 +60,30 @@ def make_plan(job: Job, space: Space, count: int, asked: Ranking | None, backend
     facts["the ranking"] = Fact(f"--{'maximize' if ranking.is_maximized else 'minimize'} {ranking.name}")
     checksums: dict[str, str] = {}
     starts: list[str] = []
+    mistake = _mistake(binding, data)
     for each, its_data in chain([(binding, data)], sound):
+        mistake = mistake and _mistake(each, its_data)
         if its_data.key not in checksums:
             checksums[its_data.key] = _checksum(its_data)
             donor = each.donor({})
             starts += [storage.checksum(storage.read(donor.path).tensors)] if donor else []
+    if mistake:
+        bench = Bench(replace(bench.job, is_new=False), backend)
     facts["all data"] = Fact(" ".join(checksums.values()), "the data")
     facts["starts"] = Fact(" ".join(starts), "the saved model that init names")
 
     notices += ["the loss in the table leaves out the penalty on the parameters"] * bool(terms.penalties)
     rows = prepared.validation.rows if prepared.validation else 0
     scored_on = f"the mean of {len(prepared.folds)} folds" if prepared.folds else f"{rows:,} validation rows"
-    return Plan(space, count, ranking, bench, facts, scored_on, [*prepared.notices, *notices])
+    return Plan(space, count, ranking, bench, facts, scored_on, [*prepared.notices, *notices], mistake)
+
+
+def _mistake(binding: Binding, data: Data) -> GraphdlError | None:
+    try:
+        binding.check(data.prepared.sets)
+    except GraphdlError as error:
+        return error
+    return None
 
 
 def _with_validation(job: Job, space: Space) -> tuple[Job, list[str]]:

@@ -35,8 +35,16 @@ _JOURNAL_START = b'{"op_code"'
 class SharedLedger(Ledger):
     is_shared = True
 
-    def __init__(self, place: str, study: str, worker: str, facts: Mapping[str, Fact], ranking: Ranking) -> None:
-        """`worker` names this sweep's folder, which no other living process has."""
+    def __init__(
+        self,
+        place: str,
+        study: str,
+        worker: str,
+        facts: Mapping[str, Fact],
+        ranking: Ranking,
+        mistake: GraphdlError | None = None,
+    ) -> None:
+        """`worker` names this sweep's folder, which no other living process has. A `mistake` forbids a new study."""
         super().__init__()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._place, self._worker, self._ranking = place, worker, ranking
@@ -47,6 +55,8 @@ class SharedLedger(Ledger):
         self._lock, self._closed = threading.RLock(), threading.Event()
         with self._reaching():
             self._storage = _open(place)
+            if mistake and study not in optuna.get_all_study_names(self._storage):
+                raise mistake
             self._study = self._join(study, facts)
         self.refresh()
         threading.Thread(target=self._beat, daemon=True).start()

@@ -13,7 +13,8 @@ from graphdl.data import Dataset, Encoding, Prepared
 from graphdl.errors import GraphdlError, SizeNeededError
 from graphdl.graph import size_names
 from graphdl.graph.model import Header, ModelGraph
-from graphdl.lang import ModelFile
+from graphdl.lang import ModelFile, checks
+from graphdl.training.data_checks import check_data
 from graphdl.training.donor import Donor
 from graphdl.training.freezing import with_frozen
 from graphdl.training.instance import Instance
@@ -26,8 +27,13 @@ from graphdl.training.solvers import Exact, GradientDescent, Solver, is_linear_l
 class Binding:
     """Until the first fit, the encoding is provisional, and other data may change it."""
 
-    def __init__(self, file: ModelFile, backend: Backend, saved: storage.SavedModel | None = None) -> None:
+    def __init__(
+        self, file: ModelFile, backend: Backend, saved: storage.SavedModel | None = None, is_new: bool = True
+    ) -> None:
         self.file = file
+        # False for the text of a saved model or a resumed run, which `check` never refuses.
+        self.is_new = is_new and saved is None
+        self._checked: tuple[ModelGraph, list[checks.DataCheck]] | None = None
         self.header = file.header if saved is None else _without_paths(file.header)
         self.encoding = Encoding() if saved is None else saved.encoding
         self.is_fitted = saved is not None and saved.is_fitted
@@ -46,6 +52,21 @@ class Binding:
     def instance(self) -> Instance:
         """Raises SizeNeededError if the file cannot be elaborated without data, and has seen none."""
         return self._instance or self._adopt(self.encoding)
+
+    def check(self, sets: Mapping[str, Dataset] | None = None) -> None:
+        """Refuse a mistake in new text, or in these sets of its data.
+
+        It comes before any result, but not on loading: only `fit` knows whether a run is being resumed.
+        """
+        if not self.is_new or self._instance is None:
+            return
+        graph = self._instance.graph
+        if self._checked is None or self._checked[0] is not graph:
+            checks.check(graph)
+            self._checked = graph, checks.data_checks(graph)
+        if sets:
+            for each in self._checked[1]:
+                check_data(each, sets)
 
     def donor(self, keywords: Mapping[str, Any]) -> Donor | None:
         """The saved model to start from. The file's own `init` counts only until the first fit."""

@@ -66,6 +66,9 @@ class Fitter:
             facts = partial(fingerprint, binding.file, chosen, instance.precision, train_scores, prepared)
             kept = Checkpoints(folder, facts)
             kept.load()
+            # Loading has made sure that the text and the data are those of the run.
+            binding.is_new &= kept.resumed is None
+        binding.check(prepared.sets)
         if start:
             instance.values |= start
             for name in instance.learned:
@@ -115,7 +118,7 @@ class Fitter:
             if sizes in self._for_folds:
                 self._for_folds[sizes].restart(file)
             else:
-                self._for_folds[sizes] = Fitter(Binding(file, self.binding.instance.backend))
+                self._for_folds[sizes] = Fitter(Binding(file, self.binding.instance.backend, is_new=False))
             fitter = self._for_folds[sizes]
             # Scoring each epoch takes time, and only patience needs it.
             watched = fitter.binding.prepare(fold if patience else replace(fold, validation=None))
