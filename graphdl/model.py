@@ -34,7 +34,7 @@ from graphdl.training import (
     read_settings,
 )
 from graphdl.training.binding import restored
-from graphdl.training.checkpoints import held, latest
+from graphdl.training.checkpoints import data_version_in, held, latest
 from graphdl.training.fitting import Fitter
 
 if TYPE_CHECKING:
@@ -196,7 +196,7 @@ class Model:
         with self._lock, held(folder) if folder else nullcontext():
             if folder and not resume and latest(folder):
                 raise GraphdlError(f"{folder} already holds a run", notes=["resume=True goes on from it"])
-            prepared = self._binding.prepare(data, keywords=settings)
+            prepared = self._binding.prepare_to_resume(data, settings, data_version_in(folder) if folder else None)
             self.notices = prepared.notices
             history = self._fitter.fit(prepared, settings, report, train_scores, folder)
             if not self.trainable:
@@ -331,6 +331,11 @@ def sample_of(model: Model, data: Dataset | None, rows: int) -> "Sample":
 def file_of(model: Model) -> ModelFile:
     """The model's text and overrides."""
     return model._binding.file
+
+
+def read_data_as(model: Model, run: Path) -> None:
+    """Make a model that is about to resume the run in a folder read data by that run's rules."""
+    model._binding.data_version = data_version_in(run) or model._binding.data_version
 
 
 def parts_of(model: Model) -> tuple[Instance, Encoding]:

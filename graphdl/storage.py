@@ -17,7 +17,7 @@ from graphdl.graph import Array, show
 from graphdl.graph.model import Call, ModelGraph
 from graphdl.writing import staged
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "model.safetensors"
 
 
@@ -136,8 +136,8 @@ def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
     number = metadata.get("graphdl_format")
     if number is None:
         raise GraphdlError(f"{path} was not saved by graphdl: it holds tensors, but no model")
-    if int(number) != FORMAT:
-        message = f"{path} has format {int(number)}, but this version of graphdl reads format {FORMAT}"
+    if not 1 <= int(number) <= FORMAT:
+        message = f"{path} has format {int(number)}, but this version of graphdl reads formats 1 to {FORMAT}"
         raise GraphdlError(message, notes=["upgrade graphdl"])
 
 

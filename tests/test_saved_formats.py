@@ -29,3 +29,10 @@ def test_a_cut_or_a_flipped_bit_is_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(GraphdlError, match="is damaged"):
             graphdl.load(path)
+
+
+def test_format_2_records_the_dtypes_and_format_1_has_none(tmp_path):
+    assert storage.read(SAVED / "format-2.safetensors").encoding.dtypes == {"x": "float64", "kind": "int32"}
+    graphdl.load(SAVED / "format-1.safetensors").save(tmp_path)
+    encoding = storage.read(tmp_path).encoding
+    assert (encoding.dtypes, encoding.version) == ({}, 1)

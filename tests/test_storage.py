@@ -89,7 +89,7 @@ def test_consts_cannot_change(saved):
     ("change", "words"),
     [
         (lambda tensors, meta: meta.clear(), "not saved by graphdl"),
-        (lambda tensors, meta: meta.update(graphdl_format="2"), "has format 2"),
+        (lambda tensors, meta: meta.update(graphdl_format="3"), "has format 3"),
         (lambda tensors, meta: meta.update(graphdl_format="one"), "damaged"),
         (lambda tensors, meta: meta.pop("sources"), "damaged"),
         (lambda tensors, meta: meta.update(sources="[]"), "damaged"),

@@ -9,13 +9,13 @@ from graphdl.cli.protected import ProtectedFiles
 from graphdl.cli.record import RECORD_FILE, write_record
 from graphdl.cli.request import Request
 from graphdl.cli.results import Result
-from graphdl.cli.run_folder import HISTORY_FILE, claimed_folder, save_model
+from graphdl.cli.run_folder import HISTORY_FILE, claimed_folder, resumed_folder, save_model
 from graphdl.cli.terminal import note
 from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
-from graphdl.model import Model, check, file_of, load_on
+from graphdl.model import Model, check, file_of, load_on, read_data_as
 from graphdl.training.checkpoints import latest
 from graphdl.wording import counted
 
@@ -32,6 +32,8 @@ def run_model(
     model = load_on(backend, request.path, request.overrides)
     if not resume:
         check(model)
+    if resume and (folder := resumed_folder(request.path.stem, out)):
+        read_data_as(model, folder)
     try:
         prepared = model.prepare(request.data, inputs=request.inputs)
     except GraphdlError as error:

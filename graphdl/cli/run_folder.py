@@ -120,6 +120,13 @@ def _numbered_folders(name: str) -> dict[int, Path]:
     return {int(match[1]): _RUNS / match[0] for match in matches if match}
 
 
+def resumed_folder(name: str, chosen: Path | None) -> Path | None:
+    """The folder that `locked_folder` would resume, if there is one."""
+    with suppress(OSError):
+        return chosen or _newest_folder(name)
+    return None
+
+
 def _newest_folder(name: str) -> Path | None:
     folders = _numbered_folders(name)
     return folders[max(folders)] if folders else None

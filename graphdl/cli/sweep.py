@@ -26,10 +26,12 @@ from graphdl.cli.sweep_folder import (
     TABLE_FILE,
     discard,
     keep_as_best,
+    resumed_data_version,
     sweep_folder,
 )
 from graphdl.cli.terminal import note, notify, say
 from graphdl.cluster import launched_ranks
+from graphdl.data.settings import VERSION
 from graphdl.errors import GraphdlError
 from graphdl.extras import needing
 from graphdl.lang import parse_value
@@ -37,7 +39,7 @@ from graphdl.lang.files import Files
 from graphdl.model import Model
 from graphdl.storage import is_saved_model
 from graphdl.sweep.bench import Job
-from graphdl.sweep.ledger import Entry, FileLedger, Ledger
+from graphdl.sweep.ledger import Entry, FileLedger, Ledger, OtherRulesError
 from graphdl.sweep.plan import Plan, make_plan
 from graphdl.sweep.schedule import POLL_SECONDS, Schedule
 from graphdl.sweep.space import Space
@@ -53,8 +55,16 @@ _DEFERRING_SECONDS = 5.0
 
 def sweep(options: Namespace) -> None:
     _check_launch(options)
+    resumed = resumed_data_version(options.model.stem, options.out) if options.resume else None
+    try:
+        _sweep(options, resumed or VERSION)
+    except OtherRulesError as error:
+        _sweep(options, error.version)
+
+
+def _sweep(options: Namespace, data_version: int) -> None:
     backend = Backend(options.backend, options.threads)
-    plan = _plan(options, backend)
+    plan = _plan(options, backend, data_version)
     note(plan.notices)
     facts = plan.facts | {"the use of --storage": Fact("on" if options.storage else "off")}
     with sweep_folder(options.model.stem, options.out, options.resume, facts) as (folder, identity):
@@ -96,12 +106,14 @@ def _check_launch(options: Namespace) -> None:
         raise GraphdlError(f"a sweep takes a .dlm file, not {options.model}", notes=notes)
 
 
-def _plan(options: Namespace, backend: Backend) -> Plan:
+def _plan(options: Namespace, backend: Backend, data_version: int) -> Plan:
     space = Space.of(options.set)
     count = space.trial_count(options.trials)
     fixed = {name: parse_value(text) for name, text in space.fixed.items()}
     inputs = {name: Path(file) for name, file in options.input}
-    job = Job(Files.at(options.model).sources, options.model.parent, fixed, options.data, inputs)
+    job = Job(
+        Files.at(options.model).sources, options.model.parent, fixed, options.data, inputs, data_version=data_version
+    )
     name = options.maximize or options.minimize
     return make_plan(job, space, count, Ranking(name, bool(options.maximize)) if name else None, backend)
 

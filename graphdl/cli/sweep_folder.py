@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphdl import writing
-from graphdl.cli.run_folder import locked_folder
+from graphdl.cli.run_folder import locked_folder, resumed_folder
 from graphdl.cli.terminal import note
 from graphdl.errors import GraphdlError
 from graphdl.sweep.ledger import require_same, values_of
-from graphdl.training.fingerprint import Fact
+from graphdl.training.fingerprint import Fact, data_version
 
 LEDGER_FILE = "trials.jsonl"
 TABLE_FILE = "trials.csv"
@@ -44,6 +44,14 @@ def sweep_folder(name: str, chosen: Path | None, resume: bool, facts: Mapping[st
                 if {path.name for path in folder.iterdir()} <= {file.name, ".lock"}:
                     file.unlink()
             raise
+
+
+def resumed_data_version(name: str, chosen: Path | None) -> int | None:
+    """The `data_version` of the sweep that would be resumed. None if there is none, or its record is damaged."""
+    with suppress(OSError, KeyError, TypeError, ValueError):
+        if folder := resumed_folder(f"{name}-sweep", chosen):
+            return data_version(dict(json.loads((folder / FACTS_FILE).read_bytes())["facts"]))
+    return None
 
 
 def _resumed(file: Path, facts: Mapping[str, Fact]) -> str:

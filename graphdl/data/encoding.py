@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from graphdl.data.settings import list_of
+from graphdl.data.arrays import STORAGE_TYPES
+from graphdl.data.settings import VERSION, list_of
 from graphdl.data.spelling import Label
 from graphdl.errors import GraphdlError
 
@@ -41,11 +43,15 @@ class Encoding:
     sizes: dict[str, int] = field(default_factory=dict)
     # By class size, in the order of their indices
     labels: dict[str, list[Any]] = field(default_factory=dict)
-    # The rest is by input name, for the inputs that came from a table.
+    # These two are by input name, for the inputs that came from a table.
     features: dict[str, list[Feature]] = field(default_factory=dict)
     # Every column of the input's table, by which a file with no header is read
     tables: dict[str, list[str]] = field(default_factory=dict)
     targets: list[str] = field(default_factory=list)
+    # The dtype of each input's array at training time, such as "int64". Empty in version 1.
+    dtypes: dict[str, str] = field(default_factory=dict)
+    # The version of the rules by which the data is read
+    version: int = VERSION
 
     @cached_property
     def row_shapes(self) -> dict[str, tuple[object, tuple[Any, ...] | None]]:
@@ -60,8 +66,16 @@ class Encoding:
             for name in ([each.column] if each.categories is None else [f"{each.column}={x}" for x in each.categories])
         ]
 
+    def agrees_with(self, other: Encoding) -> bool:
+        """Whether both give the same meaning to each column and class index."""
+        return replace(self, dtypes=other.dtypes, version=other.version) == other
+
+    def parts(self) -> dict[str, Any]:
+        """The fields as plain data. Version 1 has only those that it was saved with, so its checksums still hold."""
+        return {key: part for key, part in asdict(self).items() if self.version > 1 or key not in _VERSION_1}
+
     def to_json(self) -> str:
-        return json.dumps(asdict(self), allow_nan=False)
+        return json.dumps(self.parts(), allow_nan=False)
 
     @staticmethod
     def from_json(text: str) -> Encoding:
@@ -70,6 +84,8 @@ class Encoding:
             parts = json.loads(text)
         except (ValueError, RecursionError):
             raise GraphdlError("the saved description of the data is damaged: it is not JSON") from None
+        if isinstance(parts, dict) and parts.keys().isdisjoint(_VERSION_1):
+            parts |= copy.deepcopy(_VERSION_1)
         _require(isinstance(parts, dict) and parts.keys() == _PARTS.keys(), "list of parts")
         for name, test in _PARTS.items():
             _require(test(parts[name]), name)
@@ -111,10 +127,14 @@ def _is_feature(value: Any) -> bool:
     return _are_labels(value["categories"]) and len(value["fill"]) == len(value["categories"])
 
 
-_PARTS = {
+_PARTS: dict[str, Callable[[Any], bool]] = {
     "sizes": _map_of(lambda size: type(size) is int and 0 < size < 2**63),
     "labels": _map_of(_are_labels),
     "features": _map_of(list_of(_is_feature, 1)),
     "tables": _map_of(list_of(_is_text, 1)),
     "targets": list_of(_is_text),
+    "dtypes": _map_of(lambda name: name in [dtype.name for dtype in STORAGE_TYPES]),
+    "version": lambda version: type(version) is int and 1 <= version <= VERSION,
 }
+# The parts that version 1 does not save, and their values there
+_VERSION_1 = {"dtypes": {}, "version": 1}

@@ -1,7 +1,7 @@
 """The ways in: `prepare` for training, `encode` for all later data."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -13,7 +13,7 @@ from graphdl.data.arrays import STORAGE_TYPES
 from graphdl.data.dataset import Dataset
 from graphdl.data.encoding import Encoding
 from graphdl.data.reading import Reading
-from graphdl.data.settings import Settings, check_input_names, read_settings
+from graphdl.data.settings import VERSION, Settings, check_input_names, read_settings
 from graphdl.data.sources import Opener
 from graphdl.data.splits import fold_rows, split_rows
 from graphdl.errors import GraphdlError
@@ -37,6 +37,8 @@ class Prepared:
     # Which rows of `data.train`, held out or not, have no prediction, as a window lacks a neighbour
     blank: Array | None = None
     folds: Sequence[Fold] = ()
+    # The `source` and `inputs` that it was read from, for a resumed run that must read them by earlier rules
+    read_from: tuple[object, Mapping[str, Any]] | None = field(default=None, repr=False, compare=False)
 
     @property
     def sets(self) -> dict[str, Dataset]:
@@ -54,18 +56,20 @@ def prepare(
     inputs: Mapping[str, Any] | None = None,
     encoding: Encoding | None = None,
     answers: Collection[str] = (),
+    version: int = VERSION,
 ) -> Prepared:
     """Read, split and encode a model's data.
 
     Paths in the model file start at `folder`. `source` replaces `data.train` and `inputs` replaces single inputs of
     it; their paths start at the working folder. A given `encoding` is reused, and nothing is learnt. Like the
-    targets, the `answers` are never filled.
+    targets, the `answers` are never filled. `version` chooses the rules of reading where there is no `encoding`.
     """
-    settings = read_settings(header)
+    settings = read_settings(header, encoding.version if encoding else version)
     inputs = inputs or {}
+    read_from = source, inputs
     check_input_names(inputs, header, None)
     if not header.inputs:
-        return Prepared(Dataset({}, 0), None, None, encoding or Encoding(), [])
+        return Prepared(Dataset({}, 0), None, None, encoding or Encoding(version=version), [], read_from=read_from)
 
     def opener(key: str, known: Encoding | None) -> Opener:
         span = settings.span(key)
@@ -103,7 +107,8 @@ def prepare(
         if settings.folds
         else ()
     )
-    return Prepared(sets["train"], sets.get("validation"), sets.get("test"), encoding, notices, files, blank, folds)
+    validation, test = sets.get("validation"), sets.get("test")
+    return Prepared(sets["train"], validation, test, encoding, notices, files, blank, folds, read_from)
 
 
 def _folds(
@@ -145,7 +150,9 @@ def _completed(given: Encoding | None, found: Encoding) -> Encoding:
     """An encoding that `array_sizes` made from some of the inputs gains the sizes of the others."""
     if given is None:
         return found
-    return given if given.sizes == found.sizes else replace(given, sizes=found.sizes, labels=found.labels)
+    if given.sizes == found.sizes:
+        return given
+    return replace(given, sizes=found.sizes, labels=found.labels, dtypes=found.dtypes)
 
 
 def _dataset(arrays: dict[str, Array], total: int, index: Array | None) -> Dataset:
@@ -169,7 +176,7 @@ def encode(
         ready = _as_they_are(source, header, encoding, needed)
         if ready is not None:
             return ready, []
-    reading = _read(source, header, encoding, needed, keep_rows, answers)
+    reading = _read(source, header, encoding, needed, keep_rows, answers, encoding.version if encoding else VERSION)
     dataset, notices = _dataset(reading.arrays(), reading.total, reading.kept), reading.notices()
     if keep_rows and (blank := reading.lacking(needed)) is not None:
         notice = f"left {counted(int(blank.sum()), 'row')} blank, without the neighbours for a window"
@@ -177,17 +184,19 @@ def encode(
     return dataset, notices
 
 
-def array_sizes(source: object, header: Header, needed: Collection[str] | None = None) -> Encoding:
+def array_sizes(
+    source: object, header: Header, needed: Collection[str] | None = None, version: int = VERSION
+) -> Encoding:
     """The named sizes and labels that arrays give, for a model that was never fitted.
 
     By default it reads the inputs that a map has keys for, and all inputs from any other source.
     """
     if needed is None:
         needed = [name for name in header.inputs if not isinstance(source, Mapping) or name in source]
-    reading = _read(source, header, None, needed, True)
+    reading = _read(source, header, None, needed, True, (), version)
     reading.arrays()
     found = reading.encoding()
-    return Encoding(found.sizes, found.labels)
+    return Encoding(found.sizes, found.labels, version=version)
 
 
 def _read(
@@ -196,9 +205,10 @@ def _read(
     known: Encoding | None,
     needed: Collection[str],
     keep_rows: bool,
-    answers: Collection[str] = (),
+    answers: Collection[str],
+    version: int,
 ) -> Reading:
-    settings = read_settings(header)
+    settings = read_settings(header, version)
     names = [name for name in header.inputs if name in needed]
     supplies = Opener(header, settings, known, keep_rows=keep_rows).open(source, names)
     known = known or Encoding({size: len(order) for size, order in settings.labels.items()}, dict(settings.labels))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from graphdl.data.arrays import sort_labels
+from graphdl.data.arrays import STORAGE_TYPES, sort_labels
 from graphdl.data.encoding import Encoding
 from graphdl.data.feeds import ArrayFeed, Feed
 from graphdl.data.selection import check_listed
@@ -19,6 +19,9 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Header
 from graphdl.wording import counted, one_line
+
+# `dtype.name` takes microseconds, which a prediction for one row would feel.
+_DTYPE_NAMES = {dtype: dtype.name for dtype in STORAGE_TYPES}
 
 
 class Reading:
@@ -45,6 +48,7 @@ class Reading:
             check_listed(tables.values(), settings)
         self._feeds: dict[str, Feed] = {}
         self._windows: dict[str, Window] = {}
+        self._dtypes: dict[str, str] = {}
         for name in sorted(supplies, key=lambda name: has_formula(header.inputs[name])):
             spec, supply = header.inputs[name], supplies[name]
             if window := Window.over(spec, supply.data):
@@ -183,7 +187,9 @@ class Reading:
         return labels
 
     def arrays(self) -> dict[str, Array]:
-        return {name: self._array(feed) for name, feed in self._feeds.items()}
+        arrays = {name: self._array(feed) for name, feed in self._feeds.items()}
+        self._dtypes = {name: _DTYPE_NAMES[array.dtype] for name, array in arrays.items()}
+        return arrays
 
     def _array(self, feed: Feed) -> Array:
         window = self._windows.get(feed.spec.name)
@@ -191,9 +197,12 @@ class Reading:
         return window.gather(array, self._sizes, feed.origin) if window else array
 
     def encoding(self) -> Encoding:
+        """What was learnt. It is complete once `arrays` has been called."""
         features = {feed.spec.name: feed.features for feed in self._table_feeds}
         tables = {feed.spec.name: list(feed.table.names) for feed in self._table_feeds}
-        return Encoding(self._sizes, self._labels, features, tables, sorted(self._targets))
+        version = self._settings.version
+        dtypes = self._dtypes if version > 1 else {}
+        return Encoding(self._sizes, self._labels, features, tables, sorted(self._targets), dtypes, version)
 
     def notices(self) -> list[str]:
         return list(dict.fromkeys([*self._notices, *(text for feed in self._table_feeds for text in feed.notices)]))

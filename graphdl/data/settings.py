@@ -11,6 +11,9 @@ from graphdl.graph.model import Call, Header, Setting
 from graphdl.lang.values import as_wholes
 from graphdl.wording import quoted
 
+# The version of the rules by which data is read. A model keeps the version that it was trained under.
+VERSION = 2
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -35,6 +38,7 @@ class Settings:
     # The count in `validation = folds(5)`, or 0
     folds: int = 0
     has_windows: bool = False
+    version: int = VERSION
 
     def span(self, key: str) -> Span | None:
         return self.given[key].span if key in self.given else None
@@ -112,7 +116,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def read_settings(header: Header) -> Settings:
+def read_settings(header: Header, version: int = VERSION) -> Settings:
     """Check all that can be checked without the data. No file is opened."""
     for spec in header.inputs.values():
         if spec.window is not None and not spec.has_rows:
@@ -124,7 +128,7 @@ def read_settings(header: Header) -> Settings:
         values["folds"] = values.pop("validation").args[0]
     if any(spec.window for spec in header.inputs.values()):
         values = {"split": "last", "has_windows": True, **values}
-    settings = Settings(header.data, **values)
+    settings = Settings(header.data, version=version, **values)
     if settings.fraction("validation") + settings.fraction("test") >= 1:
         raise GraphdlError("validation and test together leave no rows for training", settings.span("test"))
     for key in ("train", "validation", "test"):

@@ -12,6 +12,7 @@ from graphdl import storage
 from graphdl.backends import Backend
 from graphdl.data import Encoding, Prepared, prepare
 from graphdl.data.pipeline import Fold
+from graphdl.data.settings import VERSION
 from graphdl.data.settings import read_settings as read_data_settings
 from graphdl.errors import GraphdlError, Source
 from graphdl.graph import Array
@@ -49,6 +50,7 @@ class Job:
     yardstick: str | None = None
     # False for a sweep that was begun before a check came to refuse its model.
     is_new: bool = True
+    data_version: int = VERSION
 
     def overrides_at(self, point: Point) -> dict[str, Any]:
         return self.overrides | {name: parse_value(text) for name, text in point.items()}
@@ -117,6 +119,7 @@ class Bench:
             return self._fitter[1], self._data
         self._fitter = None
         binding = Binding(file, self._backend, is_new=self.job.is_new)
+        binding.data_version = self.job.data_version
         data = self._read(binding, data_key)
         self._require_fair(point, binding.instance.graph, data)
         self._fitter = key, Fitter(binding)

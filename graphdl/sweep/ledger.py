@@ -12,6 +12,14 @@ from graphdl.training.fingerprint import Fact, changes
 Entry = dict[str, Any]
 
 
+class OtherRulesError(GraphdlError):
+    """A shared sweep was begun under another version of the rules for reading data."""
+
+    def __init__(self, version: int) -> None:
+        super().__init__(f"the study reads its data by version {version} of the rules, and this sweep by another")
+        self.version = version
+
+
 class Ledger:
     """A task is a trial, or the last run of a winner. Each has a name, and an entry that JSON can hold."""
 

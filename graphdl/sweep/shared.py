@@ -19,9 +19,9 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from graphdl.errors import GraphdlError
-from graphdl.sweep.ledger import Entry, Ledger, require_same, values_of
+from graphdl.sweep.ledger import Entry, Ledger, OtherRulesError, require_same, values_of
 from graphdl.sweep.trial import Ranking
-from graphdl.training.fingerprint import Fact
+from graphdl.training.fingerprint import Fact, data_version
 from graphdl.wording import quoted
 
 _BEAT_SECONDS = 5.0
@@ -111,6 +111,8 @@ class SharedLedger(Ledger):
             storage.set_study_user_attr(study, "graphdl", values_of(facts))
         for pause in _SETTLING_PAUSES:
             if known := storage.get_study_user_attrs(study).get("graphdl"):
+                if data_version(known) != data_version(values_of(facts)):
+                    raise OtherRulesError(data_version(known))
                 way_out = "undo the rest, or give --study a new name"
                 require_same(known, facts, f"cannot join the study {quoted(name)}", way_out)
                 return study

@@ -37,6 +37,8 @@ class Binding:
         self.header = file.header if saved is None else _without_paths(file.header)
         self.encoding = Encoding() if saved is None else saved.encoding
         self.is_fitted = saved is not None and saved.is_fitted
+        # The version of the rules by which data is read until the first fit
+        self.data_version = self.encoding.version
         # They hold the encoding and the instance, and so are forgotten when those change.
         self.predictions: dict[Hashable, Prediction] = {}
         self._backend = backend
@@ -94,10 +96,8 @@ class Binding:
             source, known = data, self.encoding if self.is_fitted else None
 
             def read(targets: Collection[str] = (), answers: Collection[str] = ()) -> Prepared:
-                folder = self.file.folder
-                return datasets.prepare(
-                    self.header, targets, folder, source=source, inputs=inputs, encoding=known, answers=answers
-                )
+                given: dict[str, Any] = {"source": source, "inputs": inputs, "encoding": known, "answers": answers}
+                return datasets.prepare(self.header, targets, self.file.folder, version=self.data_version, **given)
 
             # Reading needs the targets, and finding the targets may need the sizes.
             graph = self._instance.graph if self._instance else self.file.elaborate(read().encoding.sizes)
@@ -107,11 +107,18 @@ class Binding:
                 known, notices = replace(aligned, sizes={}), data.notices
                 data = read(graph.targets, graph.answers)
                 data = replace(data, notices=list(dict.fromkeys([*notices, *data.notices])))
-        if self.is_fitted and data.encoding != self.encoding:
+        if self.is_fitted and not data.encoding.agrees_with(self.encoding):
             message = "this data was prepared with other columns, labels or fill values than the model was fitted with"
             raise GraphdlError(message, notes=["prepare it again with this model"])
-        self._adopt(data.encoding)
+        self._adopt(self.encoding if self.is_fitted else data.encoding)
         return data
+
+    def prepare_to_resume(self, data: object, keywords: Mapping[str, Any], version: int | None) -> Prepared:
+        """As `prepare`, by the rules of the run that goes on. Data that was prepared by other rules is read again."""
+        self.data_version, inputs = version or self.data_version, None
+        if isinstance(data, Prepared) and data.read_from and version not in (None, data.encoding.version):
+            data, inputs = data.read_from
+        return self.prepare(data, inputs, keywords)
 
     def begin_fit(self, settings: Settings, precision: str | None) -> Settings:
         """Choose the optimiser, and give the instance its precision."""
@@ -133,8 +140,8 @@ class Binding:
         if isinstance(data, Prepared | Dataset) or (data is None and "train" in self.header.data):
             self.prepare(data)
         elif data is not None:
-            found, known = datasets.array_sizes(data, self.header), self.encoding
-            self._adopt(Encoding(found.sizes | known.sizes, found.labels | known.labels))
+            found, known = datasets.array_sizes(data, self.header, version=self.data_version), self.encoding
+            self._adopt(Encoding(found.sizes | known.sizes, found.labels | known.labels, version=found.version))
 
     def _adopt(self, encoding: Encoding) -> Instance:
         """Take the encoding, and elaborate the file again if its sizes are new."""

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ import safetensors
 from graphdl import storage, writing
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
-from graphdl.training.fingerprint import Fact, changes
+from graphdl.training.fingerprint import Fact, changes, data_version
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 # Where the last step left off, from which a finished run can take more epochs.
@@ -71,6 +71,15 @@ def _lock(folder: Path) -> int:
 def latest(folder: Path) -> Path | None:
     """The file that a run in this folder would go on from."""
     return next((path for path in (folder / CHECKPOINT_FILE, folder / LAST_STEP_FILE) if path.exists()), None)
+
+
+def data_version_in(folder: Path) -> int | None:
+    """The `data_version` of the run in a folder. None if it has no readable checkpoint, which `load` reports."""
+    with suppress(OSError, safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError):
+        if path := latest(folder):
+            with safetensors.safe_open(path, "numpy") as file:
+                return data_version(json.loads(file.metadata()["facts"]))
+    return None
 
 
 @dataclass

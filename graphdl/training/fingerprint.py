@@ -1,12 +1,12 @@
 """What a run's result depends on, by name, so that resuming can say what has changed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
 from graphdl.data import Prepared
+from graphdl.data.settings import VERSION
 from graphdl.errors import Span
 from graphdl.lang import ModelFile, syntax
 from graphdl.lang.parser import parse
@@ -14,6 +14,8 @@ from graphdl.storage import checksum
 from graphdl.training.optimizers import Adam
 from graphdl.training.settings import USUAL_PATIENCE, Settings, name_of
 from graphdl.training.solvers import Solver
+
+_DATA_VERSION = "the version of the rules for reading data"
 
 
 class Fact(NamedTuple):
@@ -38,7 +40,9 @@ def fingerprint(
         # Giving `epochs` to a run that had none lifts its patience.
         facts["train.patience"] = Fact("none", may_follow=str(USUAL_PATIENCE))
     facts["train_scores"] = Fact(str(train_scores))
-    facts["encoding"] = Fact(_digest(asdict(data.encoding)), "the data (its columns, labels or fill values)")
+    facts["encoding"] = Fact(_digest(data.encoding.parts()), "the data (its columns, labels or fill values)")
+    if data.encoding.version > 1:
+        facts[_DATA_VERSION] = Fact(str(data.encoding.version))
     # Sets that are split from one source share its arrays.
     sums: dict[int, str] = {}
     for part, dataset in {"training": data.train, "validation": data.validation}.items():
@@ -51,6 +55,12 @@ def fingerprint(
         rows = str(dataset.rows) if dataset.index is None else checksum({"": dataset.index})
         facts[f"{part}: rows"] = Fact(rows, f"the choice of {part} rows")
     return facts
+
+
+def data_version(before: Mapping[str, str]) -> int:
+    """The version of the rules by which a run read its data. A resumed run keeps to it, and so gets the same arrays."""
+    versions = {str(version): version for version in range(1, VERSION + 1)}
+    return versions.get(str(before.get(_DATA_VERSION, 1)), VERSION)
 
 
 def _model_facts(file: ModelFile) -> dict[str, Fact]:
