@@ -1,19 +1,27 @@
 """The language server, over standard input and output."""
 
+import re
 from importlib.metadata import version
 from pathlib import Path
 
 from lsprotocol import types as lsp
 from pygls.lsp.server import LanguageServer
 from pygls.uris import from_fs_path
+from pygls.workspace import TextDocument
 
 from graphdl.editor.analysis import Analysis, analyse, word_at
 from graphdl.errors import GraphdlError, Span
 from graphdl.lang.files import source_of
 from graphdl.lang.formatter import formatted
 
-server = LanguageServer("graphdl", version("graphdl"))
+# pygls also ends a line at a form feed, U+2028 and the like, which editors do not. So it would apply an incremental
+# edit to the wrong line, and its `lines` are not used.
+server = LanguageServer("graphdl", version("graphdl"), text_document_sync_kind=lsp.TextDocumentSyncKind.Full)
 _analyses: dict[str, Analysis] = {}
+
+
+def _lines(document: TextDocument) -> list[str]:
+    return re.split("\r\n|\r|\n", document.source)
 
 
 def _range(uri: str, span: Span | None) -> lsp.Range:
@@ -28,9 +36,9 @@ def _range(uri: str, span: Span | None) -> lsp.Range:
 def _place(params: lsp.HoverParams | lsp.DefinitionParams) -> tuple[str, int, int]:
     """The word, line and column at the cursor."""
     document = server.workspace.get_text_document(params.text_document.uri)
-    at = document.position_codec.position_from_client_units(document.lines, params.position)
-    line = document.lines[at.line] if at.line < len(document.lines) else ""
-    return word_at(line, at.character + 1), at.line + 1, at.character + 1
+    lines = _lines(document)
+    at = document.position_codec.position_from_client_units(lines, params.position)
+    return word_at(lines[at.line], at.character + 1), at.line + 1, at.character + 1
 
 
 @server.feature(lsp.TEXT_DOCUMENT_DID_OPEN)
@@ -88,4 +96,4 @@ def _format(params: lsp.DocumentFormattingParams) -> list[lsp.TextEdit]:
         text = formatted(source_of(document.path, document.source))
     except GraphdlError:
         return []
-    return [lsp.TextEdit(lsp.Range(lsp.Position(0, 0), lsp.Position(len(document.lines) + 1, 0)), text)]
+    return [lsp.TextEdit(lsp.Range(lsp.Position(0, 0), lsp.Position(len(_lines(document)), 0)), text)]

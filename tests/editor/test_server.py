@@ -41,7 +41,8 @@ def test_a_session_with_a_real_client(tmp_path):
         return found.uri, found.range.start.line, found.range.start.character
 
     async def edit():
-        await client.initialize_async(lsp.InitializeParams(lsp.ClientCapabilities()))
+        started = await client.initialize_async(lsp.InitializeParams(lsp.ClientCapabilities()))
+        assert started.capabilities.text_document_sync.change == lsp.TextDocumentSyncKind.Full
         client.text_document_did_open(lsp.DidOpenTextDocumentParams(lsp.TextDocumentItem(uri, "dlm", 1, MODEL)))
         assert await published.get() == []
         assert await hover(3, 16) == "`h: [N, 8]`"
@@ -63,6 +64,16 @@ def test_a_session_with_a_real_client(tmp_path):
         options = lsp.DocumentFormattingParams(document, lsp.FormattingOptions(4, True))
         [change] = await client.text_document_formatting_async(options)
         assert change.new_text == MODEL + "param w: [2]\n"
+
+        # Python ends a line at each of these, but an editor does not.
+        comment = "# a\fb\vc\x1cd\x1de\x1ef\x85g\u2028h\u2029i\n"
+        for ending in ("\n", "\r\n", "\r"):
+            [warning] = await typed((comment + MODEL + "param w:[2]").replace("\n", ending))
+            assert warning.range.start.line == 5
+            assert await hover(4, 16) == "`h: [N, 8]`"
+            assert await definition(4, 16) == (uri, 3, 0)
+            [change] = await client.text_document_formatting_async(options)
+            assert (change.new_text, change.range.end.line) == (comment + MODEL + "param w: [2]\n", 6)
 
     async def session():
         await client.start_io(sys.executable, "-m", "graphdl", "lsp")
