@@ -2,10 +2,11 @@
 
 import math
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from zlib_ng.gzip_ng import GzipNGFile
@@ -36,7 +37,7 @@ def read_npy(path: Path) -> Array:
     with opened(path) as file, _numpy_format(path), np.errstate(over="raise"):
         if isinstance(file, GzipNGFile):
             return _unpacked(file)
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        return _read_array(file, partial(mapped.snapshot, file, path))
 
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
@@ -51,7 +52,12 @@ def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
 
 
 def _unpacked(file: IO[bytes] | GzipNGFile) -> Array:
-    """The array in a stream of .npy. A large one goes to a temporary file, as an archive's is packed or unaligned."""
+    """A large array goes to a temporary file, as an archive's is packed or unaligned."""
+    return _read_array(file, lambda: mapped.spooled(iter(lambda: file.read(mapped.READ_BYTES), b"")))
+
+
+def _read_array(file: Any, map_rest: Callable[[], Array]) -> Array:
+    """The array in a stream of .npy. If it is large, `map_rest` gives the bytes that follow the header."""
     form = np.lib.format
     read_header = form.read_array_header_1_0 if form.read_magic(file) == (1, 0) else form.read_array_header_2_0
     shape, is_fortran, dtype = read_header(file)
@@ -59,8 +65,7 @@ def _unpacked(file: IO[bytes] | GzipNGFile) -> Array:
     if size <= mapped.LARGE_BYTES or dtype.hasobject:
         file.seek(0)
         return form.read_array(file, allow_pickle=False)
-    data = mapped.spooled(iter(lambda: file.read(mapped.READ_BYTES), b""))
-    return data.view(dtype).reshape(shape, order="F" if is_fortran else "C")
+    return map_rest()[:size].view(dtype).reshape(shape, order="F" if is_fortran else "C")
 
 
 def read_idx(path: Path) -> Array:
@@ -75,7 +80,7 @@ def read_idx(path: Path) -> Array:
         promised = math.prod(shape) * dtype.itemsize
         is_whole = not isinstance(file, GzipNGFile) and path.stat().st_size == file.tell() + promised
         if is_whole and promised > mapped.LARGE_BYTES:
-            return np.asarray(np.memmap(path, dtype, "r", file.tell(), shape))
+            return mapped.snapshot(file, path).view(dtype).reshape(shape)
         # Memory follows what the file really holds, not what its header claims.
         data = bytearray()
         while len(data) <= promised and (piece := file.read(mapped.READ_BYTES)):

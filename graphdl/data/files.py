@@ -2,7 +2,9 @@
 
 import codecs
 import io
+import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,7 +49,11 @@ def opened(path: Path, span: Span | None = None) -> Iterator[io.BufferedIOBase]:
     """The file's bytes, unpacked if they are gzipped. Whatever goes wrong in reading them names the file."""
     try:
         with path.open("rb") as file:
+            before = os.fstat(file.fileno())
             yield gzip_ng.GzipNGFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
+            after = os.fstat(file.fileno())
+        if stat.S_ISREG(after.st_mode) and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+            raise GraphdlError(f"{path} changed while it was being read", span, ["try again once it has been saved"])
     except FileNotFoundError:
         raise GraphdlError(f"there is no file {path}", span, absence_notes(path)) from None
     except _DAMAGE as error:

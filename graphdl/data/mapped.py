@@ -1,8 +1,13 @@
 """Large arrays live in files, so that the system keeps in memory only what there is room for."""
 
+import os
+import shutil
+import stat
 import tempfile
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,6 +25,36 @@ def is_large_and_mapped(array: Array) -> bool:
     while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
         owner = owner.base
     return array.nbytes > LARGE_BYTES and isinstance(owner, np.memmap)
+
+
+def snapshot(file: Any, path: Path) -> Array:
+    """The rest of an open file, mapped so that saving it again does not reach the array.
+
+    A map shows later writes, and kills the process with SIGBUS if the file is cut short. So unless the file is
+    read-only, the map is of a temporary copy. That goes beside it if it can, as the usual folder may be held in memory.
+    """
+    start, status = file.tell(), os.fstat(file.fileno())
+    if not status.st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
+        return np.asarray(np.memmap(file, np.uint8, "r", start))
+    for folder in (path.resolve().parent, tempfile.gettempdir()):
+        with suppress(OSError), tempfile.TemporaryFile(dir=folder) as copy:
+            if shutil.disk_usage(folder).free > status.st_size:
+                _copy(file, copy)
+                return np.asarray(np.memmap(copy, np.uint8, "r", start))
+    notes = ["make it read-only, and it is used with no copy", "TMPDIR sets the folder for temporary files"]
+    raise GraphdlError(f"there is no room for a copy of {path}, beside it or in {tempfile.gettempdir()}", notes=notes)
+
+
+def _copy(source: Any, copy: IO[bytes]) -> None:
+    done = 0
+    # On Btrfs, XFS and ZFS this shares the blocks, and so takes no time or room. Where it is not offered, all is left.
+    with suppress(AttributeError, OSError):
+        while count := os.copy_file_range(source.fileno(), copy.fileno(), PIECE_BYTES * 4, done, done):
+            done += count
+    source.seek(done)
+    copy.seek(done)
+    shutil.copyfileobj(source, copy, READ_BYTES)
+    copy.flush()
 
 
 def spooled(pieces: Iterable[bytes]) -> Array:
