@@ -1,5 +1,6 @@
 """The benchmark's contenders must train the same networks. Nothing is timed here."""
 
+import os
 import re
 import runpy
 from dataclasses import replace
@@ -11,11 +12,19 @@ import pytest
 
 import graphdl
 from tools.benchmark.features import FEATURES, files, numerics
+from tools.benchmark.measure import KEPT_MEMORY, apart
 from tools.benchmark.networks import MODERN, STANDARD, random_network
 
 ROOT = Path(__file__).parents[2]
 NETWORKS = {"lenet": STANDARD["lenet"], "autoencoder": STANDARD["autoencoder"], **MODERN}
 NETWORKS |= {f"seed-{seed}": random_network(seed) for seed in (0, 2, 3, 11, 15)}
+
+
+def test_every_contender_keeps_its_memory_and_may_use_any_blas_code(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    assert int(apart(os.getenv, "MALLOC_TRIM_THRESHOLD_")) > 2**31
+    assert apart(os.getenv, "OPENBLAS_CORETYPE") is None
+    assert apart(os.getenv, "MALLOC_TOP_PAD_", environment=dict.fromkeys(KEPT_MEMORY)) is None
 
 
 def first_step(name):

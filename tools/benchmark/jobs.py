@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.benchmark.measure import ROOT, apart, best_seconds, peak_megabytes, seconds, unhampered
+from tools.benchmark.measure import KEPT_MEMORY, ROOT, apart, best_seconds, peak_megabytes, seconds, tuned
 from tools.benchmark.networks import STANDARD, Network, dense_layers
 
 _SKLEARN_PENGUINS = """
@@ -70,7 +70,7 @@ def penguins(is_ours: bool, is_cold: bool) -> float:
 
         def run() -> None:
             cache = tempfile.mkdtemp(dir=folder) if is_cold else folder
-            variables = unhampered() | {"GRAPHDL_CACHE": cache}
+            variables = tuned() | {"GRAPHDL_CACHE": cache}
             subprocess.run([sys.executable, *words], cwd=folder, env=variables, check=True, capture_output=True)
 
         return best_seconds(run, least=6)
@@ -183,7 +183,11 @@ def jobs(fashion: Path) -> dict[str, Job]:
 def compare(chosen: dict[str, Job]) -> dict[str, dict]:
     results = {}
     for name, job in chosen.items():
-        ours, theirs = (apart(job.measure, is_ours, *job.arguments) for is_ours in (True, False))
+        # Keeping freed memory would raise the peak that is being measured.
+        environment = dict.fromkeys(KEPT_MEMORY) if job.unit == "MB" else None
+        ours, theirs = (
+            apart(job.measure, is_ours, *job.arguments, environment=environment) for is_ours in (True, False)
+        )
         results[name] = {"graphdl": ours, "peer": job.peer, "theirs": theirs, "unit": job.unit, "ratio": theirs / ours}
         figures = f"graphdl {ours:10.4g} {job.unit:3}{job.peer:>13} {theirs:10.4g} {job.unit:3}"
         print(f"{name:24}{figures}{theirs / ours:6.2f}x", flush=True)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +15,31 @@ ROOT = Path(__file__).parents[2]
 # PyTorch, oneDNN, MKL and XLA each have a switch of their own.
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 AVX2["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
+# By default glibc hands large arrays back to the system, and PyTorch and JAX then spend up to half of a step in page
+# faults. A tuned peer keeps its memory, so every contender does.
+KEPT_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": "4000000000",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "MALLOC_TOP_PAD_": "268435456",
+}
 
 
-def apart(function: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None) -> Any:
-    """Call a function of this package in a new process, with an empty graphdl cache. Values pass as JSON."""
+def apart(function: Callable[..., Any], *arguments: Any, environment: Mapping[str, str | None] | None = None) -> Any:
+    """Call a function of this package in a new process, with an empty graphdl cache. Values pass as JSON.
+
+    `environment` sets more variables, or with None unsets them.
+    """
     command = [sys.executable, "-m", __name__, function.__module__, function.__name__, json.dumps(arguments)]
     with tempfile.TemporaryDirectory() as cache:
-        variables = unhampered() | {"GRAPHDL_CACHE": cache} | (environment or {})
+        given = {**tuned(), "GRAPHDL_CACHE": cache, **(environment or {})}
+        variables = {name: value for name, value in given.items() if value is not None}
         done = subprocess.run(command, cwd=ROOT, env=variables, check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def unhampered() -> dict[str, str]:
-    """The environment, less settings that would hold the peers' BLAS to older instructions."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+def tuned() -> dict[str, str]:
+    """The environment with `KEPT_MEMORY`, less settings that would hold the peers' BLAS to older instructions."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")} | KEPT_MEMORY
 
 
 def seconds(job: Callable[[], object]) -> float:

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tools.benchmark.jobs import Job
-from tools.benchmark.measure import ROOT, best_seconds, seconds, unhampered
+from tools.benchmark.measure import ROOT, best_seconds, seconds, tuned
 from tools.benchmark.networks import STANDARD
 
 # Enough for a call to the other ranks to last as long as it does in a real run.
@@ -47,7 +47,7 @@ def step_on_ranks(is_ours: bool, name: str, peer: str) -> float:
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent)
     with tempfile.TemporaryDirectory() as folder:
         command = [launcher, "-n", str(count), sys.executable, "-m", __name__, library, name, folder]
-        return json.loads(subprocess.check_output(command, cwd=ROOT, env=unhampered(), text=True).splitlines()[-1])
+        return json.loads(subprocess.check_output(command, cwd=ROOT, env=tuned(), text=True).splitlines()[-1])
 
 
 def _graphdl_rank(name: str, folder: str) -> None:
@@ -102,7 +102,7 @@ def sweep(is_ours: bool) -> float:
         Path(folder, "model.dlm").write_text(_SWEPT.format(path=_DIGITS))
 
         def run() -> None:
-            variables = unhampered() | {"GRAPHDL_CACHE": tempfile.mkdtemp(dir=folder)}
+            variables = tuned() | {"GRAPHDL_CACHE": tempfile.mkdtemp(dir=folder)}
             subprocess.run([sys.executable, *words], cwd=folder, env=variables, check=True, capture_output=True)
 
         return best_seconds(run)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import graphdl
 from tools.benchmark.features.common import CLASSIFIER, Feature, Jobs, deep_text, table
-from tools.benchmark.measure import unhampered
+from tools.benchmark.measure import tuned
 
 _PIPELINE = """
 import sys, joblib, pandas as pd
@@ -45,7 +45,7 @@ torch.onnx.export(net, (torch.zeros(2, 19),), "theirs.onnx", dynamo=False)
 
 def _python(folder: Path, *words: object) -> Callable[[], object]:
     command = [sys.executable, *map(str, words)]
-    return partial(subprocess.run, command, cwd=folder, env=unhampered(), check=True, capture_output=True)
+    return partial(subprocess.run, command, cwd=folder, env=tuned(), check=True, capture_output=True)
 
 
 def _graphdl(folder: Path, line: str) -> Callable[[], object]:
