@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from graphdl.writing import remove_partial_files, staging_folder
 
 _MOST_FILES = 2000
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -34,7 +35,8 @@ def write(key: str, content: bytes) -> None:
     folder = _folder()
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as staging:
+        remove_partial_files(folder)
+        with staging_folder(folder) as staging:
             Path(staging, key).write_bytes(_digest(key, content) + content)
             Path(staging, key).replace(folder / f"{key}.entry")
         entries = list(folder.glob("*.entry"))

@@ -11,6 +11,7 @@ from graphdl.cli.replacing import replacing
 from graphdl.cli.terminal import note
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, N, Shape, show
+from graphdl.writing import remove_partial_files
 
 _JPEG = (".jpg", ".jpeg")
 _CHOOSE = "choose an output with --output NAME"
@@ -100,9 +101,12 @@ def write_images(
             }
         else:
             images[destination / f"{_file_name(name)}.png"] = stack[0]
+    # Once for each folder, as listing it for each image would take quadratic time.
+    for folder in {file.parent for file in images}:
+        folder.mkdir(parents=True, exist_ok=True)
+        remove_partial_files(folder)
     for file, image in images.items():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as stream:
+        with replacing(file, clean_up=False) as stream:
             kind = "JPEG" if file.suffix.lower() in _JPEG else "PNG"
             Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image).save(stream, kind, quality=95)
 

@@ -12,7 +12,7 @@ from graphdl.errors import GraphdlError
 
 
 @contextmanager
-def replacing(file: Path) -> Iterator[IO[bytes]]:
+def replacing(file: Path, clean_up: bool = True) -> Iterator[IO[bytes]]:
     check_not_a_run(file)
     if file.exists() and not file.is_file():
         # A pipe or a device is written to, not replaced.
@@ -22,5 +22,5 @@ def replacing(file: Path) -> Iterator[IO[bytes]]:
     target = file.resolve() if file.is_symlink() else file
     if target.exists() and not os.access(target, os.W_OK):
         raise GraphdlError(f"cannot write {file}: Permission denied")
-    with writing.replacing(target, like=target if target.exists() else None) as stream:
+    with writing.replacing(target, target if target.exists() else None, clean_up) as stream:
         yield stream

@@ -39,7 +39,10 @@ def held(folder: Path) -> Iterator[None]:
         return
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        descriptor = _lock(folder)
+        # Windows cannot lock a folder.
+        descriptor = writing.lock_file(folder / ".lock" if sys.platform == "win32" else folder)
+    except BlockingIOError:
+        raise GraphdlError(f"another run is using {folder}", notes=["wait for it to end, or stop it"]) from None
     except OSError as error:
         raise GraphdlError(f"cannot save a run in {folder}: {error.strerror}") from None
     _held.add(key)
@@ -48,24 +51,6 @@ def held(folder: Path) -> Iterator[None]:
     finally:
         _held.remove(key)
         os.close(descriptor)
-
-
-def _lock(folder: Path) -> int:
-    busy = GraphdlError(f"another run is using {folder}", notes=["wait for it to end, or stop it"])
-    if sys.platform == "win32":
-        try:
-            return os.open(folder / ".lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
-        except FileExistsError:
-            raise busy from None
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        os.close(descriptor)
-        raise (busy if isinstance(error, BlockingIOError) else error) from None
-    return descriptor
 
 
 def latest(folder: Path) -> Path | None:
