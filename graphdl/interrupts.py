@@ -3,9 +3,28 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
 from types import FrameType
 from typing import Any
+
+_Context = Callable[[], AbstractContextManager[None]]
+_in_compiler: ContextVar[_Context] = ContextVar("in_compiler", default=nullcontext)
+
+
+def compiling() -> AbstractContextManager[None]:
+    """Marks a compilation that comes before any change to the caller's state, and so is safe to interrupt."""
+    return _in_compiler.get()()
+
+
+@contextmanager
+def _compiling_in(context: _Context) -> Iterator[None]:
+    token = _in_compiler.set(context)
+    try:
+        yield
+    finally:
+        _in_compiler.reset(token)
 
 
 class Interrupts:
@@ -23,7 +42,8 @@ class Interrupts:
         try:
             for number in self._handlers:
                 signal.signal(number, self._receive)
-            yield
+            with _compiling_in(nullcontext):
+                yield
         finally:
             for number, handler in self._handlers.items():
                 signal.signal(number, handler)
@@ -43,6 +63,10 @@ class Interrupts:
             raise
         finally:
             self._is_allowed = False
+
+    def allowed_in_compiler(self, on_stop: Callable[[], None]) -> AbstractContextManager[None]:
+        """Let them through only during `compiling`, which may take many seconds."""
+        return _compiling_in(partial(self.allowed, on_stop))
 
     def _receive(self, number: int, _: FrameType | None) -> None:
         self._waiting.append(number)

@@ -9,12 +9,13 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from graphdl.cgroups import group_settings, read_if_present
 from graphdl.errors import GraphdlError
 from graphdl.graph import Node, bind, show
 from graphdl.wording import counted
@@ -24,7 +25,7 @@ _T = TypeVar("_T")
 
 # Needs below this are not worth asking the system about.
 _NEGLIGIBLE = 1 << 26
-_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+_PROC = Path("/proc")
 _SIZES = "lower its sizes"
 _ROWS = "lower train.batch, or use fewer rows: a value that mixes rows, as x @ x.T does, takes a whole set at once"
 
@@ -107,30 +108,15 @@ def _rooms(in_all: bool) -> Iterator[Room]:
     swap_less_used = machine.get("SwapTotal", 0) - own.get("RssAnon", 0)
     if "MemTotal" in machine:
         yield Room(machine["MemTotal"] + swap_less_used, "this machine's memory")
-    for limit in _group_limits():
+    for (limit,) in group_settings("memory", ("memory.limit_in_bytes",), "memory.max"):
         yield Room(limit + swap_less_used, "the container's limit")
     cap = resource.getrlimit(resource.RLIMIT_AS)[0]
     if cap != resource.RLIM_INFINITY:
         yield Room(cap - own.get("VmSize", 0), "the limit on address space (ulimit -v)")
 
 
-def _group_limits() -> Iterator[int]:
-    """Those of our control group and its ancestors, under either version of the interface."""
-    for controllers, group in re.findall(r"(?m)^\d+:(memory|):/(.*)$", _text(_PROC / "self/cgroup")):
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        for folder in (Path(group), *Path(group).parents):
-            if (limit := _text(_CGROUPS / controllers / folder / name).strip()).isdigit():
-                yield int(limit)
-
-
 def _sizes(file: Path) -> dict[str, int]:
-    return {name: int(size) << 10 for name, size in re.findall(r"(?m)^(\w+):\s+(\d+) kB$", _text(file))}
-
-
-def _text(file: Path) -> str:
-    with suppress(OSError):
-        return file.read_text("utf-8", "replace")
-    return ""
+    return {name: int(size) << 10 for name, size in re.findall(r"(?m)^(\w+):\s+(\d+) kB$", read_if_present(file))}
 
 
 def _amount(size: float) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl import memory
+from graphdl import cgroups, memory
 from graphdl.training import Instance
 
 
@@ -18,7 +18,8 @@ def test_the_room_is_the_tightest_limit_less_what_is_used(tmp_path, monkeypatch,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(memory, "_PROC", tmp_path)
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "self/cgroup")
+    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
     assert memory.room() == (1910 * 1024, "the container's limit")
     (tmp_path / file).unlink()
     assert memory.room() == (8910 * 1024, "this machine's memory")

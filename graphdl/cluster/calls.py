@@ -13,8 +13,8 @@ from graphdl.cluster.link import WORLD, abort, all_arrive, pkl5
 from graphdl.cluster.wire import FlatProgram
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Executable, Program, aligned_zeros
+from graphdl.interrupts import Interrupts
 from graphdl.ops import Role
-from graphdl.training.interrupts import Interrupts
 
 # A rank that has failed waits so long for the others. If they are still in an exchange, they are waiting for it.
 _GRACE_SECONDS = 5.0

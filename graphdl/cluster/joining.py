@@ -15,7 +15,7 @@ from graphdl.backends import Backend
 from graphdl.cluster.calls import Ranks
 from graphdl.cluster.link import MPI, WORLD
 from graphdl.cluster.splitting import ClusterBackend
-from graphdl.cores import allowed_cores, usable_cores
+from graphdl.cores import allowed_cores, machine_cores, usable_cores
 from graphdl.errors import GraphdlError
 
 
@@ -49,4 +49,5 @@ def _own_cores(asked: int | None) -> int:
     """Each core counts in equal parts for the ranks of its host that may run on it."""
     mine = allowed_cores()
     claims = Counter(core for cores in WORLD.Split_type(MPI.COMM_TYPE_SHARED).allgather(mine) for core in cores)
-    return asked or max(1, int(usable_cores() * fmean(1 / claims[core] for core in mine) + 1e-9))
+    share = int(machine_cores() * fmean(1 / claims[core] for core in mine) + 1e-9)
+    return asked or max(1, min(share, usable_cores()))

@@ -10,6 +10,7 @@ import numpy as np
 from graphdl.cores import usable_cores
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, Program, bind, has_rows, rewrite, size_names
+from graphdl.interrupts import compiling
 from graphdl.native.profile import Profile
 from graphdl.native.routine import Options, Routine
 from graphdl.native.target import Target, host
@@ -59,8 +60,9 @@ class NativeExecutable:
             raise GraphdlError("the outputs of a scan must have one shape in every step")
         cuts = [] if self._is_row_wise else (np.flatnonzero(np.diff(counts)) + 1).tolist()
         outputs = self._empty_outputs(total, (len(counts),), most)
-        for first, end in itertools.pairwise([0, *cuts, len(counts)]):
-            routine = self._routine(most if self._is_row_wise else int(counts[first]))
+        with compiling():
+            routines = [self._routine(most if self._is_row_wise else int(counts[first])) for first in [0, *cuts]]
+        for routine, (first, end) in zip(routines, itertools.pairwise([0, *cuts, len(counts)]), strict=True):
             routine.scan(values, outputs, bounds, range(first, end))
         return self._program.checked(outputs)
 

@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from graphdl import cache, memory
+from graphdl.native.codegen import object_code, target_machine
 from graphdl.native.target import Target, host
 
 
@@ -42,7 +43,8 @@ def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) 
                 entry = json.dumps(notes).encode() + b"\n" + machine_code(text, target)
                 cache.write(key, entry)
             notes, _, binary = entry.partition(b"\n")
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()))
+            machine = target_machine(host().triple, host().cpu, host().features)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
             engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
             engine.finalize_object()
             _loaded[key] = Code(engine, json.loads(notes))
@@ -50,18 +52,7 @@ def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) 
 
 
 def machine_code(text: str, target: Target) -> bytes:
-    """The emitter has already unrolled, vectorised and hoisted, so LLVM's own optimiser is not run."""
-    machine = _machine(target)
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    return bytes(machine.emit_object(module))
-
-
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=2, jit=True)
+    return object_code(text, target.triple, target.cpu, target.features)
 
 
 @memoised

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphdl.backends import Backend
-from graphdl.cores import usable_cores
+from graphdl.cores import machine_cores, usable_cores
 from graphdl.extras import needing
 from graphdl.sweep.ledger import Ledger
 from graphdl.sweep.plan import Plan
@@ -37,9 +37,10 @@ class Schedule:
         self._open = dict.fromkeys(range(1, plan.count + 1))
         self._best: Trial | None = None
         self._take_in()
-        cores = backend.threads or usable_cores()
+        cores = backend.threads or machine_cores()
         self._jobs = min(jobs or cores, self._count)
-        self._backend = replace(backend, threads=max(1, cores // max(1, min(self._jobs, len(self._open)))))
+        share = max(1, cores // max(1, min(self._jobs, len(self._open))))
+        self._backend = replace(backend, threads=min(share, backend.threads or usable_cores()))
         self._search = None if plan.space.is_grid or not self._open else self._new_search()
 
     def run(self, report: Callable[[int, int, Trial], None]) -> list[Trial]:

@@ -9,13 +9,13 @@ import numpy as np
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
+from graphdl.interrupts import Interrupts
 from graphdl.training.books import Books, group
 from graphdl.training.checkpoints import Checkpoints
 from graphdl.training.divergence import is_sound, recover
 from graphdl.training.glimpse import Glimpse
 from graphdl.training.history import History, Progress
 from graphdl.training.instance import Instance
-from graphdl.training.interrupts import Interrupts
 from graphdl.training.run import Run, Snapshot
 from graphdl.training.settings import Settings
 
@@ -147,7 +147,8 @@ class Loop:
         stop = (first // self._per_epoch + 1) * self._per_epoch if ends_with_epoch else self._last_step
         began = perf_counter()
         try:
-            losses, rows = run.advance(min(pace.steps, stop - first))
+            with self._interrupts.allowed_in_compiler(on_stop=self._checkpoint):
+                losses, rows = run.advance(min(pace.steps, stop - first))
         except GraphdlError:
             run.restore(start)  # such as an index out of range: the steps before it read bad data too
             raise

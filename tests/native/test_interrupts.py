@@ -1,0 +1,63 @@
+"""Ctrl-C while code is being compiled."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import graphdl
+from graphdl.native import codegen, jit
+from graphdl.native.target import host
+
+MODULE = "define i64 @twice(i64 %x) {\n  %y = add i64 %x, %x\n  ret i64 %y\n}"
+# Reversing mixes rows, so the short last batch needs code of its own.
+MODEL = """input x: [N]
+param w = 0
+loss = mean((x[::-1] * w - x) ** 2)
+train { optimizer = sgd(lr=0.1), batch = 4, epochs = 3 }"""
+DATA = {"x": np.linspace(0, 1, 10)}
+
+
+def test_a_child_process_gives_the_same_code(monkeypatch):
+    expected = jit.machine_code(MODULE, host())
+    monkeypatch.setattr(codegen, "_MOST_CHARACTERS_IN_PROCESS", 0)
+    with pytest.raises(RuntimeError, match="parsing error"):
+        jit.machine_code("nonsense", host())
+    monkeypatch.delattr(codegen, "_compiled")
+    assert jit.machine_code(MODULE, host()) == expected
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals")
+def test_ctrl_c_kills_the_child_process(monkeypatch, tmp_path):
+    endless = "import os, signal, sys\nsys.stdin.read()\nos.kill(os.getppid(), signal.SIGINT)\nsignal.pause()"
+    (tmp_path / "endless.py").write_text(endless)
+    monkeypatch.setattr(codegen, "__file__", str(tmp_path / "endless.py"))
+    monkeypatch.setattr(codegen, "_MOST_CHARACTERS_IN_PROCESS", 0)
+    children, start = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *x, **options: children.append(start(*x, **options)) or children[0])
+    with pytest.raises(KeyboardInterrupt):
+        jit.machine_code(MODULE, host())
+    assert children[0].wait() == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("rows", [4, 2])
+def test_training_stops_in_the_compiler_and_resumes_to_the_same_bits(monkeypatch, tmp_path, rows):
+    from graphdl.native import executable
+
+    routine = executable.Routine
+
+    def interrupted(declared, compiled, count, options):
+        if declared.updates and count == rows:
+            signal.raise_signal(signal.SIGINT)
+            pytest.fail("the compilation went on")
+        return routine(declared, compiled, count, options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(executable, "Routine", interrupted)
+        graphdl.loads(MODEL).fit(DATA, checkpoint=tmp_path)
+    resumed, unbroken = graphdl.loads(MODEL), graphdl.loads(MODEL)
+    resumed.fit(DATA, checkpoint=tmp_path, resume=True)
+    unbroken.fit(DATA)
+    assert resumed.params["w"] == unbroken.params["w"] != 0
