@@ -152,9 +152,11 @@ def _batch_normalisation(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    spatial: int = 1,
+    *,
+    outputs: list[bool],
 ) -> Last:
-    refuse_if(training_mode or not spatial, "training mode")
+    # Before opset 14, asking for the statistics is what turns training on.
+    refuse_if(training_mode or (s.opset < 14 and len(outputs) > 1), "training mode")
     image, tensors = (
         x.spelt(channels_last=True),
         {"scale": scale, "shift": shift, "running_mean": mean, "running_variance": variance},
@@ -225,17 +227,28 @@ def _resize(
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
     cubic_coeff_a: float = -0.75,
+    axes: list[int] | None = None,
 ) -> Last:
+    if s.opset < 11:
+        return _upsample(s, x, roi, mode)
     repeats = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")}
     refuse_if(
         mode != "nearest" or (coordinate_transformation_mode, nearest_mode) not in repeats,
         "anything but repeating pixels",
     )
-    refuse_if(s.opset < 11 or (wanted is scales), "these scales")
-    factors = (
-        [1.0 if new == old else new / old for new, old in zip(sizes(wanted), x.shape, strict=True)]
-        if wanted
-        else (scales or x).array.tolist()
-    )
+    chosen = [axis % x.rank for axis in axes or range(x.rank)]
+    if wanted and wanted.array.size:
+        lengths = zip(sizes(wanted), (x.shape[axis] for axis in chosen), strict=True)
+        factors = [1.0 if new == old else new / old for new, old in lengths]
+    else:
+        factors = sizes(scales)
+    by_axis = dict(zip(chosen, factors, strict=True))
+    return _upsample(s, x, [by_axis.get(axis, 1) for axis in range(x.rank)])
+
+
+@converts("Upsample")
+def _upsample(s: Script, x: Value, scales: Any, mode: str = "nearest") -> Last:
+    factors = sizes(scales)
+    refuse_if(mode != "nearest", "anything but repeating pixels")
     refuse_if(factors[:2] != [1, 1] or any(factor % 1 for factor in factors), "a scale that is not a whole number")
     return Last(f"upsample({x.spelt(channels_last=True)}, {_shortened([int(factor) for factor in factors[2:]])})")

@@ -10,6 +10,11 @@ def _truncated(x: str) -> str:
     return f"sign({x}) * floor(abs({x}))"
 
 
+def _round(x: str) -> str:
+    """Ties go to the even number. Adding 0.5 to x first would round once too often."""
+    return f"floor({x}) + ({x} > floor({x}) + 0.5 or {x} == floor({x}) + 0.5 and floor({x}) % 2 == 1)"
+
+
 def _clip(x: str, min: object = None, max: object = None) -> str:
     low, high = (bound if isinstance(bound, str | None) else number(bound) for bound in (min, max))  # type: ignore[arg-type]
     return f"clip({x}, {'-inf' if low is None else low}, {'inf' if high is None else high})"
@@ -47,7 +52,7 @@ RULES: dict[str, Callable[..., str]] = {
     "Not": lambda x: f"not {x}",
     "Reciprocal": lambda x: f"1 / {x}",
     "Ceil": lambda x: f"-floor(-{x})",
-    "Round": lambda x: f"floor({x} + 0.5) - ({x} % 2 == 0.5)",
+    "Round": _round,
     "Mod": lambda a, b, fmod=0: f"sign({a}) * (abs({a}) % abs({b}))" if fmod else f"{a} % {b}",
     "Tan": lambda x: f"sin({x}) / cos({x})",
     "Sinh": lambda x: f"(expm1({x}) - expm1(-{x})) / 2",

@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.graph import Array, Dim, N, Shape, show
+from graphdl.graph import Array, Dim, Shape, show
 from graphdl.lang.builtins import KEYWORDS, builtin_names
 from graphdl.lang.hints import RESERVED
 from graphdl.lang.incremental import Draft
 from graphdl.lang.syntax import is_quotable
 
-# Stands for N while sizes are worked out as constants, so that k*N + c can be read back from a number.
-ROWS = 2**31 - 1
 MOST_LITERAL_ENTRIES = 16
 # The text needs these in their usual meaning.
 _NOT_TO_HIDE = ("N", "loss", "true", "false", "none", "inf")
@@ -38,11 +36,10 @@ class Value:
     script: Script
     stem: str
     shape: Shape
+    # Its dtype is object if it holds sizes that depend on N.
     constant: Array | None = None
     is_weight: bool = False
     readers: int = 1
-    # It is a constant that was worked out from a shape, and so may hold ROWS.
-    is_size: bool = False
     # It is known to hold only zeros, though it may have an entry for each row.
     is_zero: bool = False
     # Its names in the text, by whether the channels are last there.
@@ -60,7 +57,7 @@ class Value:
 
     @property
     def holds_rows(self) -> bool:
-        return self.is_size and any(not isinstance(size, int) for size in sizes(self))
+        return self.constant is not None and self.constant.dtype == object
 
     @property
     def is_last(self) -> bool:
@@ -161,9 +158,18 @@ class Script:
 
     def tensor(self, stem: str, array: Array, is_weight: bool = False) -> str:
         """A literal if it is small and fixed, and else a variable whose value goes in the weights file."""
-        if 0 < array.size <= (1 if is_weight else MOST_LITERAL_ENTRIES) and not np.isnan(array.astype(float)).any():
+        if array.dtype.kind == "V":
+            # A type that NumPy does not have, such as bfloat16.
+            array = array.astype(np.float32)
+        if 0 < array.size <= (1 if is_weight else MOST_LITERAL_ENTRIES) and not np.isnan(array).any():
             text = str(array.astype(str if array.dtype.kind == "f" else np.int64).tolist()).replace("'", "")
             return f"({text})" if text.startswith("-") else text
+        if not np.isfinite(array).all():
+            # A variable holds only finite numbers, but an attention mask, for one, has others.
+            kinds = np.select([array == np.inf, array == -np.inf, np.isnan(array)], [1, 2, 3]).astype(array.dtype)
+            finite = self.tensor(stem, np.where(kinds, 0, array), is_weight)
+            others = f"take([0, inf, -inf, inf - inf], {self.tensor(f'{stem}_kind', kinds)})"
+            return self.define(stem, f"{finite} + {others}")[0]
         name = self.name(stem)
         self._tensors[name] = array
         self.add(f"{'param' if is_weight else 'state'} {name}: {show(array.shape)} = 0", name)
@@ -182,13 +188,8 @@ def are_own(*values: Value | None) -> bool:
 
 
 def sizes(given: Value | Sequence[int] | None) -> list[Any]:
-    """The whole numbers of an attribute or a constant input, with N where it stands for the rows."""
-    if not isinstance(given, Value):
-        return list(given or ())
-    numbers = [int(number) for number in given.array.ravel()]
-    return [
-        N * round(n / ROWS) + (n - ROWS * round(n / ROWS)) if given.is_size and abs(n) < 2**62 else n for n in numbers
-    ]
+    """The whole numbers of an attribute or a constant input, which may be sizes that depend on N."""
+    return given.array.ravel().tolist() if isinstance(given, Value) else list(given or ())
 
 
 def number(given: Value | float | None, default: float = 0.0) -> float:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphdl.graph import Array, known, product
+from graphdl.graph import Array, Dim, Shape, known, product
 from graphdl.interop.onnx_in.script import (
     MOST_LITERAL_ENTRIES,
     Last,
@@ -52,7 +52,8 @@ def _flatten(s: Script, x: Value, axis: int = 1) -> str:
 
 @converts("Squeeze")
 def _squeeze(s: Script, x: Value, axes: Any = None) -> str:
-    dropped = [axis for axis, dim in enumerate(x.shape) if dim == 1] if axes is None else axes_of(axes, x.rank)
+    dropped = axes_of(axes, x.rank) or [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    refuse_if(any(x.shape[axis] != 1 for axis in dropped if isinstance(x.shape[axis], int)), "an axis longer than 1")
     return subscript(x, dict.fromkeys(dropped, 0))
 
 
@@ -88,17 +89,33 @@ def _split(
 
 @converts("Slice")
 def _slice(s: Script, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> str:
-    def bound(value: Any) -> object:
-        return "" if isinstance(value, int) and abs(value) >= _FAR else value
+    def spelt(cut: slice) -> str:
+        return ":".join("" if at is None else str(at) for at in (cut.start, cut.stop, cut.step)).removesuffix(":1")
 
+    return subscript(x, {axis: spelt(cut) for axis, cut in slices(x.shape, starts, ends, axes, steps).items()})
+
+
+def slices(shape: Shape, starts: Any, ends: Any, axes: Any, steps: Any) -> dict[int, slice]:
+    """The settings of a Slice as Python's slices, by axis."""
     first = sizes(starts)
     cuts = zip(sizes(axes) or range(len(first)), first, sizes(ends), sizes(steps) or [1] * len(first), strict=True)
-    parts = {}
-    for axis, start, end, step in cuts:
-        is_static = all(isinstance(value, int) for value in (start, end, x.shape[axis]))
-        start, end = (start, end) if is_static and max(abs(start), abs(end)) < _FAR else (bound(start), bound(end))
-        parts[axis % x.rank] = f"{start}:{end}" + f":{step}" * (step != 1)
-    return subscript(x, parts)
+    return {axis % len(shape): _cut(start, end, step, shape[axis]) for axis, start, end, step in cuts}
+
+
+def _cut(start: Dim, end: Dim, step: int, length: Dim) -> slice:
+    def beyond(at: Dim) -> int:
+        """1 for a huge number at the end that the steps go to, -1 for one at the other end, and else 0."""
+        return 0 if not isinstance(at, int) or abs(at) < _FAR else 1 if (at > 0) == (step > 0) else -1
+
+    if step < 0 and isinstance(start, int) and start < -(length if isinstance(length, int) else _FAR - 1):
+        # Where Python would give nothing, ONNX starts at the first entry.
+        start = 0
+    if step < 0 and end in (_FAR, 2**63 - 1):
+        # onnxruntime reads these two as "to the end" in either direction.
+        end = -_FAR
+    if beyond(start) == 1 or beyond(end) == -1:
+        return slice(0, 0, 1)
+    return slice(None if beyond(start) else start, None if beyond(end) else end, step)
 
 
 @converts("Gather")
@@ -120,6 +137,12 @@ def _constant_of_shape(s: Script, shape: Value, value: Any = None) -> str | Arra
     if isinstance(count := product(dims), int) and 0 < count <= MOST_LITERAL_ENTRIES:
         return np.full(dims, fill)
     return f"{float(fill)} * ones({listed(dims)})"
+
+
+@converts("Range")
+def _range(s: Script, start: Value, limit: Value, delta: Value) -> str:
+    """One that depends on the number of rows. The others are folded."""
+    return f"arange({sizes(start)[0]}, {sizes(limit)[0]}, {sizes(delta)[0]})"
 
 
 def _noise(draw: str, like: Value | None, shape: Any) -> str:
@@ -232,22 +255,21 @@ def _position(name: str, s: Script, x: Value, axis: int = 0, keepdims: int = 1, 
     return f"{name}({x}, {how})"
 
 
-def _along_axis(form: str, s: Script, x: Value, axis: int | None = None) -> str:
-    if s.opset >= 13 or (1 if axis is None else axis) % x.rank == x.rank - 1:
-        return form.format(x=f"{x}", axis=-1 if axis is None else axis)
+def _along_axis(form: Callable[[Value, int], str], s: Script, x: Value, axis: int) -> str:
+    if s.opset >= 13 or axis % x.rank == x.rank - 1:
+        return form(x, axis)
     # Before opset 13 these ops took all the axes from `axis` on as one.
-    flat = _flatten(s, s.value(f"{x}"), 1 if axis is None else axis)
-    return f"reshape({form.format(x=flat, axis=-1)}, {listed(x.shape)})"
+    flat = s.value(_flatten(s, s.value(f"{x}"), axis))
+    return f"reshape({form(flat, -1)}, {listed(x.shape)})"
+
+
+def _hardmax(x: Value, axis: int) -> str:
+    positions = f"arange({x.shape[axis]})" + "[..., none]" * (x.rank - 1 - axis % x.rank)
+    return f"{positions} == argmax({x}, axis={axis}, keepdims=true)"
 
 
 RULES |= {"ArgMax": partial(_position, "argmax"), "ArgMin": partial(_position, "argmin")}
-RULES["Softmax"] = partial(_along_axis, "softmax({x}, axis={axis})")
-RULES["LogSoftmax"] = partial(_along_axis, "log_softmax({x}, axis={axis})")
+RULES["Softmax"] = partial(_along_axis, "softmax({}, axis={})".format)
+RULES["LogSoftmax"] = partial(_along_axis, "log_softmax({}, axis={})".format)
+RULES["Hardmax"] = partial(_along_axis, _hardmax)
 RULES["MatMul"] = lambda s, a, b: f"{a} @ {b}"
-
-
-@converts("Hardmax")
-def _hardmax(s: Script, x: Value, axis: int = -1) -> str:
-    refuse_if(s.opset < 13, "an opset below 13")
-    positions = f"arange({x.shape[axis]})" + "[..., none]" * (x.rank - 1 - axis % x.rank)
-    return f"{positions} == argmax({x}, axis={axis}, keepdims=true)"
