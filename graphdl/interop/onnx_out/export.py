@@ -13,7 +13,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, dependents, has_rows, size_names, variables, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.interop.onnx_out.formulas import traced
-from graphdl.interop.onnx_out.rules import RULES
+from graphdl.interop.onnx_out.rules import RULES, has_rule
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.interop.onnx_size import require_room
 from graphdl.model import Model, parts_of
@@ -93,7 +93,7 @@ def _to_onnx(
 
 class _AsOnnx(Reading):
     def opened(self, node: Node) -> Node | None:
-        if node.op.name in RULES:
+        if has_rule(node):
             return None
         return traced(node) if node.op.kind is Kind.ELEMENTWISE else node.expansion
 

@@ -31,10 +31,6 @@ def _truth(w: Writer, x: str) -> str:
     return w.cast(x, "bool")
 
 
-def _floor_divide(w: Writer, node: Node, a: str, b: str) -> str:
-    return w.op("Floor", w.op("Div", a, b))
-
-
 def _position(kind: str, w: Writer, node: Node, x: str) -> str:
     return w.cast(w.op(kind, x, axis=node.attrs["axis"], keepdims=int(node.attrs["keepdims"])))
 
@@ -49,10 +45,6 @@ RULES |= {
     "logical_or": lambda w, node, a, b: w.cast(w.op("Or", _truth(w, a), _truth(w, b))),
     "logical_not": lambda w, node, x: w.cast(w.op("Not", _truth(w, x))),
     "where": lambda w, node, condition, a, b: w.op("Where", _truth(w, condition), a, b),
-    "floor_divide": _floor_divide,
-    "mod": lambda w, node, a, b: w.op("Sub", a, w.op("Mul", _floor_divide(w, node, a, b), b)),
-    "expm1": lambda w, node, x: w.op("Sub", w.op("Exp", x), w.constant(1)),
-    "log1p": lambda w, node, x: w.op("Log", w.op("Add", x, w.constant(1))),
     "erf": lambda w, node, x: w.in_float32("Erf", x),
     "softmax": lambda w, node, x: w.op("Softmax", x, axis=node.attrs["axis"]),
     "log_softmax": lambda w, node, x: w.op("LogSoftmax", x, axis=node.attrs["axis"]),
@@ -68,9 +60,55 @@ RULES |= {
 }
 
 
+def has_rule(node: Node) -> bool:
+    if node.op.name in ("maxpool", "avgpool"):
+        # onnxruntime wants less padding than the size of the window, however far it is dilated.
+        return all(max(move.before, move.after) < move.size for move in slides_of(node))
+    return node.op.name in RULES
+
+
 def _rule(function: Rule) -> Rule:
     RULES[function.__name__.strip("_")] = function
     return function
+
+
+def _remainder(w: Writer, a: str, b: str) -> tuple[str, str]:
+    """C's remainder, which is exact, and whether its sign differs from the divisor's."""
+    rest, zero = w.op("Mod", a, b, fmod=1), w.constant(0)
+    differs = w.op("Xor", w.op("Less", rest, zero), w.op("Less", b, zero))
+    return rest, w.op("And", _truth(w, rest), differs)
+
+
+@_rule
+def _mod(w: Writer, node: Node, a: str, b: str) -> str:
+    rest, differs = _remainder(w, a, b)
+    return w.op("Where", differs, w.op("Add", rest, b), rest)
+
+
+@_rule
+def _floor_divide(w: Writer, node: Node, a: str, b: str) -> str:
+    """The floor of a rounded quotient can be one too many, as for `1 // 0.1`."""
+    rest, differs = _remainder(w, a, b)
+    whole = w.op("Sub", w.op("Round", w.op("Div", w.op("Sub", a, rest), b)), w.cast(differs))
+    return w.op("Where", _truth(w, b), whole, w.op("Div", a, b))
+
+
+@_rule
+def _log1p(w: Writer, node: Node, x: str) -> str:
+    """The logarithm of the rounded sum, corrected to first order for what the rounding lost."""
+    total = w.op("Add", x, w.constant(1))
+    kept, rough = w.op("Sub", total, w.constant(1)), w.op("Log", total)
+    corrected = w.op("Add", rough, w.op("Div", w.op("Sub", x, kept), total))
+    return w.op("Where", w.op("Equal", kept, x), rough, corrected)
+
+
+@_rule
+def _expm1(w: Writer, node: Node, x: str) -> str:
+    """Near 0, the logarithm of the rounded power tells what the rounding lost."""
+    power = w.op("Exp", x)
+    rough = w.op("Sub", power, w.constant(1))
+    corrected = w.op("Add", rough, w.op("Mul", w.op("Sub", x, w.op("Log", power)), power))
+    return w.op("Where", w.op("Less", w.op("Abs", x), w.constant(0.5)), corrected, rough)
 
 
 @_rule
