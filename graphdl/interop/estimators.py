@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
+from graphdl.interop.sample_weights import fit_weighted
 from graphdl.model import load, loads
 
 _NETWORK = """const hidden = 32
@@ -47,26 +49,29 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model, self.consts, self.optimizer, self.epochs, self.batch = model, consts, optimizer, epochs, batch
         self.precision, self.random_state, self.backend, self.threads = precision, random_state, backend, threads
 
-    def _fit(self, x: Array, y: Array) -> Self:
+    def _fit(self, x: Array, y: Array, weights: Array | None) -> Self:
         source = self._default if self.model is None else self.model
         overrides = dict.fromkeys(["data.train", "data.validation", "data.test"]) | dict(self.consts or {})
         read: Any = loads if isinstance(source, str) and not source.endswith(".dlm") else load
-        model = read(source, consts=overrides, backend=self.backend, threads=self.threads, precision=self.precision)
+        threads = int(self.threads) if isinstance(self.threads, np.integer) else self.threads
+        model = read(source, consts=overrides, backend=self.backend, threads=threads, precision=self.precision)
         graph = model.declarations
         if (len(graph.inputs), len(graph.targets), bool(graph.outputs)) != (2, 1, True):
             raise GraphdlError("an estimator's model needs one input, one target and an output")
         (target,), (self.input_,) = graph.targets, graph.inputs.keys() - graph.targets
         given = {"optimizer": self.optimizer, "epochs": self.epochs, "batch": self.batch}
-        seed = (
-            self.random_state
-            if isinstance(self.random_state, int)
-            else check_random_state(self.random_state).randint(2**31)
-        )
-        self.history_ = model.fit(
-            {self.input_: x, target: y}, seed=seed, **{k: v for k, v in given.items() if v is not None}
-        )
+        settings = {name: value for name, value in given.items() if value is not None} | {"seed": self._seed()}
+        data = {self.input_: x, target: y}
+        if weights is None:
+            self.history_ = model.fit(data, **settings)
+        else:
+            model, self.history_ = fit_weighted(model, data, weights, **settings)
         self.model_ = model
         return self
+
+    def _seed(self) -> int:
+        generator = check_random_state(self.random_state)
+        return int(self.random_state if isinstance(self.random_state, Integral) else generator.randint(2**31))
 
     def _output(self, x: Any) -> Array:
         check_is_fitted(self)
@@ -75,18 +80,30 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.model_.predict({self.input_: x}, [first])[first]).reshape(len(x), -1)
 
 
+def _weighted_rows(x: Array, y: Array, sample_weight: Any) -> tuple[Array, Array, Array | None]:
+    """A row of weight 0 is left out, so that it adds no class, and moves no minimum or maximum."""
+    if sample_weight is None:
+        return x, y, None
+    weights = _check_sample_weight(sample_weight, x, dtype=np.float64, ensure_non_negative=True)
+    if not weights.any():
+        raise ValueError("every sample weight is zero")
+    kept = slice(None) if weights.all() else weights > 0
+    return x[kept], y[kept], weights[kept]
+
+
 class GraphdlClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """The first output holds a probability for each class, or of two classes that of the second."""
 
     _default = _NETWORK.format("input y: [N] of C\noutput p = h |> dense(C) |> softmax\nloss = cross_entropy(p, y)")
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x, y = validate_data(self, X, y, dtype=_FLOATS, allow_nd=True)
         check_classification_targets(y)
+        x, y, weights = _weighted_rows(x, y, sample_weight)
         self.classes_, indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("a classifier needs at least 2 classes, but the data has only 1 class")
-        return self._fit(x, indices)
+        return self._fit(x, indices, weights)
 
     def predict_proba(self, X: Any) -> Array:
         scores = self._output(X)
@@ -106,10 +123,11 @@ class GraphdlRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     _default = _NETWORK.format("input y: [N, K]\noutput p = unscale(dense(h, K), y)\nloss = mse(p, y)")
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x, y = validate_data(self, X, y, dtype=_FLOATS, allow_nd=True, multi_output=True, y_numeric=True)
+        x, y, weights = _weighted_rows(x, y, sample_weight)
         self.is_column_ = y.ndim == 1
-        return self._fit(x, y.reshape(len(y), -1).astype(np.float64))
+        return self._fit(x, y.reshape(len(y), -1).astype(np.float64), weights)
 
     def predict(self, X: Any) -> Array:
         predicted = self._output(X)

@@ -8,8 +8,9 @@ from graphdl import GraphdlError
 pytest.importorskip("sklearn")
 
 from sklearn.datasets import load_diabetes, load_iris
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from graphdl.interop import GraphdlClassifier, GraphdlRegressor
@@ -52,3 +53,69 @@ def test_raw_scores_are_not_given_as_probabilities(width, loss):
     text = f"input x: [N, 4]; input y: [N] of 2; output p = dense(x, {width}); loss = {loss} + 0 * mean(y)"
     with pytest.raises(GraphdlError, match="must hold a probability"):
         GraphdlClassifier(text, epochs=1, backend="numpy").fit(10 * x, y > 0).predict(10 * x)
+
+
+@pytest.fixture
+def weighted():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 3)) * [1, 5, 0.2]
+    return x, x @ [1, -0.5, 2] + x[:, 0] ** 2 + rng.normal(size=60), rng.exponential(3, 60) * (rng.random(60) > 0.1)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("squares", ["sse(p, y)", "dot(p[:, 0] - y, p[:, 0] - y)", "N * mse(p, y)"])
+def test_weighted_ridge(weighted, backend, squares):
+    x, y, weights = weighted
+    ours = GraphdlRegressor(RIDGE.replace("sse(p, y)", squares), backend=backend).fit(x, y, sample_weight=weights)
+    expected = Ridge().fit(x, y, sample_weight=weights).predict(x)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(ours)).predict(x), expected, atol=1e-8)
+
+
+def test_weighted_logistic_regression_on_weighted_zscores(weighted):
+    x, y, weights = weighted
+    labels = np.digitize(y, [-1, 2])
+    text = """input x: [N, F]; input y: [N] of C; output p = x |> zscore |> dense(C) |> softmax
+    loss = N * cross_entropy(p, y) + 0.5 * l2(dense_1.w)"""
+    ours = GraphdlClassifier(text, optimizer="lbfgs()").fit(x, labels, sample_weight=weights)
+    z = StandardScaler().fit(x, sample_weight=weights).transform(x)
+    theirs = LogisticRegression(tol=1e-10, max_iter=1000).fit(z, labels, sample_weight=weights)
+    np.testing.assert_allclose(ours.predict_proba(x), theirs.predict_proba(z), atol=1e-4)
+
+
+def test_weights_count_in_batches_of_one_row():
+    text = "input x: [N, 1]; input y: [N]; param b = 0; output p = b + 0 * x; loss = mse(p, y)"
+    estimator = GraphdlRegressor(text, optimizer="sgd(lr=0.01)", batch=1, epochs=500)
+    fitted = estimator.fit([[0], [0]], [0, 1], sample_weight=[1, 9])
+    assert fitted.predict([[0]]) == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("loss", "weight", "message"),
+    [
+        ("max(abs(p[:, 0] - y))", 1, "sums or averages"),
+        ("sse(p[1:], y[:-1])", 1, "cannot be applied"),
+        ("sse(p, y)", -1, "Negative"),
+        ("sse(p, y)", 0, "zero"),
+        ("sse(p, y)", np.nan, "NaN"),
+    ],
+)
+def test_weights_that_have_no_meaning_are_refused(weighted, loss, weight, message):
+    x, y, _ = weighted
+    with pytest.raises((GraphdlError, ValueError), match=message):
+        GraphdlRegressor(RIDGE.replace("sse(p, y)", loss)).fit(x, y, sample_weight=np.full(len(y), weight))
+
+
+def test_random_state_and_numpy_integers(weighted):
+    x, y, _ = weighted
+
+    def predicted(state, whole=int):
+        estimator = GraphdlRegressor(random_state=state, epochs=whole(1), batch=whole(8), threads=whole(1))
+        return estimator.set_params(backend="numpy").fit(x, y).predict(x).tolist()
+
+    assert predicted(np.int64(3), np.int32) == predicted(3) != predicted(4)
+    shared = np.random.RandomState(3)
+    assert predicted(shared) == predicted(np.random.RandomState(3)) != predicted(shared)
+    assert predicted(None) != predicted(None)
+    for wrong in (-1, 1.5, "3"):
+        with pytest.raises(ValueError, match=r"[Ss]eed"):
+            predicted(wrong)

@@ -1,0 +1,103 @@
+"""Training any model with a weight for each row, so that a row of weight 3 counts as three copies of it.
+
+Each sum over the rows is weighted, and the number of rows is multiplied by the mean weight. That is the mean of the
+whole set and not of a batch, so that batches of any size give an unbiased gradient.
+"""
+
+import copy
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Dim, N, Node, bind, located, size_names, walk
+from graphdl.graph.model import Input, ModelGraph, Variable
+from graphdl.graph.walk import with_expansion
+from graphdl.lang import ModelFile
+from graphdl.model import Model, check, file_of, parts_of
+from graphdl.ops.leaves import variable
+from graphdl.ops.structural import regroup, spread
+from graphdl.training import Binding, History
+
+_WEIGHTS, _MEAN = "sample weight", "mean sample weight"
+
+
+def fit_weighted(model: Model, data: Mapping[str, Array], weights: Array, **settings: Any) -> tuple[Model, History]:
+    """A trained copy of a model that has not been fitted, and its history."""
+    check(model, model.prepare(data))
+    trained = Model(Binding(_WeightedFile(file_of(model)), parts_of(model)[0].backend, is_new=False))
+    history = trained.fit({**data, _WEIGHTS: weights, _MEAN: np.array(weights.mean())}, **settings)
+    # A copy is built from the model's text, so it takes no weights.
+    return copy.copy(trained), history
+
+
+class _WeightedFile(ModelFile):
+    """A model with two more inputs, by which its loss and its `fitted` statistics are weighted."""
+
+    def __init__(self, file: ModelFile) -> None:
+        vars(self).update(vars(file))
+        added = {_WEIGHTS: Input(_WEIGHTS, (N,)), _MEAN: Input(_MEAN, ())}
+        self.header = replace(file.header, inputs={**file.header.inputs, **added})
+
+    def elaborate(self, sizes: Mapping[str, int] | None = None) -> ModelGraph:
+        graph = super().elaborate(sizes)
+        assert graph.loss is not None
+        weights, mean = variable(_WEIGHTS, (N,)), variable(_MEAN, ())
+        # What the outputs need, such as batchnorm, is part of the prediction and not of the loss.
+        prediction = set(walk(graph.outputs.values(), with_expansion))
+        (loss,) = _weighted([graph.loss], prediction, weights, mean)
+        if loss is graph.loss:
+            raise GraphdlError("sample_weight needs a loss that sums or averages over the rows", loss.origin.span)
+        values = _weighted([each.value for each in graph.fitted.values()], (), weights, mean)
+        fitted = {name: Variable(each.node, x) for (name, each), x in zip(graph.fitted.items(), values, strict=True)}
+        added = {_WEIGHTS: weights, _MEAN: mean}
+        return replace(
+            graph, loss=loss, fitted=fitted, inputs={**graph.inputs, **added}, targets=graph.targets | {*added}
+        )
+
+
+def _weighted(roots: Sequence[Node], kept: Container[Node], weights: Node, mean: Node) -> list[Node]:
+    made: dict[Node, Node] = {}
+    for node in walk(roots, with_expansion):
+        operands = tuple(made[operand] for operand in node.operands)
+        with located(node.origin):
+            if node in kept:
+                made[node] = node
+            elif node.expansion is None:
+                made[node] = _weighted_primitive(node, operands, weights, mean)
+            elif operands != node.operands:
+                made[node] = Node(node.op, operands, node.attrs, node.shape, node.dtype, made[node.expansion])
+            else:
+                made[node] = node if made[node.expansion] is node.expansion else made[node.expansion]
+    return [made[root] for root in roots]
+
+
+def _weighted_primitive(node: Node, operands: tuple[Node, ...], weights: Node, mean: Node) -> Node:
+    attrs = node.attrs
+    if node.op.name == "size" and "N" in size_names(attrs["of"]):
+        # A count such as N - 1 is its constant part and a multiple of N.
+        rest: Dim = bind(attrs["of"], {"N": 0})
+        _entries_per_row(attrs["of"] - rest, node)
+        return (node - rest) * mean + rest
+    if node.op.name == "reduce" and attrs["combiner"] == "sum":
+        summed = attrs["axes"]
+    elif node.op.name == "contract":
+        summed = [axis for axis, label in enumerate(attrs["left"]) if label not in attrs["result"]]
+    else:
+        return node.with_operands(*operands)
+    x, *others = operands
+    for axis in summed:
+        if "N" in size_names(x.shape[axis]):
+            along = regroup(spread(weights, (N, _entries_per_row(x.shape[axis], node)), (1,)), (x.shape[axis],))
+            x = x * spread(along, x.shape, tuple(other for other in range(x.rank) if other != axis))
+    return node.with_operands(x, *others)
+
+
+def _entries_per_row(count: Dim, node: Node) -> Dim:
+    entries: Dim = bind(count, {"N": 1})
+    if entries * N != count:
+        message = f"sample_weight cannot be applied here: {count} entries cannot be shared out among N rows"
+        raise GraphdlError(message, node.origin.span)
+    return entries
