@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from graphdl.errors import GraphdlError
+from graphdl.errors import GraphdlError, GraphdlWarning
 
 if TYPE_CHECKING:
     from graphdl.custom import register_op
     from graphdl.model import Model, load, loads
     from graphdl.training import History, Progress
 
-__all__ = ["GraphdlError", "History", "Model", "Progress", "load", "loads", "register_op"]
+__all__ = ["GraphdlError", "GraphdlWarning", "History", "Model", "Progress", "load", "loads", "register_op"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The one exception that users see, and the places in their files that it points at."""
+"""The exception and the warning that users see, and the places in their files that it points at."""
 
 import difflib
 import unicodedata
@@ -64,6 +64,10 @@ class GraphdlError(Exception):
 
 class SizeNeededError(GraphdlError):
     """The graph cannot be built, or its shapes compared, until the data gives a size such as `F`."""
+
+
+class GraphdlWarning(UserWarning):
+    """A note about the data or a result, such as filled gaps or a solver that did not converge."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> list[str]:

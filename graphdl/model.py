@@ -3,7 +3,6 @@
 import os
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -21,6 +20,7 @@ from graphdl.lang import ModelFile
 from graphdl.lang.literals import from_python
 from graphdl.memory import guarded
 from graphdl.native.profile import Profile
+from graphdl.notices import Info, warn
 from graphdl.training import (
     Binding,
     Evaluation,
@@ -119,6 +119,8 @@ class Model:
         self._lock = threading.RLock()
         # What was filled, dropped or otherwise worth knowing in the data that was last read.
         self.notices: list[str] = []
+        # The warnings so far about the file's own data, which many calls read again.
+        self._warned: set[str] = set()
 
     @property
     def declarations(self) -> ModelGraph:
@@ -165,7 +167,7 @@ class Model:
         """
         with self._lock:
             prepared = self._binding.prepare(data, inputs)
-        self.notices = prepared.notices
+        self._note(prepared.notices, inputs or data)
         return prepared
 
     @guarded
@@ -197,14 +199,12 @@ class Model:
             if folder and not resume and latest(folder):
                 raise GraphdlError(f"{folder} already holds a run", notes=["resume=True goes on from it"])
             prepared = self._binding.prepare_to_resume(data, settings, data_version_in(folder) if folder else None)
-            self.notices = prepared.notices
+            self._note(prepared.notices, data)
             history = self._fitter.fit(prepared, settings, report, train_scores, folder)
-            if not self.trainable:
-                return history
-        for notice in [*prepared.notices, *history.notices] if verbose else ():
-            print(f"note: {notice}", file=sys.stderr)
-        if history.converged is False and report is None:
-            warnings.warn(history.notices[-1], stacklevel=3)  # past `guarded`
+        for notice in prepared.notices if verbose else ():
+            if isinstance(notice, Info):
+                print(f"note: {notice}", file=sys.stderr)
+        warn(history.notices)
         return history
 
     @guarded
@@ -220,7 +220,8 @@ class Model:
             self.notices = []
             return results
         if data is not None and not isinstance(data, (Prepared, Dataset)):
-            dataset, self.notices = prediction.read(data)
+            dataset, notices = prediction.read(data)
+            self._note(notices, data)
             return prediction(dataset)
         # Reading the file's own data may change the encoding, and with it the prediction.
         dataset = self.prepare(data).train if prediction.needed or data is not None else Dataset({}, 0)
@@ -284,6 +285,17 @@ class Model:
             return render(self.diagram(), "svg").decode()
         return None
 
+    def _note(self, notices: list[str], data: object) -> None:
+        """Keep the notices from reading `data`, and warn of those that the caller has not had."""
+        self.notices = notices
+        if not notices or isinstance(data, Prepared):
+            return
+        if data is None:
+            warn([notice for notice in notices if notice not in self._warned])
+            self._warned.update(notices)
+        else:
+            warn(notices)
+
     def _sized(self, data: object = None) -> Instance:
         with self._lock:
             self._binding.learn_sizes(data)
@@ -308,9 +320,10 @@ class Model:
             instance, binding = self._sized(data), self._binding
             evaluation = choose(instance)
             needed = [*evaluation.inputs, *instance.row_counter(evaluation, data if isinstance(data, Mapping) else ())]
-            dataset, self.notices = encode(
+            dataset, notices = encode(
                 data, binding.header, binding.encoding, needed, keep_rows=False, answers=instance.graph.answers
             )
+            self._note(notices, data)
         self._binding.check({"given": dataset})
         instance = self._binding.instance
         return instance.compute(choose(instance), dataset)

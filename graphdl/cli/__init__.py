@@ -6,12 +6,13 @@ import io
 import os
 import signal
 import sys
+import warnings
 from typing import NoReturn
 
 from graphdl.cli import commands
 from graphdl.cli.arguments import parse
 from graphdl.cli.terminal import notify
-from graphdl.errors import GraphdlError
+from graphdl.errors import GraphdlError, GraphdlWarning
 
 _DONE = 0
 _FAULT = 1
@@ -24,7 +25,9 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         _set_up_process()
     try:
         options = parse(arguments)
-        getattr(commands, options.command)(options)
+        # The commands print the notes themselves.
+        with warnings.catch_warnings(action="ignore", category=GraphdlWarning):
+            getattr(commands, options.command)(options)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except GraphdlError as error:

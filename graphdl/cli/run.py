@@ -17,6 +17,7 @@ from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
 from graphdl.model import Model, check, file_of, load_on, read_data_as
 from graphdl.training.checkpoints import latest
+from graphdl.training.fitting import untrained_notices
 from graphdl.wording import counted
 
 
@@ -76,12 +77,7 @@ def run_prepared(
     else:
         model.fit(prepared)
         if out or graph.params:
-            note([f"with no {'loss' if graph.params else 'parameters'}, nothing is trained or saved"])
-            note(
-                f"to train on {name}, call it loss"
-                for name in graph.values
-                if name.lower() in ("loss", "cost") and name != "loss"
-            )
+            note(untrained_notices(graph, "trained or saved"))
     try:
         if graph.loss or graph.metrics:
             result.scores = {name: model.evaluate(dataset) for name, dataset in sets.items()}

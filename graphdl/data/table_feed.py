@@ -15,6 +15,7 @@ from graphdl.data.threads import map_in_threads
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, product
 from graphdl.graph.model import Header, Input
+from graphdl.notices import Info
 from graphdl.wording import counted, listed, quoted, runs_shortened
 
 MOST_ONE_HOT_NUMBERS = 500_000_000
@@ -155,7 +156,7 @@ class TableFeed(Feed):
         self.features = map_in_threads(lambda at: self._learn(at, rows, labels), range(len(self._values)), self._cells)
         names = list(map(str, self.features))
         if len(names) > 1 or names[0] != self.spec.name:
-            self.notices.insert(0, f"{self.spec.name} takes {listed(runs_shortened(names), 60)}")
+            self.notices.insert(0, Info(f"{self.spec.name} takes {listed(runs_shortened(names), 60)}"))
 
     def _learn(self, at: int, rows: Array | None, labels: Sequence[Label] | int | None) -> Feature:
         name, values = self.features[at].column, self._values[at]

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphdl.data import Dataset, Prepared
 from graphdl.graph import Array
+from graphdl.graph.model import ModelGraph
 from graphdl.lang import ModelFile
 from graphdl.training.binding import Binding, is_trainable
 from graphdl.training.checkpoints import Checkpoints
@@ -25,6 +26,13 @@ from graphdl.training.trainer import Trainer
 _MOST_KEPT_ENTRIES = 100_000
 
 Report = Callable[[Progress], None] | None
+
+
+def untrained_notices(graph: ModelGraph, undone: str = "trained") -> list[str]:
+    """Why a model cannot be trained."""
+    misnamed = [name for name in graph.values if name.lower() in ("loss", "cost") and name != "loss"]
+    lack = f"with no {'loss' if graph.params else 'parameters'}, nothing is {undone}"
+    return [lack, *(f"to train on {name}, call it loss" for name in misnamed)]
 
 
 class Fitter:
@@ -84,7 +92,8 @@ class Fitter:
         if start == {} and sum(value.size for value in instance.values.values()) <= _MOST_KEPT_ENTRIES:
             start |= {name: value.copy() for name, value in instance.values.items()}
         if not is_trainable(instance.graph):
-            return History()
+            # `epochs=0` asks for the statistics alone.
+            return History(notices=untrained_notices(instance.graph) if instance.graph.params and chosen.epochs else [])
         self._trainer = self._trainer or Trainer(instance)
         # The next fit may bring other rows or keywords, so nothing of these folds is kept.
         folds = Fitter(binding).cross_validate(prepared, keywords, Instance.score, report) if prepared.folds else None

@@ -106,7 +106,6 @@ def test_epochs_can_be_given_to_a_fit_that_had_none(tmp_path, held_out):
         fitted(text, checkpoint=tmp_path, resume=True)
 
 
-@pytest.mark.filterwarnings("ignore:gradient_descent")
 def test_a_solver_refuses_changes_but_takes_more_epochs(tmp_path):
     text = 'param a = 3\nloss = (a - 1) ** 4\ntrain { batch = "all" }'
     fitted(text, None, checkpoint=tmp_path, epochs=2)

@@ -14,6 +14,7 @@ from graphdl.interop.onnx_size import require_room
 from graphdl.lang import ModelFile
 from graphdl.lang.formatter import formatted
 from graphdl.model import Model, load
+from graphdl.notices import warn
 from graphdl.training import Binding
 from graphdl.wording import listed, one_line, printable
 
@@ -42,6 +43,7 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
         stream.write(text.encode())
     model = load(file)
     model.notices = [f"wrote {file}" + f", and its weights in {weights}" * bool(converted.tensors), *renames]
+    warn(renames)
     return model
 
 
