@@ -117,7 +117,7 @@ class Interpreter:
         return {
             name: (np.concatenate if has_rows(node) else np.stack)([outputs[name] for outputs in steps])
             for name, node in program.outputs.items()
-            if name not in program.checks
+            if name in steps[0]
         }
 
 

@@ -16,7 +16,7 @@ from graphdl.graph import Array, Kind, Node, Program, Shape, bind, located, per_
 from graphdl.native.expr import dense_strides
 from graphdl.ops import Role, variable
 from graphdl.ops.affine import Coordinate
-from graphdl.ops.arithmetic import cast
+from graphdl.ops.casts import cast
 from graphdl.ops.define import Nodes, primitive
 from graphdl.ops.leaves import iota
 from graphdl.ops.structural import view

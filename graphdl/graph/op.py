@@ -1,10 +1,10 @@
-"""The record that defines an op: signature, docstring, shape rule, formula and gradient."""
+"""The record that defines an op: signature, docstring, formula, and its shape, type and gradient rules."""
 
 from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,8 @@ import numpy as np
 
 from graphdl.errors import GraphdlError
 from graphdl.graph.arguments import matched_arguments
+from graphdl.graph.dtypes import TypeRule, gives_float
+from graphdl.graph.interval import Interval
 from graphdl.graph.node import OPS, Node
 from graphdl.graph.size import Shape, Size, is_whole
 from graphdl.wording import spelt
@@ -69,7 +71,17 @@ class Op:
     gradients: tuple[GradientRule | None, ...] | GradientRule | None = None
     # It only selects or rearranges the entries of its first operand.
     moves: bool = False
-    dtype: str = "float64"
+    # Each entry of the result depends only on the operands' entries at its position. Element-wise ops all do.
+    pointwise: bool = False
+    type_rule: TypeRule = gives_float
+    # The operands that only choose among entries, as a condition or an index does. Their types stay their own.
+    selectors: tuple[int, ...] = ()
+    # (the node, an interval for each operand) -> an interval that holds the result. Without it, any number.
+    bounds: Callable[..., Interval] | None = None
+    # (an interval for each operand) -> whether finite operands can give an infinite or NaN result or derivative
+    is_singular: Callable[..., bool] | None = None
+    # The machine type of an op that has only one.
+    dtype: str | None = None
 
     def __post_init__(self) -> None:
         OPS[self.name] = self
@@ -112,7 +124,9 @@ class Op:
                 value = attrs[parameter.name] = self._setting(parameter, value)
             given[parameter.name] = value
         if self.shape_rule:
-            return Node(self, tuple(operands), attrs, self.shape_rule(**given), attrs.get("dtype", self.dtype))
+            return Node(
+                self, tuple(operands), attrs, self.shape_rule(**given), attrs.get("dtype", self.dtype or "float64")
+            )
         expansion: Node = self.definition(**given)
         return Node(self, tuple(operands), attrs, expansion.shape, expansion.dtype, expansion)
 
@@ -124,6 +138,12 @@ class Op:
     @cached_property
     def _names_and_defaults(self) -> tuple[list[str], dict[str, Any]]:
         return [p.name for p in self.parameters], {p.name: p.default for p in self.parameters if not p.required}
+
+    def value_operands(self, node: Node) -> Sequence[Node]:
+        """The operands of one of its nodes that are not selectors."""
+        return (
+            [x for at, x in enumerate(node.operands) if at not in self.selectors] if self.selectors else node.operands
+        )
 
     def gradient(self, node: Node, position: int, incoming: Node) -> Node | None:
         """What a node of this op passes back to one operand, before broadcasting is undone."""
@@ -145,7 +165,7 @@ class Op:
 
 
 def as_node(value: Any) -> Node:
-    """A node for a number, a size, an array, or nested lists of those and of nodes."""
+    """A node for a number, a size, an array, or nested lists of those and of nodes. Integers stay int64."""
     if isinstance(value, Node):
         return value
     if isinstance(value, Size):
@@ -157,11 +177,12 @@ def as_node(value: Any) -> Node:
         return OPS["stack"](items)
     if not isinstance(value, int | float | list | tuple | range | np.ndarray | np.generic):
         raise GraphdlError(f"expected a number or a tensor, but got {_spelling(value)}")
+    array = np.asarray(value)
     try:
-        array = np.asarray(value, dtype=np.float64)
+        array = array.astype(np.int64 if np.can_cast(array.dtype, np.int64) else np.float64, copy=False)
     except OverflowError:
         raise GraphdlError("this number is too large: the limit is about 1.8e308") from None
-    return Node(OPS["constant"], (), {"value": array}, array.shape)
+    return Node(OPS["constant"], (), {"value": array}, array.shape, array.dtype.name)
 
 
 def _frozen(value: Any) -> Any:

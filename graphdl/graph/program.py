@@ -29,6 +29,8 @@ class Program:
     # Inputs that take another value in each step of a scan, such as the learning rate.
     per_step: frozenset[str] = frozenset()
     checks: Mapping[str, Check] = field(default_factory=dict)
+    # The int64 outputs that may wrap round. Each has a float64 version among the outputs, under `overflow_name`.
+    may_overflow: frozenset[str] = frozenset()
 
     @property
     def roots(self) -> list[Node]:
@@ -40,11 +42,19 @@ class Program:
         return {name: node for name, node in variables(self.roots).items() if name not in self.updates}
 
     def checked(self, outputs: dict[str, Array]) -> dict[str, Array]:
-        """The outputs without the counts of faults, if there were none."""
+        """The outputs without the counts of errors, if there were none, and with floats for any that overflowed."""
         for name, check in self.checks.items():
             if outputs.pop(name).any():
                 raise GraphdlError(check.message, check.span)
+        for name in self.may_overflow:
+            floats = outputs.pop(overflow_name(name))
+            if (outputs[name] != floats).any():
+                outputs[name] = floats
         return outputs
+
+
+def overflow_name(output: str) -> str:
+    return f"@floats {output}"
 
 
 def has_rows(node: Node) -> bool:

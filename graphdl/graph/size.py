@@ -87,6 +87,8 @@ Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 
 N = Size.named("N")
+# More than any set has rows, or any named size stands for.
+MOST_ROWS = 1 << 36
 
 
 def _terms(dim: Dim) -> tuple[tuple[_Monomial, int], ...]:
@@ -149,6 +151,11 @@ def bind(value: Any, sizes: Mapping[str, Any]) -> Any:
         return bind(atom.dividend, sizes) // bind(atom.divisor, sizes)
 
     return sum(math.prod(map(bound, monomial), start=coefficient) for monomial, coefficient in value.terms)
+
+
+def at_most(dim: Dim) -> int:
+    """An upper bound on a size."""
+    return dim if isinstance(dim, int) else abs(bind(dim, dict.fromkeys(dim.names, MOST_ROWS)))
 
 
 def per_row(dim: Dim) -> int | None:

@@ -35,7 +35,7 @@ def minimum(a: Vector, b: Vector | float) -> Vector:
 
 
 def abs(x: Vector) -> Vector:
-    return x.intrinsic("fabs")
+    return x.intrinsic("fabs") if x.is_float else where(x < 0, -x, x)
 
 
 def sqrt(x: Vector) -> Vector:
@@ -43,22 +43,37 @@ def sqrt(x: Vector) -> Vector:
 
 
 def floor(x: Vector) -> Vector:
-    return x.intrinsic("floor")
+    return x.intrinsic("floor") if x.is_float else x
 
 
 def power(a: Vector, b: Vector) -> Vector:
     return a.intrinsic("pow", b)
 
 
+def _truncated_division(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """The quotient rounded towards 0, and the remainder."""
+    if a.is_float:
+        rest = a.made(f"frem {a.typed}, {b.name}")
+        return where(b == 0, a / b, ((a - rest) / b).intrinsic("rint")), rest
+    # The processor traps on a divisor of 0, and on the least integer over -1.
+    is_special = (b == 0) | (b == -1)
+    divisor = where(is_special, 1, b)
+    quotient = a.made(f"sdiv {a.typed}, {divisor.name}")
+    return where(is_special, a * b, quotient), a - quotient * divisor
+
+
+def _is_rounded_up(rest: Vector, b: Vector) -> Vector:
+    return (rest != 0) & ((rest < 0) ^ (b < 0))
+
+
 def mod(a: Vector, b: Vector) -> Vector:
-    rest = a.made(f"frem {a.typed}, {b.name}")
-    return where((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    rest = _truncated_division(a, b)[1]
+    return where(_is_rounded_up(rest, b), rest + b, rest)
 
 
 def floor_divide(a: Vector, b: Vector) -> Vector:
-    rest = a.made(f"frem {a.typed}, {b.name}")
-    whole = ((a - rest) / b).intrinsic("rint")
-    return where(b == 0, a / b, where((rest != 0) & ((rest < 0) ^ (b < 0)), whole - 1, whole))
+    quotient, rest = _truncated_division(a, b)
+    return where(_is_rounded_up(rest, b), quotient - 1, quotient)
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:

@@ -11,10 +11,11 @@ from graphdl.native import vector
 from graphdl.native.expr import START, TASK, Apply, Axis, Buffer, Load, Lookup, Position, Reduce, subexpressions
 from graphdl.native.ir import Function, Int, Module
 from graphdl.native.kernel import Kernel
+from graphdl.native.long_sums import LongSums, block_of
 from graphdl.native.tile import Tile, inner_exprs, is_contiguous, tile_sizes
 from graphdl.native.values import COMBINERS, Scope, Spot, Values, value_key
 from graphdl.native.vector import Vector
-from graphdl.ops.structural import IDENTITIES
+from graphdl.ops.structural import reduction_identity
 
 # Short reduced loops are written out in full while they stay below this many operations.
 _UNROLLED_OPERATIONS = 64
@@ -128,15 +129,26 @@ class _Emitter:
         function.loop(0, count, 1, turn)
 
     def _sweep(
-        self, axis: Axis, count: int, scope: Scope, carried: list[Vector], body: _Body, unroll: bool = False
+        self,
+        axis: Axis,
+        count: int,
+        scope: Scope,
+        carried: list[Vector],
+        body: _Body,
+        unroll: bool = False,
+        long_sums: LongSums | None = None,
     ) -> list[Vector]:
-        """Cover a loop with tiles of `count`, then with smaller ones."""
+        """Cover a loop with tiles of `count`, then with smaller ones. `long_sums` takes over each block's sums."""
         function = self._function
         end: Int = function.multiply("%n", axis.per_row) if axis.per_row else axis.extent
         start: Int = 0
 
         def turn(size: int, position: str, carried: list[Vector]) -> list[Vector]:
             return body(scope.inside(axis, position, size), carried)
+
+        def block(sums: LongSums, stop: Int, first: str, carried: list[Vector]) -> list[Vector]:
+            last = function.minimum(function.add(first, count * sums.turns), stop)
+            return sums.take(self._loop((first, last, count), carried, partial(turn, count)))
 
         for size in tile_sizes(axis.extent, axis.per_row, count):
             if isinstance(start, int) and isinstance(end, int):
@@ -147,6 +159,9 @@ class _Emitter:
             if isinstance(start, int) and isinstance(stop, int) and (unroll or stop - start <= size):
                 for position in range(start, stop, size):
                     carried = body(scope.inside(axis, position, size), carried)
+            elif long_sums and size == count:
+                span = size * long_sums.turns
+                carried = self._loop((start, stop, span), carried, partial(block, long_sums, stop))
             else:
                 carried = self._loop((start, stop, size), carried, partial(turn, size))
             start = stop
@@ -196,12 +211,19 @@ class _Emitter:
                 turns *= -(-axis.extent // self._lanes) if axis is lane_axis else axis.extent
             count = min(self._lanes, max(axes[0].extent, 1)) if axes[0] is lane_axis else 1
             unroll = turns <= _UNROLLED_OPERATIONS
-            if self._far_loads and axes == loops:
+            if self._far_loads and axes == loops and not long_sums:
                 return self._prefetching_sweep(axes[0], scope, totals, lambda inner, now: nest(axes[1:], inner, now))
-            return self._sweep(axes[0], count, scope, totals, lambda inner, now: nest(axes[1:], inner, now), unroll)
+            blocked = long_sums if axes[0] is blocked_axis else None
+            return self._sweep(
+                axes[0], count, scope, totals, lambda inner, now: nest(axes[1:], inner, now), unroll, blocked
+            )
 
-        identity = vector.constant(self._function, reduction.dtype, self._lanes, IDENTITIES[reduction.combiner])
-        totals = dict(zip(sums, nest(loops, scope, [identity] * len(sums)), strict=True))
+        identity = reduction_identity(reduction.combiner, reduction.dtype)
+        starts = [vector.constant(self._function, reduction.dtype, self._lanes, identity)] * len(sums)
+        blocked_axis, block_turns = block_of(reduction, loops, lane_axis, self._lanes)
+        long_sums = LongSums(starts, block_turns) if blocked_axis else None
+        results = nest(loops, scope, starts)
+        totals = dict(zip(sums, long_sums.finish(results) if long_sums else results, strict=True))
         if not lane_axis:
             scope.values |= totals
         for spot in spots if lane_axis else []:

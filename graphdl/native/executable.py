@@ -48,7 +48,7 @@ class NativeExecutable:
         routine = self._routine(rows)
         outputs = self._empty_outputs(rows, (), rows)
         routine.step(values, outputs, rows)
-        return self._program.checked(outputs) if self._program.checks else outputs
+        return self._program.checked(outputs) if self._program.checks or self._program.may_overflow else outputs
 
     def scan(self, values: Mapping[str, Array], bounds: Array) -> dict[str, Array]:
         bounds = np.ascontiguousarray(bounds, np.int64)

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphdl.graph import Op
+from graphdl.ops.casts import cast
 
 _serials = itertools.count()
 _LINE_BYTES = 64
@@ -203,3 +204,7 @@ def row_pitch(entries: int, itemsize: int) -> int:
 
 def load(buffer: Buffer, index: Index) -> Load:
     return Load(buffer.dtype, index, buffer)
+
+
+def converted(expr: Expr, dtype: str) -> Expr:
+    return expr if expr.dtype == dtype else Apply(dtype, cast, args=(expr,))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, has_rows, per_row, size_names, walk
 from graphdl.native.expr import (
@@ -17,6 +17,7 @@ from graphdl.native.expr import (
     Lookup,
     Position,
     Reduce,
+    converted,
     dense_index,
     dense_strides,
     load,
@@ -28,11 +29,14 @@ from graphdl.native.kernel import HostCall, Kernel, Store
 from graphdl.native.narrow import is_small, suits_columns
 from graphdl.ops import affine
 from graphdl.ops.affine import IndexMap
-from graphdl.ops.arithmetic import cast, multiply
+from graphdl.ops.arithmetic import multiply
+from graphdl.ops.casts import cast
 from graphdl.ops.structural import broadcast_index
+from graphdl.ops.sums import accumulator
 from graphdl.transforms import row_axis
 
 _Point = tuple[Index, ...]
+_MOST_SPARSE_TERMS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -141,10 +145,14 @@ class _Lowering:
         if node.op.kind is Kind.HOST:
             operands = [self._copy(operand, self._storage(operand)).buffer for operand in node.operands]
             self._fuser.add(HostCall(node, operands, [result.buffer]), self._depth)
-        elif node.op.name == "place":
-            self._place(node, result)
-        elif node.op.name == "scatter":
-            self._scatter(node, result)
+        elif node.op.name in ("place", "scatter"):
+            dtype = accumulator(node.dtype, self._terms(node))
+            sums = result if dtype == node.dtype else self._storage(replace(node, dtype=dtype))
+            (self._place if node.op.name == "place" else self._scatter)(node, sums)
+            if sums is not result:
+                axes, point = self._loops(node.shape)
+                value = converted(load(sums.buffer, sums.index(point)), node.dtype)
+                self._add(axes, Store(result.buffer, result.index(point), value), node.origin)
         else:
             result = self._spaced(node, result)
             axes, point = self._loops(node.shape)
@@ -163,26 +171,37 @@ class _Lowering:
 
     def _fill(self, node: Node, result: _Stored, value: float) -> None:
         axes, point = self._loops(node.shape)
-        store = Store(result.buffer, result.index(point), Const(node.dtype, value))
+        store = Store(result.buffer, result.index(point), Const(result.buffer.dtype, value))
         self._fuser.fill(Kernel(_real(axes), (store,), node.origin))
 
     def _place(self, node: Node, result: _Stored) -> None:
         shapes = [bind(part.shape, self._sizes) for part in node.operands]
         overlaps = _parts_overlap(shapes, node.attrs["indices"], result.strides)
-        if overlaps or sum(map(math.prod, shapes)) < result.buffer.size:
+        entries = sum(map(math.prod, shapes))
+        if overlaps or entries < result.buffer.size:
             self._fill(node, result, node.attrs["fill"])
         for part, index in zip(node.operands, node.attrs["indices"], strict=True):
             axes, point = self._loops(part.shape)
-            at = result.index(_mapped(index, point))
+            at, value = result.index(_mapped(index, point)), converted(self._value(part, point), result.buffer.dtype)
             combiner = "sum" if overlaps and not node.attrs["fill"] else None
-            self._add(axes, Store(result.buffer, at, self._value(part, point), combiner), node.origin)
+            self._add(axes, Store(result.buffer, at, value, combiner), node.origin)
 
     def _scatter(self, node: Node, result: _Stored) -> None:
         (x, indices), axis = node.operands, node.attrs["axis"]
         self._fill(node, result, 0.0)
         axes, point = self._loops(x.shape)
         at = result.index(self._looked_up(point, axis, indices, node))
-        self._add(axes, Store(result.buffer, at, self._value(x, point), "sum"), node.origin)
+        value = converted(self._value(x, point), result.buffer.dtype)
+        self._add(axes, Store(result.buffer, at, value, "sum"), node.origin)
+
+    def _terms(self, node: Node) -> int:
+        """About how many terms a placement or a scatter adds into one entry."""
+        if node.op.name == "place":
+            entries = sum(math.prod(bind(part.shape, self._sizes)) for part in node.operands)
+            return int(entries // max(1, math.prod(bind(node.shape, self._sizes))))
+        indices: int = math.prod(bind(node.operands[1].shape, self._sizes))
+        # A large table, such as an embedding's, takes long to convert, and its rows get few terms each.
+        return indices if indices > min(bind(node.attrs["count"], self._sizes), _MOST_SPARSE_TERMS) else 1
 
     def _looked_up(self, point: _Point, axis: int, indices: Node, table: Node) -> _Point:
         """A point of a gather's result as a point of the table that it reads."""

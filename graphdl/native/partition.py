@@ -81,7 +81,7 @@ class _Partitioner:
             if self._is_row_wise(kernel):
                 return self._by_rows(kernel, [])
             if self._sums_rows(kernel, blocks.tasks):
-                clear, add_block, combine = partial_results(kernel, axis, blocks.tasks)
+                clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
                 return [*self._by_rows(add_block, [clear]), *self._alone(combine)]
         return self._alone(kernel)
 
@@ -143,11 +143,10 @@ class _Partitioner:
             and max(tiles.values(), default=1) < 4
             and len(kernel.reductions) == 1
         ):
-            # Adding up blocks also keeps rounding errors from growing with the length.
             axis = max(longest.over, key=lambda axis: axis.extent)
             size = max(axis.extent * (_LONG_REDUCTION // 4) // longest.steps, 1)
             blocks = _blocks(axis, size, tasks)
-            clear, add_block, combine = partial_results(kernel, axis, blocks.tasks)
+            clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
             stage = _stage([add_block], axis, blocks, tile.cycles)
             stage.setup.append(clear)
             return [*stages, stage, *self._alone(combine)]

@@ -13,13 +13,17 @@ from graphdl.native.expr import (
     Index,
     Load,
     Reduce,
+    converted,
     dense_strides,
     load,
     row_pitch,
 )
 from graphdl.native.kernel import Kernel, Store
 from graphdl.native.merge import merge_axes
-from graphdl.ops.structural import IDENTITIES
+from graphdl.ops.structural import reduction_identity
+
+# More blocks than this are added in float64, so that the rounding error does not grow with their number.
+_MOST_NARROW_BLOCKS = 64
 
 
 def blocked(kernel: Kernel, axis: Axis, size: int, unit: int = 1, local: Container[Buffer] = ()) -> Kernel:
@@ -55,17 +59,21 @@ def _extent(term: Axis | Expr) -> int:
     return int(limit.value)
 
 
-def partial_results(kernel: Kernel, axis: Axis, tasks: int) -> tuple[Kernel, Kernel, Kernel]:
-    """For a reduction over `axis`: kernels that clear a task's result, add a block to it, and combine the tasks'."""
+def partial_results(kernel: Kernel, axis: Axis, tasks: int, blocks: int) -> tuple[Kernel, Kernel, Kernel]:
+    """For a reduction over `axis`: kernels that clear a task's result, add a block to it, and combine the tasks'.
+
+    Each task adds up to `blocks` of them.
+    """
     reduction = next(reduction for reduction in kernel.reductions if axis in reduction.over)
     axes = sorted(kernel.axes, key=lambda axis: -abs(kernel.stores[0].index.step(axis)))
-    partials, entry = _padded_buffer(reduction.dtype, [each := Axis(tasks), *axes], padded_at=1)
+    dtype = "float64" if reduction.dtype == "float32" and blocks > _MOST_NARROW_BLOCKS else reduction.dtype
+    partials, entry = _padded_buffer(dtype, [each := Axis(tasks), *axes], padded_at=1)
     own = entry.substitute({each: Index.of(TASK)})
-    identity = Const(reduction.dtype, IDENTITIES[reduction.combiner])
-    combined = Reduce(reduction.dtype, reduction.combiner, (each,), args=(load(partials, entry),))
+    identity = Const(dtype, reduction_identity(reduction.combiner, dtype))
+    combined = converted(Reduce(dtype, reduction.combiner, (each,), args=(load(partials, entry),)), reduction.dtype)
     return (
         merge_axes(Kernel(kernel.axes, (Store(partials, own, identity),), kernel.origin)),
-        Kernel(kernel.axes, (Store(partials, own, reduction, reduction.combiner),), kernel.origin),
+        Kernel(kernel.axes, (Store(partials, own, converted(reduction, dtype), reduction.combiner),), kernel.origin),
         merge_axes(kernel.changed(exprs={reduction: combined})),
     )
 

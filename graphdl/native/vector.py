@@ -12,8 +12,8 @@ import numpy as np
 
 from graphdl.native.ir import Function, Int
 
-SCALARS = {"float32": "float", "float64": "double", "bool": "i1", "uint8": "i8", "int32": "i32", "uint32": "i32"}
-SCALARS["int64"] = "i64"
+SCALARS = {"float32": "float", "float64": "double", "bool": "i1"}
+SCALARS |= {f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 def _arithmetic(on_floats: str, on_integers: str, swapped: bool = False) -> Any:
@@ -62,7 +62,7 @@ class Vector:
         __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
 
     def __neg__(self) -> Vector:
-        return self.made(f"fneg {self.typed}")
+        return self.made(f"fneg {self.typed}") if self.is_float else 0 - self
 
     @property
     def is_float(self) -> bool:
@@ -91,7 +91,7 @@ class Vector:
 
     def times_plus(self, factor: Vector | float, term: Vector | float) -> Vector:
         """One fused instruction where the processor has it."""
-        return self.intrinsic("fmuladd", factor, term)
+        return self.intrinsic("fmuladd", factor, term) if self.is_float else self * factor + term
 
     def select(self, a: Vector, b: Vector) -> Vector:
         return a.made(f"select {self.typed}, {a.typed}, {b.typed}")
@@ -103,7 +103,9 @@ class Vector:
         if dtype == self.dtype:
             return self
         is_signed, to_float = self.dtype.startswith("int"), dtype.startswith("float")
-        if self.dtype == "bool" and to_float:
+        if dtype == "bool":
+            return self != 0
+        if self.dtype == "bool":
             one, zero = (constant(self.function, dtype, self.lanes, value) for value in (1, 0))
             return Vector(self.function, dtype, self.lanes, self.select(one, zero).name, truth=self)
         if self.is_float and not to_float:
@@ -130,7 +132,9 @@ class Vector:
     def store(self, pointer: str, live: int) -> None:
         """Write the first `live` lanes."""
         align = f"align {np.dtype(self.dtype).itemsize}"
-        if live == 1:
+        if self.dtype == "bool":
+            self.astype("uint8").store(pointer, live)
+        elif live == 1:
             self.function.do(f"store {SCALARS[self.dtype]} {self.lane(0)}, ptr {pointer}, {align}")
         elif live == self.lanes:
             self.function.do(f"store {self.typed}, ptr {pointer}, {align}")
@@ -181,6 +185,8 @@ def load_scalar(function: Function, dtype: str, pointer: str) -> str:
 
 def load_vector(function: Function, dtype: str, lanes: int, pointer: str, live: int) -> Vector:
     """Read `live` entries, and touch no memory beyond them."""
+    if dtype == "bool":
+        return load_vector(function, "uint8", lanes, pointer, live).astype(dtype)
     if live == 1:
         return splat(function, dtype, lanes, load_scalar(function, dtype, pointer))
     zero = constant(function, dtype, lanes, 0)

@@ -6,14 +6,15 @@ import math
 from typing import Any
 
 from graphdl.graph import Node
-from graphdl.ops.arithmetic import abs_, erf, exp, expm1, log, log1p, where
+from graphdl.graph.interval import NOT_NEGATIVE, ZERO_TO_ONE, exactly
+from graphdl.ops.arithmetic import abs_, erf, exp, expm1, log, log1p, where, whole
 from graphdl.ops.define import composite, elementwise
 from graphdl.ops.reductions import max_, sum_
 
 GROUP = "Activations"
 
 
-@composite(GROUP, "sigmoid(a)", (lambda g, out, x: g * (out * (1 - out)),))
+@composite(GROUP, "sigmoid(a)", (lambda g, out, x: g * (out * (1 - out)),), pointwise=True)
 def sigmoid(x: Node) -> Node:
     """`1 / (1 + exp(-x))`: a probability from a logit."""
     return 1 / (1 + exp(-x))
@@ -26,43 +27,50 @@ def tanh(xp: Any, x: Any) -> Any:
 
 
 # The gradient reads the result, not x, so that x need not be kept.
-@elementwise(lambda g, out, x: where(out > 0, g, 0), group=GROUP)
+@elementwise(lambda g, out, x: where(out > 0, g, 0), group=GROUP, **whole(lambda out, x: x.maximum(exactly(0))))
 def relu(xp: Any, x: Any) -> Any:
     """x where it is positive, and 0 elsewhere."""
     return xp.where(x < 0, 0, x)
 
 
-@composite(GROUP, "leaky_relu(a, slope=0.1)")
+@composite(GROUP, "leaky_relu(a, slope=0.1)", pointwise=True)
 def leaky_relu(x: Node, slope: Node = 0.01) -> Node:  # type: ignore[assignment]
     """x where it is positive, and `slope * x` elsewhere."""
     return x * where(x > 0, 1, slope)
 
 
-@composite(GROUP, "elu(a)", (lambda g, out, x, alpha: where(x > 0, g, g * (out + alpha)),))
+@composite(GROUP, "elu(a)", (lambda g, out, x, alpha: where(x > 0, g, g * (out + alpha)),), pointwise=True)
 def elu(x: Node, alpha: float = 1.0) -> Node:
     """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return where(x > 0, x, alpha * expm1(x))
 
 
-@composite(GROUP, "gelu(a)")
+@composite(GROUP, "gelu(a)", pointwise=True)
 def gelu(x: Node) -> Node:
     """x times the normal distribution's probability of a value below x."""
     return x * (0.5 + 0.5 * erf(x * math.sqrt(0.5)))
 
 
-@composite(GROUP, "silu(a)")
+@composite(GROUP, "silu(a)", pointwise=True)
 def silu(x: Node) -> Node:
     """`x * sigmoid(x)`."""
     return x * sigmoid(x)
 
 
-@composite(GROUP, "softplus(a)", (lambda g, out, x: g * sigmoid(x),))
+@composite(
+    GROUP, "softplus(a)", (lambda g, out, x: g * sigmoid(x),), pointwise=True, bounds=lambda out, x: NOT_NEGATIVE
+)
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`, without overflow."""
     return relu(x) + log1p(exp(-abs_(x)))
 
 
-@composite(GROUP, "softmax(a)", (lambda g, out, x, axis: out * (g - sum_(g * out, axis, keepdims=True)),))
+@composite(
+    GROUP,
+    "softmax(a)",
+    (lambda g, out, x, axis: out * (g - sum_(g * out, axis, keepdims=True)),),
+    bounds=lambda out, x: ZERO_TO_ONE,
+)
 def softmax(x: Node, axis: int = -1) -> Node:
     """Probabilities that sum to 1 along an axis, from logits."""
     weights = exp(x - max_(x, axis, keepdims=True))

@@ -30,7 +30,8 @@ def random_crop(x: Node, pad: int) -> Node:
     def shifts(length: int) -> Node:
         """For each image, a matrix that moves its pixels along one axis."""
         offset = floor(random_uniform((x.shape[0], 1, 1)) * (2 * pad + 1)) - pad
-        return equal(shapes.index(shapes.arange(length), (..., None)) + offset, shapes.arange(length))
+        is_source = equal(shapes.index(shapes.arange(length), (..., None)) + offset, shapes.arange(length))
+        return where(is_source, 1.0, 0.0)  # floats, for which products are quickest
 
     down, across = map(shifts, lengths("random_crop", x, 2))
     return if_training(contract(across, contract(down, x, "nyh", "nhwc", "nywc"), "nxw", "nywc", "nyxc"), x)

@@ -11,12 +11,14 @@ import numpy as np
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import Dim, Kind, Node, Shape
-from graphdl.ops.arithmetic import equal, floor, minimum, where
+from graphdl.graph.dtypes import gives_whole
+from graphdl.graph.interval import exactly
+from graphdl.ops.arithmetic import equal, floor, minimum, where, whole
 from graphdl.ops.define import broadcast_shape, composite, elementwise, primitive, unmoved
 from graphdl.ops.structural import broadcast
 
 
-@composite(moves=True)
+@composite(moves=True, pointwise=True)
 def identity(x: Node) -> Node:
     """The same numbers as a node of their own, which can be named and differentiated by itself."""
     return x
@@ -32,6 +34,7 @@ def stop_gradient(x: Node) -> Node:
     lambda g, out, *branches: if_training(g, 0),
     lambda g, out, *branches: if_training(0, g),
     example="a if training else b",
+    **whole(lambda out, during, otherwise: during | otherwise),
 )
 def if_training(xp: Any, during: Any, otherwise: Any) -> Any:
     """`during if training else otherwise`. A pass picks the branch."""
@@ -42,7 +45,13 @@ def training_branch(node: Node, training: bool) -> Node:
     return broadcast(node.operands[0 if training else 1], broadcast_shape("", *(x.shape for x in node.operands)))
 
 
-@primitive(Kind.ELEMENTWISE, lambda xp, holds, message: xp.zeros_like(holds))
+@primitive(
+    Kind.ELEMENTWISE,
+    lambda xp, holds, message: xp.zeros_like(holds),
+    pointwise=True,
+    type_rule=gives_whole,
+    bounds=lambda out, holds: exactly(0),
+)
 def require(holds: Node, message: str) -> Shape:
     """Zeros, to add to a value that needs a check. A program that uses them fails unless `holds` is true everywhere."""
     return holds.shape

@@ -40,7 +40,9 @@ def elementwise(*gradients: GradientRule | None, group: str = "", example: str =
             return broadcast_shape(name, *(operand.shape for operand in operands.values()))
 
         shown = example or (call if group else "")
-        return Op(name, Kind.ELEMENTWISE, formula, group, shown, shape_rule, formula, gradients, **extras)
+        return Op(
+            name, Kind.ELEMENTWISE, formula, group, shown, shape_rule, formula, gradients, pointwise=True, **extras
+        )
 
     return define
 
@@ -50,9 +52,9 @@ def primitive(kind: Kind, formula: Callable[..., Any] | None, gradients: _Gradie
     return lambda rule: Op(_name(rule), kind, rule, shape_rule=rule, formula=formula, gradients=gradients, **extras)
 
 
-def composite(group: str = "", example: str = "", gradients: _Gradients = None, moves: bool = False) -> _Decorator:
+def composite(group: str = "", example: str = "", gradients: _Gradients = None, **extras: Any) -> _Decorator:
     """An op from its expansion into other ops. Gradient rules, if given, replace those of the expansion."""
-    return lambda body: Op(_name(body), Kind.COMPOSITE, body, group, example, gradients=gradients, moves=moves)
+    return lambda body: Op(_name(body), Kind.COMPOSITE, body, group, example, gradients=gradients, **extras)
 
 
 def broadcast_shape(what: str, *shapes: Shape) -> Shape:

@@ -5,7 +5,12 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 
+import numpy as np
+
 from graphdl.graph import Array, Dim, Kind, Node, Shape
+from graphdl.graph.dtypes import gives_whole
+from graphdl.graph.interval import ANY, Interval
+from graphdl.graph.size import at_most
 from graphdl.ops.define import primitive
 
 
@@ -24,25 +29,49 @@ def in_role(*roles: Role) -> Callable[[Node], bool]:
     return lambda node: node.attrs.get("role") in roles
 
 
-@primitive(Kind.LEAF, lambda xp, value: xp.asarray(value))
+def _constant_bounds(node: Node) -> Interval:
+    value = node.attrs["value"]
+    return Interval(value.min().item(), value.max().item()) if value.size and not np.isnan(value).any() else ANY
+
+
+def _variable_bounds(node: Node) -> Interval:
+    return ANY if node.attrs["classes"] is None else Interval(0, at_most(node.attrs["classes"]))
+
+
+@primitive(
+    Kind.LEAF,
+    lambda xp, value: xp.asarray(value),
+    type_rule=lambda value: value.dtype.kind == "i",
+    bounds=_constant_bounds,
+)
 def constant(value: Array) -> Shape:
     """Fixed numbers. `as_node` makes these."""
     return value.shape
 
 
-@primitive(Kind.LEAF, None)
+@primitive(Kind.LEAF, None, type_rule=lambda classes, **_: classes is not None, bounds=_variable_bounds)
 def variable(name: str, shape: Shape, role: Role = Role.INPUT, classes: Dim | None = None) -> Shape:
     """A value that is supplied by name. With `classes`, its entries are known to be indices below that."""
     return shape
 
 
-@primitive(Kind.LEAF, lambda xp, of: xp.asarray(of))
+@primitive(
+    Kind.LEAF,
+    lambda xp, of: xp.asarray(of),
+    type_rule=gives_whole,
+    bounds=lambda out: Interval(1, at_most(out.attrs["of"])),
+)
 def size(of: Dim) -> Shape:
     """A size, such as `N`, as a number."""
     return ()
 
 
-@primitive(Kind.LEAF, lambda xp, count: xp.arange(count))
+@primitive(
+    Kind.LEAF,
+    lambda xp, count: xp.arange(count),
+    type_rule=gives_whole,
+    bounds=lambda out: Interval(0, at_most(out.shape[0])),
+)
 def iota(count: Dim) -> Shape:
     """0, 1, ... up to `count`."""
     return (count,)

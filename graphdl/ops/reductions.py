@@ -61,12 +61,7 @@ def var(x: Node, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> No
 @composite(GROUP, "std(a, axis=1)")
 def std(x: Node, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Node:
     """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
-    return root(var(x, axis, keepdims, ddof))
-
-
-def root(x: Node) -> Node:
-    """The square root, with a gradient of 0 at 0."""
-    return where(x, sqrt(where(x, x, 1)), 0)
+    return sqrt(var(x, axis, keepdims, ddof))
 
 
 @composite(GROUP, "logsumexp(a, axis=1)")
@@ -86,7 +81,7 @@ def positions(x: Node, axis: int) -> Node:
 
 def _first_at(x: Node, combiner: str, axis: int, keepdims: bool) -> Node:
     found = logical_or(equal(x, _reduced(x, combiner, axis, keepdims=True)), not_equal(x, x))
-    return min_(where(found, positions(x, axis % x.rank), math.inf), axis, keepdims)
+    return min_(where(found, positions(x, axis % x.rank), x.shape[axis]), axis, keepdims)
 
 
 @composite(GROUP, "argmax(a)", gradients=(None,))

@@ -10,7 +10,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Dim, Node, as_node, mismatch, product, show
 from graphdl.ops import affine
 from graphdl.ops.affine import Coordinate
-from graphdl.ops.arithmetic import equal, where
+from graphdl.ops.arithmetic import equal, minimum, where
 from graphdl.ops.control import checked_indices, class_count
 from graphdl.ops.define import (
     Axes,
@@ -24,7 +24,7 @@ from graphdl.ops.define import (
     with_rank,
 )
 from graphdl.ops.leaves import iota
-from graphdl.ops.structural import broadcast, gather, place, regroup, spread, view
+from graphdl.ops.structural import full, gather, place, regroup, spread, view
 
 GROUP = "Shape"
 
@@ -175,27 +175,27 @@ def take(x: Node, indices: Node, axis: int = 0) -> Node:
         values = indices.attrs["value"]
         indices = as_node(np.where((values < 0) & (values >= -count), values + count, values))
     elif class_count(indices) is None:
-        indices = where(indices < 0, indices + count, indices)
+        indices = where(indices < 0, minimum(indices, 0) + count, indices)
     return gather(x, checked_indices(indices, count), axis)
 
 
 @composite(GROUP, "zeros([2, 3])")
 def zeros(shape: Dims) -> Node:
     """A tensor of zeros."""
-    return broadcast(as_node(0), checked_shape(shape))
+    return full(checked_shape(shape), 0.0)
 
 
 @composite(GROUP, "ones([2, 3])")
 def ones(shape: Dims) -> Node:
     """A tensor of ones."""
-    return broadcast(as_node(1), checked_shape(shape))
+    return full(checked_shape(shape), 1.0)
 
 
 @composite(GROUP, "eye(3)")
 def eye(size: Dim) -> Node:
     """The identity matrix."""
     shape = checked_shape((size, size))
-    return equal(spread(iota(size), shape, (0,)), spread(iota(size), shape, (1,)))
+    return where(equal(spread(iota(size), shape, (0,)), spread(iota(size), shape, (1,))), 1.0, 0.0)
 
 
 @composite(GROUP, "arange(1, 10, 2)")

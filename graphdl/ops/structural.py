@@ -5,20 +5,31 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-from graphdl.graph import Array, Dim, Kind, Node, Shape, product
-from graphdl.ops import affine
+from graphdl.graph import Array, Dim, Kind, Node, Shape, as_node, product
+from graphdl.graph.dtypes import keeps_whole
+from graphdl.graph.interval import Interval, exactly
+from graphdl.graph.size import at_most
+from graphdl.ops import affine, sums
 from graphdl.ops.affine import Coordinate, IndexMap
-from graphdl.ops.arithmetic import equal, where
+from graphdl.ops.arithmetic import equal, where, whole
+from graphdl.ops.casts import dtype_bounds
 from graphdl.ops.define import Nodes, primitive
 
 _Ints = tuple[int, ...]
 # Working out how to call NumPy takes longer than a small call does.
 _MOST_PLANS = 1024
+
+
+_SAME_ENTRIES = whole(lambda out, x, *_: x)
+
+
+def _sum_bounds(term: Interval, count: Dim) -> Interval:
+    return term * Interval(0, at_most(count))
 
 
 def _strided(xp: Any, x: Any, shape: tuple[int, ...], index: IndexMap) -> Any:
@@ -31,7 +42,7 @@ def _strided(xp: Any, x: Any, shape: tuple[int, ...], index: IndexMap) -> Any:
     return xp.lib.stride_tricks.as_strided(corner, shape, strides)
 
 
-@lru_cache(_MOST_PLANS)
+@functools.lru_cache(_MOST_PLANS)
 def _in_memory(shape: _Ints, index: IndexMap, base: _Ints, strides: _Ints) -> tuple[int, list[int]]:
     affine.check_bounds(index, shape, base)
     return affine.flat(index, strides, len(shape))
@@ -44,14 +55,15 @@ def _view_gradient(g: Node, out: Node, x: Node, shape: Shape, index: IndexMap) -
     return place([g], x.shape, (index,))
 
 
-@primitive(Kind.STRUCTURAL, _strided, (_view_gradient,), moves=True)
+@primitive(Kind.STRUCTURAL, _strided, (_view_gradient,), moves=True, **_SAME_ENTRIES)
 def view(x: Node, shape: Shape, index: IndexMap) -> Shape:
     """`out[i] = x[index(i)]`: a transpose, slice, broadcast or sliding window."""
     return shape
 
 
 def _place(xp: Any, *parts: Any, shape: tuple[int, ...], indices: tuple[IndexMap, ...], fill: float) -> Any:
-    out = xp.full(shape, fill, parts[0].dtype)
+    terms = sum(part.size for part in parts) // max(1, math.prod(shape))
+    out = xp.full(shape, fill, sums.accumulator(parts[0].dtype.name, terms))
     for part, index in zip(parts, indices, strict=True):
         target = _strided(xp, out, part.shape, index)
         held = affine.overlapping_axes(part.shape, [stride // out.itemsize for stride in target.strides])
@@ -65,7 +77,23 @@ def _place_gradient(position: int, g: Node, out: Node, *parts: Node, indices: tu
     return view(g, parts[position].shape, indices[position])
 
 
-@primitive(Kind.STRUCTURAL, _place, _place_gradient)
+def _place_bounds(out: Node, *parts: Interval) -> Interval:
+    entries = functools.reduce(Interval.__or__, parts, exactly(out.attrs["fill"]))
+    # Along an axis that several of a part's axes step along, as in a window, entries may add up.
+    terms = sum(
+        product(part.shape[axis] for _, steps in index if len(steps) > 1 for axis, _ in steps)
+        for part, index in zip(out.operands, out.attrs["indices"], strict=True)
+    )
+    return entries if out.attrs["fill"] else _sum_bounds(entries, terms)
+
+
+@primitive(
+    Kind.STRUCTURAL,
+    _place,
+    _place_gradient,
+    type_rule=lambda *parts, fill, **_: keeps_whole(*parts) and fill.is_integer() and abs(fill) < 2**53,
+    bounds=_place_bounds,
+)
 def place(parts: Nodes, shape: Shape, indices: tuple[IndexMap, ...], fill: float = 0.0) -> Shape:
     """`out[index(i)] += part[i]` for each part, and `fill` elsewhere: a pad, a concatenation, a view's gradient.
 
@@ -79,17 +107,28 @@ def place(parts: Nodes, shape: Shape, indices: tuple[IndexMap, ...], fill: float
     lambda xp, x, shape: x.reshape(shape),
     (lambda g, out, x, shape: regroup(g, x.shape),),
     moves=True,
+    **_SAME_ENTRIES,
 )
 def regroup(x: Node, shape: Shape) -> Shape:
     """The same entries in row-major order under another shape."""
     return shape
 
 
-IDENTITIES = {"sum": 0.0, "max": -math.inf, "min": math.inf}
+def reduction_identity(combiner: str, dtype: str) -> float:
+    """The result of a reduction over nothing."""
+    limits = dtype_bounds(dtype)
+    return {"sum": 0, "max": limits.low, "min": limits.high}[combiner]
 
 
 def _reduce(xp: Any, x: Array, combiner: str, axes: tuple[int, ...]) -> Any:
-    return getattr(x, combiner)(axes, initial=IDENTITIES[combiner])
+    if combiner == "sum":
+        return sums.total(x, axes)
+    return getattr(x, combiner)(axes, initial=reduction_identity(combiner, x.dtype.name))
+
+
+def _reduce_bounds(out: Node, x: Interval) -> Interval:
+    count = product(out.operands[0].shape[axis] for axis in out.attrs["axes"])
+    return _sum_bounds(x, count) if out.attrs["combiner"] == "sum" else x
 
 
 def _reduce_gradient(g: Node, out: Node, x: Node, combiner: str, axes: tuple[int, ...]) -> Node:
@@ -99,7 +138,7 @@ def _reduce_gradient(g: Node, out: Node, x: Node, combiner: str, axes: tuple[int
     return where(chosen, spread(g / reduce(chosen, "sum", axes), x.shape, axes), 0)
 
 
-@primitive(Kind.STRUCTURAL, _reduce, (_reduce_gradient,))
+@primitive(Kind.STRUCTURAL, _reduce, (_reduce_gradient,), **whole(_reduce_bounds))
 def reduce(x: Node, combiner: str, axes: tuple[int, ...]) -> Shape:
     """The sum, max or min over some axes, which are dropped. Tied extremes share the gradient equally."""
     return tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes)
@@ -107,8 +146,13 @@ def reduce(x: Node, combiner: str, axes: tuple[int, ...]) -> Shape:
 
 def _contract(xp: Any, a: Array, b: Array, left: str, right: str, result: str) -> Any:
     first, second, out = _as_matrices(left, right, result, a.shape + b.shape)
-    whole = a.transpose(first.order).reshape(first.shape) @ b.transpose(second.order).reshape(second.shape)
-    return whole.reshape(out.shape).transpose(out.order)
+    a, b = a.transpose(first.order).reshape(first.shape), b.transpose(second.order).reshape(second.shape)
+    return sums.matmul(a, b).reshape(out.shape).transpose(out.order)
+
+
+def _contract_bounds(out: Node, a: Interval, b: Interval) -> Interval:
+    summed = zip(out.attrs["left"], out.operands[0].shape, strict=True)
+    return _sum_bounds(a * b, product(dim for label, dim in summed if label not in out.attrs["result"]))
 
 
 class _Arrangement(NamedTuple):
@@ -116,7 +160,7 @@ class _Arrangement(NamedTuple):
     shape: list[int]
 
 
-@lru_cache(_MOST_PLANS)
+@functools.lru_cache(_MOST_PLANS)
 def _as_matrices(left: str, right: str, result: str, dims: _Ints) -> tuple[_Arrangement, _Arrangement, _Arrangement]:
     """How both operands become stacks of matrices, and their product the result."""
     sizes = dict(zip(left + right, dims, strict=True))
@@ -140,6 +184,7 @@ def _as_matrices(left: str, right: str, result: str, dims: _Ints) -> tuple[_Arra
         lambda g, out, a, b, left, right, result: contract(g, b, result, right, left),
         lambda g, out, a, b, left, right, result: contract(a, g, left, result, right),
     ),
+    **whole(_contract_bounds),
 )
 def contract(a: Node, b: Node, left: str, right: str, result: str) -> Shape:
     """`einsum("left,right->result", a, b)`, where each letter is in two or all three of the strings."""
@@ -156,6 +201,8 @@ def multiplications(contraction: Node) -> Dim:
     Kind.STRUCTURAL,
     lambda xp, x, indices, axis: xp.take(x, indices.astype("int64"), axis),
     (lambda g, out, x, indices, axis: scatter(g, indices, axis, x.shape[axis]),),
+    selectors=(1,),
+    **_SAME_ENTRIES,
 )
 def gather(x: Node, indices: Node, axis: int) -> Shape:
     """The slices of x at the given positions along an axis. The positions must be in range."""
@@ -163,12 +210,19 @@ def gather(x: Node, indices: Node, axis: int) -> Shape:
 
 
 def _scatter(xp: Any, x: Array, indices: Array, axis: int, count: int) -> Any:
-    out = xp.zeros((*x.shape[:axis], count, *x.shape[axis + indices.ndim :]), x.dtype)
-    xp.add.at(out, (*[slice(None)] * axis, indices.astype("int64")), x)
+    dtype = sums.accumulator(x.dtype.name, indices.size)
+    out = xp.zeros((*x.shape[:axis], count, *x.shape[axis + indices.ndim :]), dtype)
+    xp.add.at(out, (*[slice(None)] * axis, indices.astype("int64")), x.astype(dtype, copy=False))
     return out
 
 
-@primitive(Kind.STRUCTURAL, _scatter, (lambda g, out, x, indices, axis, count: gather(g, indices, axis),))
+@primitive(
+    Kind.STRUCTURAL,
+    _scatter,
+    (lambda g, out, x, indices, axis, count: gather(g, indices, axis),),
+    selectors=(1,),
+    **whole(lambda out, x, _: _sum_bounds(x, product(out.operands[1].shape))),
+)
 def scatter(x: Node, indices: Node, axis: int, count: Dim) -> Shape:
     """The reverse of `gather`: slices that go to one position add up."""
     return (*x.shape[:axis], count, *x.shape[axis + indices.rank :])
@@ -192,6 +246,10 @@ def broadcast_index(shape: Shape, rank: int) -> IndexMap:
 
 def broadcast(x: Node, shape: Shape) -> Node:
     return x if x.shape == shape else view(x, shape, broadcast_index(x.shape, len(shape)))
+
+
+def full(shape: Shape, number: float) -> Node:
+    return broadcast(as_node(number), shape)
 
 
 def unbroadcast(g: Node, shape: Shape) -> Node:

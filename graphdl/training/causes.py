@@ -10,6 +10,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, has_rows, product, walk
 from graphdl.interpret import Formulas
 from graphdl.training.instance import Instance
+from graphdl.transforms import Types, build_program
 
 # The numbers that may be computed to find why a solver cannot start.
 _MOST_ENTRIES = 1 << 25
@@ -20,7 +21,8 @@ def explain_start(instance: Instance, train: Dataset) -> GraphdlError:
     assert instance.graph.loss is not None
     opening = "the loss or its slope is not finite where the solver starts"
     advice = "give the parameters other starting values, such as: param a = 1"
-    roots = list(instance.slopes().primitives.values())
+    stored = {name: array.dtype.name for name, array in train.arrays.items()}
+    roots = build_program(instance.slopes().primitives, types=Types(stored=stored)).roots
     order = walk(roots)
     rows = np.arange(train.rows) if train.index is None else train.index
     by_row = {name: x for name, x in train.arrays.items() if has_rows(instance.graph.inputs[name])}
@@ -59,4 +61,5 @@ def action_of(node: Node) -> str:
     """The primitive in the user's words."""
     words = {"contract": "a matrix product", "reduce": "a sum", "cast": f"narrowing to {node.dtype}"}
     words |= {"add": "an addition", "subtract": "a subtraction", "multiply": "a product", "divide": "a division"}
+    words["chain"] = "a product"
     return words.get(node.op.name, node.op.name)

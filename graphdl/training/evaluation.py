@@ -12,6 +12,7 @@ from graphdl.graph import Array, Executable, Node, bind, has_rows, product
 from graphdl.recent import derived
 from graphdl.training.passes import Passes
 from graphdl.transforms import InNumPy
+from graphdl.transforms.integers import WRAPPED
 from graphdl.transforms.stages import FIRST_ROW, combiner
 
 _MOST_CHUNK_ROWS = 1024
@@ -52,7 +53,7 @@ class Evaluation:
     def stream(
         self, values: Mapping[str, Array], data: Dataset, rows: int, compiled: bool = False
     ) -> Iterator[dict[str, Array]]:
-        """The float64 results for up to so many rows at a time, and then those without rows.
+        """The 64-bit results for up to so many rows at a time, and then those without rows.
 
         Unless they are `compiled`, they come from NumPy and are not copied, so an axis that only repeats has a stride
         of 0. If any result mixes rows, they all come at once.
@@ -89,9 +90,8 @@ class Evaluation:
         totals: dict[str, Array] = {}
         for results in self._scan(reductions, known, data):
             for name, node in reductions.items():
-                combine = _COMBINE[combiner(node)]
-                part = combine.reduce(results[name], axis=0, dtype=np.float64)
-                totals[name] = np.asarray(combine(totals[name], part) if name in totals else part)
+                total = _combined(combiner(node), results[name])
+                totals[name] = _combined(combiner(node), np.stack([totals[name], total])) if name in totals else total
         return totals
 
     def _join(self, known: dict[str, Array], data: Dataset) -> dict[str, Array]:
@@ -104,6 +104,8 @@ class Evaluation:
                 results = {name: part[name][0, ...] for name in roots if name not in by_row}
                 results |= {name: np.empty((data.rows, *part[name].shape[1:]), part[name].dtype) for name in by_row}
             for name in by_row:
+                # Whole numbers become floats if any overflows.
+                results[name] = results[name].astype(np.result_type(results[name], part[name]), copy=False)
                 results[name][done : done + len(part[name])] = part[name]
             done += len(part[by_row[0]]) if by_row else 0
         return results
@@ -127,10 +129,20 @@ class Evaluation:
         return {name: data.arrays[name][chosen] for name, node in self.inputs.items() if has_rows(node)}
 
     def _executable(self, roots: Mapping[str, Node], arrays: Mapping[str, Array], capacity: int) -> Executable:
-        key = (*roots, capacity, *(arrays[name].dtype for name in self.inputs))
+        typed = [*self.inputs, *(name for name in self._passes.reductions if name in arrays)]
+        key = (*roots, capacity, *(arrays[name].dtype for name in typed))
         with self._lock:
             if key not in self._executables:
-                stored = {name: arrays[name].dtype.name for name in self.inputs}
+                stored = {name: arrays[name].dtype.name for name in typed}
                 program = self._passes.program(roots, self._precision, stored)
                 self._executables[key] = self._backend.compile(program, capacity)
             return self._executables[key]
+
+
+def _combined(kind: str, parts: Array) -> Array:
+    """The results of chunks as one, in 64 bits. Whole numbers stay whole if they fit."""
+    rounded = np.asarray(_COMBINE[kind].reduce(parts, axis=0, dtype=np.float64))
+    if parts.dtype.kind == "f":
+        return rounded
+    exact = np.asarray(_COMBINE[kind].reduce(parts, axis=0, dtype=np.int64))
+    return exact if (abs(rounded - exact) < WRAPPED).all() else rounded

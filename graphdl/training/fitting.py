@@ -16,8 +16,8 @@ from graphdl.training.checkpoints import Checkpoints
 from graphdl.training.fingerprint import fingerprint
 from graphdl.training.folds import CrossValidation, cross_validate
 from graphdl.training.history import History, Progress
+from graphdl.training.initialisation import require_memory
 from graphdl.training.instance import Instance, random_key
-from graphdl.training.requirements import require_starts
 from graphdl.training.settings import read_settings
 from graphdl.training.solvers import is_curve_fit
 from graphdl.training.trainer import Trainer
@@ -83,7 +83,7 @@ class Fitter:
                 instance.assign(name, start[name])
         donor = binding.donor(keywords)
         lacking = donor.give(instance, binding.encoding, binding.file) if donor else []
-        require_starts(instance.learned, instance.values, instance.precision)
+        require_memory(instance.learned, instance.values, instance.precision)
         instance.fit_statistics(prepared.train)
         # The file's own `init` counts for the folds only as long as it does for this model.
         keywords = {**keywords, "init": donor and donor.path}

@@ -7,14 +7,15 @@ import numpy as np
 from graphdl.backends import Backend
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, aligned_zeros, has_rows, show, variables
+from graphdl.graph import Array, Node, aligned_zeros, bind, has_rows, show, variables
 from graphdl.graph.model import ModelGraph, Variable
 from graphdl.ops import Role
 from graphdl.ops.random import SEED, STEP
 from graphdl.recent import derived
 from graphdl.training.evaluation import Evaluation
+from graphdl.training.initialisation import InitialValue
 from graphdl.training.requirements import require_data, require_sizes
-from graphdl.transforms import InNumPy, gradients
+from graphdl.transforms import gradients
 
 # Past the cache, it matters little to a prediction where an array starts.
 _LARGE_BYTES = 2 << 20
@@ -61,7 +62,9 @@ class Instance:
         waiting = {name: each for name, each in self.learned.items() if name not in self.values}
         starts = [each.value for each in waiting.values()]
         for name, start in derived(lambda: _starts(waiting), starts, *waiting).items():
-            self.assign(name, start(self.values | key)[name])
+            array = aligned_zeros(bind(waiting[name].node.shape, {}), self.precision)
+            start.fill(array, self.values | key)
+            self.values[name] = array
 
     def assign(self, name: str, value: Array) -> None:
         """Keep a copy of a parameter's or a state's value."""
@@ -101,7 +104,7 @@ class Instance:
             ready = {name: value for name, value in pending.items() if pending.keys().isdisjoint(variables([value]))}
             evaluation = Evaluation(ready, self.backend, "float64")
             require_data(evaluation.variables, train)
-            found |= evaluation(self.values | found, train)
+            found |= {name: x.astype(np.float64) for name, x in evaluation(self.values | found, train).items()}
             pending = {name: value for name, value in pending.items() if name not in ready}
         # All or none: after a failure, the next fit may bring other rows.
         self.values |= found
@@ -155,11 +158,11 @@ class Instance:
         return {name: float(value) for name, value in self.compute(self.scores(), data).items()}
 
 
-def _starts(waiting: Mapping[str, Variable]) -> dict[str, InNumPy]:
+def _starts(waiting: Mapping[str, Variable]) -> dict[str, InitialValue]:
     """Each by itself, so that the work of only one is in memory at a time."""
     in_order = sorted(waiting.items(), key=lambda item: item[1].node.serial)
     require_sizes([node for _, each in in_order for node in (each.node, each.value)])
-    return {name: InNumPy({name: each.value}) for name, each in in_order}
+    return {name: InitialValue(each.value) for name, each in in_order}
 
 
 def random_key(seed: int) -> dict[str, Array]:

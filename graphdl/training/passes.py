@@ -20,6 +20,7 @@ class Passes:
         self.counts_rows = any("N" in size_names((node.shape, *node.attrs.values())) for node in order)
         self.row_entries = sum(map(_entries_per_row, order))
         self.stages = cut_stages(self.primitives)
+        self.reductions = [name for reductions in self.stages.passes for name in reductions]
         self._programs: dict[Hashable, Program] = {}
 
     def program(self, roots: Mapping[str, Node], precision: str, stored: Mapping[str, str]) -> Program:

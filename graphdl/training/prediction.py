@@ -12,8 +12,8 @@ from graphdl.graph import Array, Executable, N, Node
 from graphdl.graph.model import Input
 from graphdl.ops import variable
 from graphdl.ops.control import class_count
+from graphdl.training.initialisation import require_memory
 from graphdl.training.instance import Instance
-from graphdl.training.requirements import require_starts
 
 
 class Prediction:
@@ -35,7 +35,7 @@ class Prediction:
         self._encoding = encoding
         self._evaluation = instance.evaluation((*roots, None, *supplied), lambda: roots, given)
         if not self._evaluation.variables.keys().isdisjoint(instance.learned):
-            require_starts(instance.learned, instance.values, instance.precision)
+            require_memory(instance.learned, instance.values, instance.precision)
         # The data reads a supplied value as it reads an input. Its variable's name cannot clash with a parameter's.
         self._sources = {name: name.removeprefix("@") for name in self._evaluation.inputs}
         self.needed = (*self._sources.values(), *instance.row_counter(self._evaluation, keys))

@@ -1,7 +1,8 @@
 """Passes that take a graph and give a graph."""
 
 from graphdl.transforms.autodiff import gradients
-from graphdl.transforms.build import InNumPy, Types, build_program, evaluate, to_primitives
+from graphdl.transforms.build import InNumPy, build_program, evaluate, result_types, to_primitives
+from graphdl.transforms.precision import Types
 from graphdl.transforms.rows import RowInfo, Rows, analyse_rows, row_axis
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "build_program",
     "evaluate",
     "gradients",
+    "result_types",
     "row_axis",
     "to_primitives",
 ]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from graphdl.graph import Kind, Node, dependents, located
+from graphdl.graph import Node, dependents, located
 from graphdl.ops.define import composite
-from graphdl.ops.shapes import ones, zeros
-from graphdl.ops.structural import broadcast, unbroadcast
-from graphdl.transforms import poles
+from graphdl.ops.shapes import zeros
+from graphdl.ops.structural import broadcast, full, unbroadcast
+from graphdl.transforms.singularities import Infinite, Singularities
 from graphdl.transforms.stand_ins import Reading
 
 
@@ -40,39 +42,42 @@ def _totals(
     reading = Reading([y], training, given, pinned=set(wrt))
     order, stand_ins = reading.order, reading.stand_ins
     active = dependents(order, set(wrt).__contains__, reading.reads)
-    totals = {y: ones(y.shape) if seed is None else seed}
-    steep: set[Node] = set()  # the nodes whose gradient may be infinite where they are 0
+    totals = {y: full(y.shape, 1) if seed is None else seed}
+    singularities = Singularities(order, reading.reads)
+    infinite: defaultdict[Node, Infinite] = defaultdict(lambda: Infinite.NEVER)
 
-    def send(target: Node, gradient: Node) -> None:
+    def send(target: Node, gradient: Node, kind: Infinite) -> None:
         totals[target] = totals[target] + gradient if target in totals else gradient
+        infinite[target] = max(infinite[target], kind)
 
     for node in reversed(order):
         if node not in totals or node not in active:
             continue
         with located(replace(node.origin, is_backward=True)):
             if node in stand_ins:
-                send(stand_ins[node], totals[node])
-                steep.update([stand_ins[node]] if node in steep else ())
+                send(stand_ins[node], totals[node], infinite[node])
                 continue
             for position, operand in enumerate(node.operands):
-                if operand in active and (gradient := passed_back(node, position, totals[node], node in steep)):
-                    send(operand, gradient)
-                    if poles.has_pole(node, position) or (node in steep and poles.passes_zeros(node)):
-                        steep.add(operand)
+                rule = partial(node.op.gradient, node, position)
+                if operand in active and (gradient := singularities.chained(node, rule, totals[node], infinite[node])):
+                    send(operand, _in_shape(node, position, gradient), singularities.of_gradient(node, infinite[node]))
     return totals
 
 
-def passed_back(node: Node, position: int, incoming: Node, is_steep: bool = False) -> Node | None:
+def passed_back(node: Node, position: int, incoming: Node) -> Node | None:
     """The gradient that one operand gets from a node, in the operand's shape."""
     gradient = node.op.gradient(node, position, incoming)
-    if gradient is None or node.op.kind is not Kind.ELEMENTWISE:
+    return gradient and _in_shape(node, position, gradient)
+
+
+def _in_shape(node: Node, position: int, gradient: Node) -> Node:
+    """Undo the broadcasting of an operand."""
+    if not node.op.pointwise:
         return gradient
-    if is_steep and (factor := poles.zero_factor(node, position)):
-        gradient = poles.settled(gradient, factor)
     return unbroadcast(broadcast(gradient, node.shape), node.operands[position].shape)
 
 
 @composite("Derivatives", "grad(sum(sin(a) * b), a)")
 def grad(y: Node, x: Node) -> Node:
     """The gradient of `sum(y)` with respect to x, which may be any named value. It can be differentiated again."""
-    return gradients(y, [x])[0]
+    return gradients(y, [x])[0] * 1.0  # a float, even if it is made of whole numbers

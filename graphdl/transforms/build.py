@@ -1,18 +1,21 @@
 """From the user's graph to a Program."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+
+import numpy as np
 
 from graphdl import interpret
-from graphdl.graph import Array, Node, Program, located, walk
-from graphdl.graph.program import Check
+from graphdl.graph import Array, Node, Program, located, variables, walk
+from graphdl.graph.program import Check, overflow_name
 from graphdl.ops.arithmetic import logical_not
 from graphdl.ops.control import require
 from graphdl.ops.reductions import sum_
-from graphdl.ops.shapes import zeros
+from graphdl.ops.structural import full
 from graphdl.transforms.expand import expand
-from graphdl.transforms.precision import assign_types, stored_type
+from graphdl.transforms.precision import TypedGraph, Types
 from graphdl.transforms.simplify import simplify
+
+_LOST_DIVIDEND = "this remainder cannot be exact: the number to divide is past the range of int64, about 9.2e18"
 
 
 def to_primitives(
@@ -20,17 +23,6 @@ def to_primitives(
 ) -> list[Node]:
     """Simplified, untyped primitives: the form that analyses read. It can be built upon, and passed in again."""
     return simplify(expand(roots, training, given))
-
-
-@dataclass(frozen=True)
-class Types:
-    """The machine types of a program."""
-
-    precision: str = "float64"
-    # The type of a variable's array. Left out, it is float64 for statistics and controls, and else `precision`.
-    stored: Mapping[str, str] = field(default_factory=dict)
-    # Outputs to compute in float64, along with all that they read which depends on no parameter or state.
-    wide: frozenset[str] = frozenset()
 
 
 def build_program(
@@ -48,18 +40,37 @@ def build_program(
     guards = [node for node in walk(roots) if node.op is require]
     if guards:
         roots = to_primitives(
-            [*roots, *map(_violations, guards)], given={guard: zeros(guard.shape) for guard in guards}
+            [*roots, *map(_violations, guards)], given={guard: full(guard.shape, 0) for guard in guards}
         )
-    state = {node.attrs["name"]: stored_type(node, types.precision, types.stored) for node in updates}
-    wanted = [*[None] * len(outputs), *state.values(), *[None] * len(guards)]
-    wide = [root for name, root in zip(outputs, roots, strict=False) if name in types.wide]
-    typed = iter(assign_types(roots, wanted, types.precision, types.stored, wide))
-    results = {name: next(typed) for name in outputs}
-    new_state = {name: next(typed) for name in state}
-    checks = {
-        f"@check {number}": Check(guard.attrs["message"], guard.origin.span) for number, guard in enumerate(guards)
+    results = dict(zip(outputs, roots, strict=False))
+    graph = TypedGraph(roots, types, [results[name] for name in types.wide])
+    typed = {name: graph.value(root, graph.result_type(root)) for name, root in results.items()}
+    overflows = {name: value for name, root in results.items() if (value := graph.overflow_value(root))}
+    new_state = {
+        node.attrs["name"]: graph.value(root, types.of(node))
+        for node, root in zip(updates, roots[len(outputs) :], strict=False)
     }
-    return Program(results | {name: next(typed) for name in checks}, new_state, frozenset(per_step), checks)
+    counts = roots[len(outputs) + len(updates) :]
+    checks = [
+        *((graph.value(count, "float64"), guard.attrs["message"]) for count, guard in zip(counts, guards, strict=True)),
+        *((count, _LOST_DIVIDEND) for count in graph.lost_dividends),
+    ]
+    spans = [node.origin.span for node in (*guards, *graph.lost_dividends)]
+    return Program(
+        typed
+        | {overflow_name(name): value for name, value in overflows.items()}
+        | {f"@check {at}": count for at, (count, _) in enumerate(checks)},
+        new_state,
+        frozenset(per_step),
+        {f"@check {at}": Check(message, spans[at]) for at, (_, message) in enumerate(checks)},
+        frozenset(overflows),
+    )
+
+
+def result_types(nodes: Iterable[Node], types: Types) -> list[str]:
+    """The type in which a program gives the value of each node. They may be composites."""
+    roots = to_primitives(nodes)
+    return list(map(TypedGraph(roots, types).result_type, roots))
 
 
 def _violations(guard: Node) -> Node:
@@ -68,16 +79,24 @@ def _violations(guard: Node) -> Node:
 
 
 class InNumPy:
-    """Named values in float64, for jobs too small to compile. The results are not copied, so some are views."""
+    """Named values in 64 bits, for jobs too small to compile. The results are not copied, so some are views."""
 
     def __init__(self, roots: Mapping[str, Node]) -> None:
         self.roots = roots
-        self._program = build_program(roots)
-        self._formulas = interpret.Formulas(walk(self._program.roots))
+        self._variables = list(variables(roots.values()))
+        # By the names of the variables that are given whole numbers
+        self._programs: dict[tuple[str, ...], tuple[Program, interpret.Formulas]] = {}
 
     def __call__(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
-        computed = self._formulas(values, rows)
-        return self._program.checked({name: computed[node] for name, node in self._program.outputs.items()})
+        whole = tuple(
+            name for name in self._variables if name in values and np.asarray(values[name]).dtype.kind in "iu"
+        )
+        if whole not in self._programs:
+            program = build_program(self.roots, types=Types(stored=dict.fromkeys(whole, "int64")))
+            self._programs[whole] = program, interpret.Formulas(walk(program.roots))
+        program, formulas = self._programs[whole]
+        computed = formulas(values, rows)
+        return program.checked({name: computed[node] for name, node in program.outputs.items()})
 
 
 def evaluate(roots: Iterable[Node], values: Mapping[str, Array] | None = None, rows: int = 0) -> list[Array]:

@@ -6,17 +6,19 @@ A node's tangent has the node's shape and one more axis, with a position for eac
 import string
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 from functools import reduce as fold
+from operator import attrgetter
 
 from graphdl.graph import Kind, Node, as_node, bind, located, product, walk
 from graphdl.ops import affine, variable
-from graphdl.ops.arithmetic import add, equal
+from graphdl.ops.arithmetic import add, chain, equal
 from graphdl.ops.leaves import iota
-from graphdl.ops.shapes import ones, stack, zeros
-from graphdl.ops.structural import broadcast, contract, gather, place, reduce, regroup, spread, view
-from graphdl.transforms import poles
+from graphdl.ops.shapes import stack, zeros
+from graphdl.ops.structural import broadcast, contract, full, gather, place, reduce, regroup, spread, view
 from graphdl.transforms.autodiff import gradients
 from graphdl.transforms.least_squares import reaching_params
+from graphdl.transforms.singularities import Singularities
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,14 @@ def jacobian(roots: Sequence[Node], param: Node, separation: Separation) -> list
     unit = regroup(equal(_lifted(iota(count)), iota(count)), (*own, count))
     tangents = {param: spread(unit, (*param.shape, count), () if apart is None else (apart,))}
     long_axes = [axis for axis, dim in enumerate(param.shape) if axis != apart and dim != 1]
-    for node in walk(roots):
+    order = walk(roots)
+    singularities = Singularities(order, attrgetter("operands"))
+    for node in order:
         if any(operand in tangents for operand in node.operands):
             with located(node.origin):
                 parts = [
                     (_columns(node, position, long_axes) if operand is param else None)
-                    or _carried(node, position, tangents[operand])
+                    or _chained(node, position, tangents[operand], singularities)
                     for position, operand in enumerate(node.operands)
                     if operand in tangents
                 ]
@@ -115,13 +119,18 @@ def _columns(node: Node, position: int, long_axes: list[int]) -> Node | None:
     return view(x, (*node.shape, x.shape[other.index(labels[-1])]), affine.following(map(labels.index, other)))
 
 
+def _chained(node: Node, position: int, tangent: Node, singularities: Singularities) -> Node | None:
+    """A tangent may be infinite wherever its value comes from a singular op."""
+    kind = singularities.of_value(node.operands[position])
+    return singularities.chained(node, partial(_carried, node, position), tangent, kind, _lifted)
+
+
 def _carried(node: Node, position: int, tangent: Node) -> Node | None:
     """What the tangent of one operand adds to the node's."""
-    attrs, x, shape = node.attrs, node.operands[0], (*node.shape, tangent.shape[-1])
+    attrs, x, shape = node.attrs, node.operands[0], (*node.shape, *tangent.shape[-1:])
     if node.op.kind is Kind.ELEMENTWISE:
         # Each entry only scales what passes through it, so the reverse rule serves forwards too.
-        slope = node.op.gradient(node.op(*map(_lifted, node.operands), **attrs), position, tangent)
-        return poles.settled(slope, tangent) if slope and poles.has_pole(node, position) else slope
+        return node.op.gradient(node.op(*map(_lifted, node.operands), **attrs), position, tangent)
     match node.op.name:
         case "view":
             return view(tangent, shape, (*attrs["index"], affine.along(node.rank)))
@@ -130,8 +139,8 @@ def _carried(node: Node, position: int, tangent: Node) -> Node | None:
         case "regroup":
             return regroup(tangent, shape)
         case "reduce":
-            shares = node.op.gradient(node, 0, ones(node.shape)) or as_node(0)
-            return reduce(tangent * _lifted(shares), "sum", attrs["axes"])
+            shares = _lifted(node.op.gradient(node, 0, full(node.shape, 1)) or as_node(0))
+            return reduce(chain(tangent, shares, 1), "sum", attrs["axes"])
         case "contract":
             left, right = attrs["left"], attrs["right"]
             new = next(letter for letter in string.ascii_letters if letter not in left + right)

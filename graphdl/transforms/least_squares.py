@@ -5,17 +5,17 @@ from collections.abc import Container, Sequence
 from graphdl.errors import GraphdlError
 from graphdl.graph import Kind, Node, dependents, located, opened, walk
 from graphdl.ops import Role
-from graphdl.ops.arithmetic import abs_, divide, multiply, negative, sqrt
+from graphdl.ops.arithmetic import abs_, divide, is_nan, multiply, negative, sqrt
 from graphdl.ops.control import if_training, require, stop_gradient
 from graphdl.ops.define import unmoved
 from graphdl.ops.leaves import in_role
-from graphdl.ops.shapes import ones, transpose
-from graphdl.ops.structural import broadcast, contract
+from graphdl.ops.shapes import transpose
+from graphdl.ops.structural import broadcast, contract, full
 from graphdl.transforms.autodiff import gradients, passed_back
 from graphdl.transforms.build import to_primitives
 from graphdl.transforms.linearity import is_linear
 
-_QUADRATIC_ELEMENTWISE = ("add", "subtract", "negative", "multiply", "divide", "power", "where")
+_QUADRATIC_ELEMENTWISE = ("add", "subtract", "negative", "multiply", "chain", "divide", "power", "where", "convert")
 
 
 def may_be_linear_least_squares(loss: Node) -> bool:
@@ -67,15 +67,15 @@ def l1_weights(loss: Node) -> dict[str, Node]:
 
 
 def reaching_params(order: Sequence[Node]) -> set[Node]:
-    """The parameters, and the nodes that depend on them."""
-    return dependents(order, in_role(Role.PARAM), opened)
+    """The parameters, and the nodes that depend on them. Whether a value is NaN is taken to depend on the data."""
+    return dependents(order, in_role(Role.PARAM), lambda node: () if node.op is is_nan else opened(node))
 
 
 def _terms(loss: Node) -> tuple[dict[Node, Node], set[Node]]:
     """Terms with weights that read no parameter, such that the loss is a constant plus each `sum(weight * term)`."""
     order = walk(to_primitives([loss]))
     varying = reaching_params(order)
-    weights, terms = {order[-1]: ones(loss.shape)}, {}
+    weights, terms = {order[-1]: full(loss.shape, 1)}, {}
     for node in reversed(order):
         if node not in weights or node not in varying:
             continue
@@ -95,7 +95,7 @@ def _factors(term: Node, weight: Node, varying: Container[Node]) -> tuple[list[N
     sides = term.operands
     if term.op is contract and term.attrs["left"] == term.attrs["right"]:
         labels = term.attrs["left"]
-        weight = contract(weight, ones(sides[0].shape), term.attrs["result"], labels, labels)
+        weight = contract(weight, full(sides[0].shape, 1), term.attrs["result"], labels, labels)
     elif (
         term.op is contract
         and term.shape == (1, 1)

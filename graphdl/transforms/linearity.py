@@ -3,10 +3,11 @@
 from collections.abc import Container
 
 from graphdl.graph import Node
+from graphdl.ops.casts import is_float
 from graphdl.transforms.stages import combiner
 
 ADDITIVE = ("add", "subtract", "negative", "view", "regroup", "place")
-PRODUCTS = ("multiply", "contract")
+PRODUCTS = ("multiply", "chain", "contract")
 
 
 def is_linear(node: Node, varying: Container[Node]) -> bool:
@@ -15,6 +16,8 @@ def is_linear(node: Node, varying: Container[Node]) -> bool:
     match node.op.name:
         case "divide" | "gather" | "scatter":
             return fed == [0]
+        case "convert":
+            return is_float(node.dtype)
         case "where":
             return 0 not in fed
         case "solve_matrices":

@@ -1,73 +1,158 @@
 """The precision pass: give every node a machine type, and cast between them.
 
-Under float32 a few values stay float64: arithmetic on the engine's own scalars, and data up to the point where a
-fitted statistic has been subtracted from it, since narrowing first would merge numbers such as Unix times.
+Whole numbers get a type that holds them exactly. Floats get the model's precision, except that under float32 these stay
+float64: what is computed from 64-bit data alone, arithmetic on the engine's own scalars, and a fitted statistic until
+it has been subtracted. Narrowing those first would merge numbers such as Unix times.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
 from graphdl import interpret
-from graphdl.graph import Kind, Node, dependents, walk
-from graphdl.ops import Role
-from graphdl.ops.arithmetic import add, cast, subtract
+from graphdl.graph import Kind, Node, as_node, dependents, located, walk
+from graphdl.graph.dtypes import gives_whole
+from graphdl.graph.interval import ANY, Interval
+from graphdl.ops import Role, structural
+from graphdl.ops.arithmetic import add, mod, not_equal, subtract
+from graphdl.ops.casts import cast, convert, is_float
+from graphdl.ops.define import unmoved
 from graphdl.ops.leaves import in_role
-from graphdl.ops.structural import gather, scatter
+from graphdl.ops.structural import gather, place
+from graphdl.transforms import integers
+from graphdl.transforms.integers import Floats
 
 _FLOAT64_ROLES = (Role.FITTED, Role.CONTROL)
+# The types whose values float32 cannot hold.
+_WIDE_TYPES = ("float64", "int64", "int32", "uint32")
 
 
-def assign_types(
-    roots: list[Node], wanted: list[str | None], precision: str, stored: Mapping[str, str], wide: Iterable[Node] = ()
-) -> list[Node]:
-    """The typed roots, each in its `wanted` type, or with None in the float type that it is computed in."""
-    order = walk(roots)
-    float64 = _float64_nodes(order, wide) if precision == "float32" else set()
-    typed: dict[Node, Node] = {}
-    converted: dict[tuple[Node, str], Node] = {}
+@dataclass(frozen=True)
+class Types:
+    """The machine types of a program."""
 
-    def as_type(node: Node, dtype: str) -> Node:
-        """A typed node in another type. Casts go under views, where a window has not yet multiplied the entries."""
+    precision: str = "float64"
+    # The type of a variable's array. Left out, it is float64 for statistics and controls, and else `precision`.
+    stored: Mapping[str, str] = field(default_factory=dict)
+    # Outputs to compute in float64, along with all that they read which depends on no parameter or state.
+    wide: frozenset[str] = frozenset()
+
+    def of(self, variable: Node) -> str:
+        usual = "float64" if variable.attrs["role"] in _FLOAT64_ROLES else self.precision
+        return self.stored.get(variable.attrs["name"], usual)
+
+
+class TypedGraph:
+    """Typed copies of some primitives, and of all that they depend on."""
+
+    def __init__(self, roots: Sequence[Node], types: Types, wide: Iterable[Node] = ()) -> None:
+        order = walk(roots)
+        self._types = types
+        self._bounds = integers.whole_bounds(order, types.stored)
+        self._float64 = _float64_nodes(order, self._bounds, types, wide) if types.precision != "float64" else set()
+        self._typed: dict[Node, Node] = {}
+        # For the whole values that may pass the range of int64
+        self._floats: dict[Node, Floats] = {}
+        self._casts: dict[tuple[Node, str], Node] = {}
+        # For each `%`, the count of dividends that are past that range. No float can stand in for those.
+        self.lost_dividends: list[Node] = []
+        for node in order:
+            with located(node.origin):
+                self._add(node)
+
+    def result_type(self, node: Node) -> str:
+        """The type in which a caller gets the node's value."""
+        if (source := unmoved(node)).op is convert:
+            return source.dtype
+        return "int64" if node in self._bounds else self._float_type(node)
+
+    def value(self, node: Node, dtype: str) -> Node:
+        source = self._floats[node].rounded if node in self._floats and is_float(dtype) else self._typed[node]
+        return self._cast(source, dtype)
+
+    def overflow_value(self, node: Node) -> Node | None:
+        """For a whole result that may not fit: floats that equal it if it does, and else replace it."""
+        if node not in self._floats:
+            return None
+        with located(node.origin):
+            return integers.best(self._floats[node])
+
+    def _float_type(self, node: Node) -> str:
+        return "float64" if node in self._float64 else self._types.precision
+
+    def _add(self, node: Node) -> None:
+        if node.op.kind is Kind.LEAF:
+            dtype = (
+                self._types.of(node) if node.op.name == "variable" else "int64" if node in self._bounds else "float64"
+            )
+            self._typed[node] = Node(node.op, (), node.attrs, node.shape, dtype)
+        elif node.op is convert:
+            self._typed[node] = self.value(node.operands[0], node.dtype)
+        elif node in self._bounds and all(x in self._bounds for x in node.op.value_operands(node)):
+            self._add_whole(node)
+        else:
+            self._typed[node] = self._applied(node, self._kept_type(node) or node.op.dtype or self._float_type(node))
+
+    def _kept_type(self, node: Node) -> str | None:
+        """Moving entries changes neither them nor their type."""
+        return self._typed[node.operands[0]].dtype if node.op.moves or node.op is gather else None
+
+    def _add_whole(self, node: Node) -> None:
+        operands = node.op.value_operands(node)
+        bounds = reduce(Interval.__or__, (self._bounds[x] for x in operands), self._bounds[node])
+        may_wrap = not integers.fits_int64(bounds) or any(x in self._floats for x in operands)
+        dtype = "int64" if may_wrap else self._kept_type(node) or integers.exact_type(bounds, self._float_type(node))
+        self._typed[node] = exact = self._applied(node, dtype)
+        if not may_wrap:
+            return
+        floats = {x: self._floats.get(x) or Floats(*[self.value(x, "float64")] * 2) for x in operands}
+        from_rounded = self._applied(node, "float64")
+        if node.op.type_rule is gives_whole:
+            self._typed[node] = integers.compared(self._cast(exact, "float64"), from_rounded, list(floats.values()))
+            return
+        from_checked = self._applied(node, "float64", {x: each.checked for x, each in floats.items()})
+        self._floats[node] = integers.float_versions(self._cast(exact, "float64"), from_checked, from_rounded)
+        if node.op is mod and operands[0] in self._floats:
+            wrapped = integers.has_wrapped(floats[operands[0]])
+            self.lost_dividends.append(structural.reduce(wrapped, "sum", tuple(range(wrapped.rank))))
+
+    def _applied(self, node: Node, dtype: str, given: Mapping[Node, Node] | None = None) -> Node:
+        """The node's op, on its operands in this type."""
+        operands = [
+            self._selector(node, x, dtype) if at in node.op.selectors else given[x] if given else self.value(x, dtype)
+            for at, x in enumerate(node.operands)
+        ]
+        return Node(node.op, tuple(operands), node.attrs, node.shape, dtype)
+
+    def _selector(self, node: Node, x: Node, dtype: str) -> Node:
+        """An index keeps its type. A condition takes the node's, but no cast may turn it to 0."""
+        own = self._floats[x].rounded if x in self._floats else self._typed[x]
+        if node.op.kind is not Kind.ELEMENTWISE:
+            return own
+        if own.dtype != dtype and self._bounds.get(x, ANY).magnitude > 2**24:
+            own = Node(not_equal, (own, self._cast(as_node(0), own.dtype)), {}, own.shape, own.dtype)
+        return self._cast(own, dtype)
+
+    def _cast(self, node: Node, dtype: str) -> Node:
+        """A typed node in another type. Casts go under views and padding, where there are fewer entries."""
         if node.dtype == dtype:
             return node
-        if (node, dtype) not in converted:
-            op, operands, attrs = cast, (node,), node.attrs
-            if node.op.moves:
-                op, operands = node.op, (as_type(node.operands[0], dtype),)
-            elif node.op.name in ("constant", "iota", "size"):
-                op, operands = node.op, ()  # type: ignore[assignment]
-            if op.name == "constant":
+        if (node, dtype) not in self._casts:
+            op, operands, attrs = node.op, node.operands, node.attrs
+            if op.moves or (op is place and len(operands) == 1 and is_float(dtype)):
+                operands = (self._cast(operands[0], dtype),)
+            elif op.name == "constant" and (node.dtype in ("int64", "float64")):
                 with np.errstate(all="ignore"):
                     attrs = {"value": interpret.as_type(attrs["value"], np.dtype(dtype))}
-            converted[node, dtype] = Node(
-                op, operands, {} if op is cast else attrs, node.shape, dtype, None, node.origin
-            )
-        return converted[node, dtype]
-
-    for node in order:
-        operands = [typed[operand] for operand in node.operands]
-        dtype = "float64" if node in float64 else precision
-        if node.op.name == "variable":
-            dtype = stored_type(node, precision, stored)
-        elif node.op.kind is Kind.LEAF:
-            dtype = "float64"
-        elif node.op.moves or node.op is gather:
-            dtype = operands[0].dtype
-        elif node.op.dtype == "uint32":
-            dtype = "uint32"
-        is_indexed = node.op in (gather, scatter)
-        operands = [x if is_indexed and position else as_type(x, dtype) for position, x in enumerate(operands)]
-        typed[node] = Node(node.op, tuple(operands), node.attrs, node.shape, dtype, None, node.origin)
-    natural = ["float64" if root in float64 else precision for root in roots]
-    return [as_type(typed[root], dtype or own) for root, dtype, own in zip(roots, wanted, natural, strict=True)]
+            elif op.name not in ("iota", "size") or node.dtype != "int64":
+                op, operands, attrs = cast, (node,), {}
+            self._casts[node, dtype] = Node(op, operands, attrs, node.shape, dtype, None, node.origin)
+        return self._casts[node, dtype]
 
 
-def stored_type(variable: Node, precision: str, stored: Mapping[str, str]) -> str:
-    return stored.get(variable.attrs["name"], "float64" if variable.attrs["role"] in _FLOAT64_ROLES else precision)
-
-
-def _float64_nodes(order: list[Node], wide: Iterable[Node]) -> set[Node]:
+def _float64_nodes(order: list[Node], bounds: Mapping[Node, Interval], types: Types, wide: Iterable[Node]) -> set[Node]:
     learned = dependents(order, in_role(Role.PARAM, Role.STATE))
     exact: set[Node] = set()  # depends on float64 variables, and otherwise only on constants
     shifted: set[Node] = set()  # may carry a statistic's large offset
@@ -82,8 +167,34 @@ def _float64_nodes(order: list[Node], wide: Iterable[Node]) -> set[Node]:
             shifted.add(node)
         elif is_fed and node.op is subtract:
             ends.add(node)
-    return exact | shifted | set(walk(ends, lambda node: [x for x in node.operands if x not in learned]))
+    before_ends = walk(ends, lambda node: [x for x in node.operands if x not in learned])
+    return exact | shifted | {*before_ends} | _from_wide_data(order, bounds, types)
 
 
 def _stays_small(node: Node, varying: list[Node]) -> bool:
-    return node.op.dtype != "uint32" and any(node.shape == x.shape or node.op.moves for x in varying)
+    return node.op.dtype is None and any(node.shape == x.shape or node.op.moves for x in varying)
+
+
+def _from_wide_data(order: list[Node], bounds: Mapping[Node, Interval], types: Types) -> set[Node]:
+    """What is computed from data that float32 cannot hold, until it meets a parameter or a random number."""
+    narrow = dependents(order, lambda node: in_role(Role.PARAM, Role.STATE)(node) or node.op.dtype)
+
+    def is_source(node: Node) -> bool:
+        if node.op is convert:
+            return node.dtype in _WIDE_TYPES
+        if node.op.name == "variable":
+            return node.attrs["role"] is Role.INPUT and node.attrs["classes"] is None and types.of(node) in _WIDE_TYPES
+        if node in narrow or node.op.name == "constant":
+            return False
+        is_table_lookup = node.op is gather and node.operands[0].op.name == "constant"
+        return is_table_lookup or (node.rank > 0 and node in bounds and bounds[node].magnitude > 2**24)
+
+    found: set[Node] = set()
+    wide: set[Node] = set()  # all but the results of comparisons, which any type holds
+    for node in order:
+        is_fed = node.op is not convert and not wide.isdisjoint(node.op.value_operands(node))
+        if is_source(node) or (is_fed and all(x in wide or x not in narrow for x in node.operands)):
+            found.add(node)
+            if bounds.get(node, ANY).magnitude > 1:
+                wide.add(node)
+    return found

@@ -6,8 +6,7 @@ Pixels that no window reads are not computed, and a max pool goes ahead of the r
 from collections import Counter
 from collections.abc import Iterable
 
-from graphdl.graph import Kind, Node, located, walk
-from graphdl.ops import activations
+from graphdl.graph import Node, located, walk
 from graphdl.ops.activations import elu, leaky_relu, relu, sigmoid, softplus, tanh
 from graphdl.ops.arithmetic import add
 from graphdl.ops.control import identity
@@ -48,8 +47,7 @@ def _is_window(node: Node) -> bool:
 
 
 def _is_pointwise(node: Node) -> bool:
-    is_activation = node.op.group == activations.GROUP and "axis" not in node.attrs
-    return node.rank > 2 and (node.op.kind is Kind.ELEMENTWISE or is_activation or node.op is identity)
+    return node.rank > 2 and node.op.pointwise
 
 
 def _is_per_channel(operand: Node) -> bool:

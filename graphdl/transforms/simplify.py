@@ -1,15 +1,19 @@
 """Simplification of primitives: merge duplicates, fold constants, compose views, drop what changes nothing."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 
 from graphdl import interpret
-from graphdl.graph import Kind, Node, Shape, Size, as_node, bind, per_row, product, rewrite, size_names
+from graphdl.graph import Array, Kind, Node, Shape, Size, as_node, bind, per_row, product, rewrite, size_names
 from graphdl.ops import affine
 from graphdl.ops.affine import Coordinate, IndexMap
 from graphdl.ops.arithmetic import abs_, negative, sqrt
+from graphdl.ops.casts import convert
 from graphdl.ops.control import require
 from graphdl.ops.define import broadcast_shape
 from graphdl.ops.structural import broadcast, broadcast_index, place, regroup, view
+from graphdl.transforms.integers import WRAPPED
 
 # Larger values are cheaper to compute when the program runs than to carry in it.
 _LARGEST_FOLDED = 1 << 16
@@ -61,7 +65,28 @@ def _folded(node: Node) -> Node | None:
     if not isinstance(entries, int) or entries > _LARGEST_FOLDED or size_names(tuple(node.attrs.values())):
         return None
     values = [operand.attrs["value"] for operand in node.operands]
-    return None if node.op is require and not values[0].all() else as_node(interpret.apply(node, values))
+    if node.op is require and not values[0].all():
+        return None
+    if node.op is convert and node.dtype not in ("int64", "float64"):
+        return None  # a constant cannot have this type
+    return as_node(_constant_value(node, values))
+
+
+def _constant_value(node: Node, values: list[Array]) -> Array:
+    """Whole numbers stay whole if they fit in int64, by the rule that `transforms.integers` applies at run time."""
+    if node.op.dtype or node.op is convert:
+        return interpret.apply(node, values)
+
+    def computed(dtype: str) -> Array:
+        typed = [x if at in node.op.selectors else x.astype(dtype) for at, x in enumerate(values)]
+        return interpret.apply(replace(node, dtype=dtype), typed)
+
+    rounded = computed("float64")
+    are_whole = [x.dtype.kind == "i" for at, x in enumerate(values) if at not in node.op.selectors]
+    if not node.op.type_rule(*are_whole, **node.attrs):
+        return rounded
+    exact = computed("int64") if all(are_whole) else rounded.astype("int64")
+    return exact if (abs(rounded - exact) < WRAPPED).all() else rounded
 
 
 def _before_broadcast(node: Node) -> Node | None:
@@ -94,22 +119,36 @@ def _add(node: Node, a: Node, b: Node) -> Node | None:
     return _without(0, node, a, b)
 
 
-def _without(neutral: float, node: Node, a: Node, b: Node) -> Node | None:
-    if scalar_value(b) == neutral:
+def _is_whole(node: Node, number: int) -> bool:
+    """Only a whole constant can be dropped: `1.0 * x` turns whole numbers into floats."""
+    return node.dtype == "int64" and scalar_value(node) == number
+
+
+def _without(neutral: int, node: Node, a: Node, b: Node) -> Node | None:
+    if _is_whole(b, neutral):
         return broadcast(a, node.shape)
-    return broadcast(b, node.shape) if scalar_value(a) == neutral else None
+    return broadcast(b, node.shape) if _is_whole(a, neutral) else None
+
+
+def _chain(node: Node, gradient: Node, derivative: Node, has_nan: Node) -> Node | None:
+    """A factor that is neither 0 nor infinite leaves nothing to decide."""
+    is_plain = any(0 < abs(scalar_value(factor) or 0) < math.inf for factor in (gradient, derivative))
+    return broadcast(gradient * derivative, node.shape) if is_plain else None
 
 
 def _power(node: Node, base: Node, exponent: Node) -> Node | None:
     number = scalar_value(exponent)
     if number is None or not abs(number) <= _LARGEST_UNROLLED_POWER or not (number.is_integer() or abs(number) == 0.5):
         return None
-    if number < 0:
-        result = 1 / base**-number
-    elif number in (0, 0.5, 1):
-        result = {0: as_node(1), 0.5: sqrt(base), 1: base}[number]
+    count = int(number)
+    if abs(number) == 0.5:
+        result = sqrt(base) if number > 0 else 1 / sqrt(base)
+    elif count < 0:
+        result = 1 / base**-count
+    elif count < 2:
+        result = base if count else as_node(1)
     else:
-        result = base ** (number // 2) * base ** (number - number // 2)
+        result = base ** (count // 2) * base ** (count - count // 2)
     return broadcast(result, node.shape)
 
 
@@ -175,9 +214,10 @@ def _reduce(node: Node, x: Node) -> Node | None:
 
 _RULES: dict[str, Callable[..., Node | None]] = {
     "add": _add,
-    "subtract": lambda node, a, b: broadcast(a, node.shape) if scalar_value(b) == 0 else None,
+    "subtract": lambda node, a, b: broadcast(a, node.shape) if _is_whole(b, 0) else None,
     "multiply": lambda node, a, b: _without(1, node, a, b),
-    "divide": lambda node, a, b: broadcast(a, node.shape) if scalar_value(b) == 1 else None,
+    "divide": lambda node, a, b: broadcast(a * 1.0, node.shape) if scalar_value(b) == 1 else None,
+    "chain": _chain,
     "negative": lambda node, x: x.operands[0] if x.op is negative else None,
     "abs": lambda node, x: abs_(x.operands[0]) if x.op is negative else None,
     "power": _power,

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphdl.graph import Dim, Node, dependents, has_rows, per_row, rewrite, size_names
+from graphdl.graph.size import MOST_ROWS
 from graphdl.ops import Role, variable
 from graphdl.ops.leaves import iota, size
 from graphdl.transforms.rows import RowInfo, Rows, analyse_rows
 
 # The position in the whole set of a chunk's first row.
-FIRST_ROW = variable("@first row", (), Role.CONTROL)
+FIRST_ROW = variable("@first row", (), Role.CONTROL, classes=MOST_ROWS)
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def cut_stages(roots: Mapping[str, Node]) -> Stages:
     def cut(node: Node, operands: tuple[Node, ...]) -> Node:
         if is_row_count(node):
             sizes[f"@size {node.attrs['of']}"] = node.attrs["of"]
-            return variable(f"@size {node.attrs['of']}", (), Role.CONTROL)
+            return variable(f"@size {node.attrs['of']}", (), Role.CONTROL, classes=node.attrs["of"] + 1)
         if node.op is iota and (entries := per_row(node.shape[0])):
             return node + FIRST_ROW * entries
         if analysis[node].kind is not Rows.REDUCTION:

@@ -89,7 +89,7 @@ def test_a_value_that_mixes_many_rows_is_refused_at_its_line(capped, backend, us
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_parameters_that_do_not_fit_are_refused_at_their_line(capped, backend):
-    error = capped("param b = 0\nparam w: [30_000, 30_000]\nloss = sum(w) + b", f"--backend {backend}")
+    error = capped("param b = 0\nparam w: [90_000, 90_000]\nloss = sum(w) + b", f"--backend {backend}")
     assert "past the limit on memory: starting the parameters" in error
     assert "m.dlm:2:7" in error
 

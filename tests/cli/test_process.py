@@ -17,7 +17,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes, s
 
 def test_a_terminal_that_cannot_encode_a_name(start):
     process = start("run m.dlm --backend numpy", "output ŷ = 1", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
-    assert [stream.strip() for stream in process.communicate()] == [b"\\u0177 = 1.", b""]
+    assert [stream.strip() for stream in process.communicate()] == [b"\\u0177 = 1", b""]
 
 
 @posix_only

@@ -65,7 +65,7 @@ def test_json(graphdl, backend):
 
 def test_with_nothing_to_train_the_outputs_are_printed(graphdl):
     model = "a = [[1, 2], [3, 4]]\noutput y = sum(a)\noutput slope = grad(sum(a * a), a)"
-    assert graphdl("run m.dlm", model) == (0, "y = 10.\nslope = [[2., 4.],\n         [6., 8.]]\n", "")
+    assert graphdl("run m.dlm", model) == (0, "y = 10\nslope = [[2., 4.],\n         [6., 8.]]\n", "")
     assert graphdl("run m.dlm --json --output a").json == {"backend": "native", "outputs": {"a": [[1, 2], [3, 4]]}}
     assert not Path("runs").exists()
 

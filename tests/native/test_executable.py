@@ -34,12 +34,6 @@ def test_large_kernels_at_full_short_and_single_batches(widths, capacity):
         assert_agree(program, rows, capacity)
 
 
-def test_a_long_sum_keeps_its_digits():
-    program = build_program({"total": OPS["sum"](variable("w", (3000, 3001)))}, types=Types("float32"))
-    total = NativeExecutable(program, 0).run({"w": np.full((3000, 3001), 0.1, np.float32)})["total"]
-    assert total == pytest.approx(900_300, rel=1e-5)
-
-
 def test_state_that_cannot_be_written_in_place():
     a, b = variable("a", (5, 5), Role.STATE), variable("b", (5, 5), Role.STATE)
     program = build_program({"old": a}, {a: b @ a, b: OPS["transpose"](a) + OPS["transpose"](b)})

@@ -47,6 +47,7 @@ REFERENCES = {
     "log1p": lambda a, **_: a.abs().log1p(),
     "sqrt": lambda a, **_: a.abs().sqrt(),
     "where": lambda a, b, **_: torch.where(a > 0, a, b),
+    "astype": lambda a, b, **_: a + b.int(),
     "clip": lambda a, **_: a.clamp(-1, 1),
     "stop_gradient": lambda a, b, **_: a * b.sign().detach(),
     "if_training": lambda b, **_: b,
@@ -104,7 +105,8 @@ def test_every_example_has_a_reference():
 @pytest.mark.parametrize("name", REFERENCES)
 def test_value_and_gradients(name, expression, example_values, compute):
     tensors = {name: torch.tensor(value, requires_grad=True) for name, value in example_values.items()}
-    expected = REFERENCES[name](**tensors).double()
+    expected = REFERENCES[name](**tensors)
+    expected = expected.double() if expected.is_floating_point() else expected.long()
     seed = np.random.default_rng(0).normal(size=tuple(expected.shape))
     if expected.requires_grad:
         expected.backward(torch.tensor(seed))

@@ -25,7 +25,8 @@ def as_written(roots, x):
     ("y", "left"),
     [
         (exp(X * 2) + exp(X * 2), ["add", "exp", "multiply"]),
-        ((X * 1 + 0 - 0) / 1, []),
+        (X * 1 + 0 - 0, []),
+        (X / 1, ["multiply"]),
         (X * (exp(as_node(0)) + 1), ["multiply"]),
         (transpose(transpose(X)), []),
         (reshape(reshape(X, [24]), [4, 6]), []),

@@ -1,0 +1,71 @@
+"""Whole numbers: which nodes hold them, how large they can get, and what happens past the range of int64.
+
+A result that may not fit is also computed in float64. Where the two disagree, the integer has wrapped round, and the
+float takes its place.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from graphdl.graph import Node
+from graphdl.graph.interval import ANY, Interval
+from graphdl.ops.arithmetic import abs_, is_nan, logical_and, multiply, where
+from graphdl.ops.casts import dtype_bounds, is_float
+from graphdl.ops.structural import contract
+
+# An int64 that has wrapped round is at least this far from the float64 result.
+WRAPPED = 2.0**63
+_INT64 = dtype_bounds("int64")
+
+
+def whole_bounds(order: Iterable[Node], stored: Mapping[str, str]) -> dict[Node, Interval]:
+    """The primitives that hold whole numbers, each with its bounds. `stored` gives the types of the variables."""
+    bounds: dict[Node, Interval] = {}
+    for node in order:
+        if node.op.type_rule(*(x in bounds for x in node.op.value_operands(node)), **node.attrs):
+            assert node.op.bounds is not None
+            bounds[node] = node.op.bounds(node, *(bounds.get(x, ANY) for x in node.operands))
+        elif node.op.name == "variable" and not is_float(dtype := stored.get(node.attrs["name"], "float64")):
+            bounds[node] = dtype_bounds(dtype)
+    return bounds
+
+
+def fits_int64(bounds: Interval) -> bool:
+    return bounds.low in _INT64 and bounds.high in _INT64
+
+
+def exact_type(bounds: Interval, narrowest: str) -> str:
+    """A type that holds these whole numbers exactly. Floats come first, since vector units are quickest on them."""
+    return narrowest if bounds.magnitude <= 2**24 else "float64" if bounds.magnitude <= 2**53 else "int64"
+
+
+class Floats(NamedTuple):
+    """Typed float64 versions of a whole value."""
+
+    # NaN wherever the int64 version is wrong
+    checked: Node
+    # Right to within rounding, everywhere
+    rounded: Node
+
+
+def float_versions(exact: Node, from_checked: Node, from_rounded: Node) -> Floats:
+    """From the op's int64 result as a float, and its float results on each version of its operands."""
+    checked = where(abs_(from_checked - exact) < WRAPPED, exact, math.nan)
+    # Rounding a product's operands costs it no digits, as it would a difference or a remainder.
+    is_product = from_rounded.op in (multiply, contract) or from_rounded.op.moves
+    return Floats(checked, from_rounded if is_product else best(Floats(checked, from_rounded)))
+
+
+def best(value: Floats) -> Node:
+    """The int64 version as a float wherever that is right, and the float result elsewhere."""
+    return where(is_nan(value.checked), value.rounded, value.checked)
+
+
+def compared(exact: Node, from_rounded: Node, operands: Sequence[Floats]) -> Node:
+    """A comparison of values that may have wrapped round: exact where none has, and else between floats."""
+    return where(is_nan(sum((x.checked for x in operands[1:]), operands[0].checked)), from_rounded, exact)
+
+
+def has_wrapped(value: Floats) -> Node:
+    return logical_and(is_nan(value.checked), abs_(value.rounded) < math.inf)

@@ -1,0 +1,140 @@
+"""The chain rule where 0 meets infinity.
+
+A zero factor wins over an infinite one. So where t is 0, the gradient of `sqrt(k * t)` by k is 0, and a branch that
+`where` does not take adds nothing. A NaN in the data still comes out. The rule costs time, so it is applied only where
+interval analysis cannot show that both factors are finite.
+"""
+
+import enum
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+
+from graphdl.graph import Node, as_node, located, walk
+from graphdl.graph.interval import ANY, Interval
+from graphdl.ops import Role, structural
+from graphdl.ops.arithmetic import abs_, chain, divide, equal, is_nan, logical_or, multiply, power, sign, sqrt, where
+from graphdl.ops.define import unmoved
+from graphdl.ops.structural import broadcast, contract
+
+# A statistic is fixed, so a division by it is either always safe or never.
+_STATISTIC = Interval(math.ulp(0))
+
+
+class Infinite(enum.IntEnum):
+    """Whether a value or a gradient may be infinite."""
+
+    NEVER = 0
+    # Only from before a matrix product. Later products do not pay to look for it, or one `exp` would slow a network.
+    DISTANTLY = 1
+    DIRECTLY = 2
+
+
+class Singularities:
+    """Where a graph may hold infinities, and the chain rule that allows for them.
+
+    `order` lists the nodes, each after those that it `reads`, which for some is one node that stands for them.
+    """
+
+    def __init__(self, order: Iterable[Node], reads: Callable[[Node], Sequence[Node]]) -> None:
+        self._reads = reads
+        self._singular: set[Node] = set()
+        self._infinite: dict[Node, Infinite] = {}
+        self._data_nans: dict[Node, Node | None] = {}
+        bounds: dict[Node, Interval] = {}
+        for node in order:
+            read = reads(node)
+            intervals = [bounds[x] for x in read]
+            if read is not node.operands:
+                bounds[node], self._infinite[node] = intervals[0], self._infinite[read[0]]
+                continue
+            bounds[node] = node.op.bounds(node, *intervals) if node.op.bounds else ANY
+            if node.op is divide and unmoved(read[1]).attrs.get("role") is Role.FITTED:
+                intervals[1] = _STATISTIC
+            if node.op.is_singular and node.op.is_singular(*intervals):
+                self._singular.add(node)
+            self._infinite[node] = self._of_value(node, bounds[node])
+
+    def _of_value(self, node: Node, bounds: Interval) -> Infinite:
+        if node in self._singular or (node.op.name == "constant" and bounds.magnitude == math.inf):
+            return Infinite.DIRECTLY
+        if bounds.magnitude < math.inf and (not node.op.pointwise or node.op.gradients == ()):
+            return Infinite.NEVER
+        return _through(node, max((self._infinite[x] for x in node.op.value_operands(node)), default=Infinite.NEVER))
+
+    def of_value(self, node: Node) -> Infinite:
+        return self._infinite[node]
+
+    def of_gradient(self, node: Node, incoming: Infinite) -> Infinite:
+        """For the gradient that a node passes back. Only a root is infinitely steep where its value is finite."""
+        return Infinite.DIRECTLY if node in self._singular and node.op in (sqrt, power) else _through(node, incoming)
+
+    def chained(
+        self,
+        node: Node,
+        rule: Callable[[Node], Node | None],
+        incoming: Node,
+        kind: Infinite,
+        lift: Callable[[Node], Node] = lambda x: x,
+    ) -> Node | None:
+        """`rule(incoming)`, for a rule that is linear. `lift` gives a value of the node's shape the rule's shape."""
+        result = rule(incoming)
+        if result is None or result is incoming or not (kind or self._infinite[node]):
+            return result
+        if node.op.pointwise and result.op in (multiply, divide):
+            has_nan = self._data_nan(node)
+            return chain(incoming, rule(as_node(1)), lift(broadcast(has_nan, node.shape)) if has_nan else 0)
+        if node.op is contract:
+            return _product(
+                result, [(kind if x is incoming else self._infinite[x]) is Infinite.DIRECTLY for x in result.operands]
+            )
+        return result
+
+    def _data_nan(self, node: Node) -> Node | None:
+        """Where the node is computed from a NaN that no singular op made. None is nowhere."""
+
+        def parts(each: Node) -> Sequence[Node]:
+            return self._reads(each) if each not in self._data_nans and (each is node or self._is_traced(each)) else ()
+
+        for each in walk([node], parts):
+            if each not in self._data_nans:
+                with located(each.origin):
+                    self._data_nans[each] = (
+                        self._traced(each) if each is node or self._is_traced(each) else _own_nans(each)
+                    )
+        return self._data_nans[node]
+
+    def _is_traced(self, node: Node) -> bool:
+        """Whether it may make a NaN of its own, and its entries can be followed back to those that it reads."""
+        is_simple = node.op.pointwise or node.op.moves or node.op is structural.reduce
+        return bool(self._infinite[node]) and (is_simple or self._reads(node) is not node.operands)
+
+    def _traced(self, node: Node) -> Node | None:
+        read = self._reads(node)
+        found = [nans for x in read if (nans := self._data_nans[x])]
+        if not found or read is not node.operands or node.op.pointwise:
+            return reduce(logical_or, found) if found else None
+        return node.op(broadcast(found[0], read[0].shape), **node.attrs)
+
+
+def _own_nans(node: Node) -> Node | None:
+    return None if node.attrs.get("role") is Role.PARAM else is_nan(node)
+
+
+def _through(node: Node, kind: Infinite) -> Infinite:
+    return min(kind, Infinite.DISTANTLY) if node.op is contract else kind
+
+
+def _product(plain: Node, may_be_infinite: list[bool]) -> Node:
+    """A contraction in which 0 times infinity is 0: that of the finite entries, plus infinity where any is left."""
+    if not any(may_be_infinite):
+        return plain
+    finite, signs = [], []
+    for x, is_suspect in zip(plain.operands, may_be_infinite, strict=True):
+        is_infinite = equal(abs_(x), math.inf)
+        finite.append(where(is_infinite, 0, x) if is_suspect else x)
+        signs.append(where(is_infinite, sign(x), 0) if is_suspect else None)
+    (a, b), (a_signs, b_signs) = finite, signs
+    pairs = [(a_signs, b), (a, b_signs), (a_signs, b_signs)]
+    left = reduce(lambda x, y: x + y, (contract(x, y, **plain.attrs) for x, y in pairs if x and y))
+    return contract(a, b, **plain.attrs) + chain(left, math.inf, 1)
