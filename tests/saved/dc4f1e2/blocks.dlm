@@ -1,1 +1,1 @@
-block layer(x, units) { return x |> dense(units) |> batchnorm |> tanh |> dropout(0.1) }
+block layer(x, units) { return x |> dense(units, bias=false) |> batchnorm |> tanh |> dropout(0.1) }

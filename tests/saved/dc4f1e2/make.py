@@ -17,7 +17,8 @@ from PIL import Image
 
 import graphdl
 
-BLOCKS = "block layer(x, units) { return x |> dense(units) |> batchnorm |> tanh |> dropout(0.1) }\n"
+# A bias before batchnorm has only rounding errors for a gradient, which Adam magnifies into unrepeatable steps.
+BLOCKS = "block layer(x, units) { return x |> dense(units, bias=false) |> batchnorm |> tanh |> dropout(0.1) }\n"
 
 # By name: the text, the options that it is run with, and the data to predict on.
 MODELS = {
