@@ -1,7 +1,7 @@
 """Elaborate a model a line at a time, for a program that writes one and needs the shapes as it goes."""
 
 from graphdl.errors import Source
-from graphdl.graph import Shape
+from graphdl.graph import Node
 from graphdl.lang.files import Files, source_of
 from graphdl.lang.parser import parse
 from graphdl.lang.store import Store
@@ -17,5 +17,5 @@ class Draft:
     def run(self, line: str) -> None:
         self._scope.run(parse(source_of("<draft>", line)))
 
-    def shape(self, name: str) -> Shape:
-        return tensor(self._scope.names[name]).shape
+    def node(self, name: str) -> Node:
+        return tensor(self._scope.names[name])

@@ -57,5 +57,9 @@ def check(case, converted, feeds, expected, backend):
     results = model.predict({name: np.asarray(feeds[theirs.get(name, name)]) for name in model.declarations.inputs})
     assert len(results) == len(expected)
     for name, result in results.items():
-        wanted = np.asarray(expected[theirs.get(name, name)], float)
-        np.testing.assert_allclose(np.asarray(result, float), wanted, case.rtol, max(case.atol, 2e-6), strict=True)
+        result, wanted = np.asarray(result), np.asarray(expected[theirs.get(name, name)])
+        if wanted.dtype.kind in "iub":
+            np.testing.assert_array_equal(result, wanted, strict=True)
+        else:
+            tolerances = case.rtol, max(case.atol, 2e-6)
+            np.testing.assert_allclose(result.astype(float), wanted.astype(float), *tolerances, strict=True)

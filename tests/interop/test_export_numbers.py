@@ -54,3 +54,85 @@ def test_dilated_pools(kind, size, dilation):
     windows = [padded[:, at * dilation :][:, :9] for at in range(size)]
     expected = (np.nanmax if kind == "max" else np.nanmean)(windows, axis=0)
     np.testing.assert_allclose(run(graphdl.loads(text, precision="float32"), x=x), expected, rtol=1e-5)
+
+
+def fitted(formula, x):
+    """A model that trains, so its precision is float32."""
+    text = f"input x: [N]; input y: [N]; output p = dense({formula}, 1); loss = mse(p, y)"
+    model = graphdl.loads(text, backend="numpy")
+    model.fit({"x": x, "y": np.linspace(0, 1, len(x))}, optimizer="adam(lr=0.01)", epochs=2)
+    return model
+
+
+TIMES = 1_650_000_000 + 3 * np.arange(40)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "dtype"),
+    [
+        ("zscore(x)", TIMES, "float64"),
+        ("minmax(x)", TIMES + 0.5, "float64"),
+        ("zscore(x)", 51.5 + 1e-6 * np.arange(40), "float64"),
+        ("(x - 1.65e9) / 100", TIMES, "float64"),
+        ("sin(x / 60)", TIMES, "float64"),
+        ("x % 10", TIMES + 0.25, "float64"),
+        ("x % 10", 2**60 + np.arange(40), "int64"),
+        ("x - 1650000000000000000", TIMES[0] * 10**9 + np.arange(40), "int64"),
+        ("x == 1650000003", TIMES, "int64"),
+        ("embedding(x // 3 % 7, 7, 2)", TIMES, "int64"),
+        ("x", np.arange(40), "float32"),
+        ("zscore(x)", 2005 + np.arange(40) % 3, "float32"),
+        ("zscore(x)", np.geomspace(1e9, 1e13, 40), "float32"),
+        ("log(x) * (x > 0.5)", np.linspace(0.1, 3, 40), "float32"),
+        ("x // 16", np.arange(40, dtype=np.uint8), "float32"),
+    ],
+)
+def test_an_input_has_64_bits_only_where_the_answers_need_them(formula, x, dtype):
+    model = fitted(formula, x)
+    graph = to_onnx(model).graph
+    assert dtypes([*graph.input, *graph.output]) == {"x": dtype, "p": "float32"}
+    np.testing.assert_allclose(run(model, x=x), model.predict({"x": x})["p"], rtol=1e-4, atol=1e-4)
+
+
+def test_an_ordinary_model_holds_no_float64():
+    graph = onnx.shape_inference.infer_shapes(to_onnx(fitted("zscore(x)", np.arange(40.0)))).graph
+    assert set(dtypes(graph.value_info).values()) <= {"float32", "int64"}
+
+
+def test_an_output_with_a_large_offset_keeps_its_digits():
+    text = "input x: [N]; input t: [N]; output p = unscale(dense(x, 1), t); loss = mse(p, t)"
+    model, x = graphdl.loads(text, backend="numpy"), np.linspace(-1, 1, 40)
+    model.fit({"x": x, "t": TIMES}, optimizer="adam()", epochs=1)
+    np.testing.assert_allclose(run(model, x=x), model.predict({"x": x})["p"], rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "int8", "uint16", "bool", "float32", "float64"])
+def test_astype_sets_the_type_of_an_input_and_an_output(dtype):
+    model = graphdl.loads(f'input x: [N]; output y = astype(astype(x, "{dtype}") * 100, "{dtype}")')
+    assert dtypes(to_onnx(model).graph.input) == {"x": dtype}
+    x = np.array([0, 1, 120]).astype(dtype)
+    np.testing.assert_array_equal(run(model, x=x), (x.astype(np.int64) * 100).astype(dtype), strict=True)
+
+
+def test_a_convolution_of_integers_is_exact():
+    model = graphdl.loads('input x: [N, 5, 1]; output y = conv(astype(x, "int64"), [[[-1]], [[1]]])')
+    x = 2**55 + np.arange(10).reshape(2, 5, 1) ** 2
+    np.testing.assert_array_equal(run(model, x=x), np.diff(x, axis=1), strict=True)
+
+
+@pytest.mark.parametrize(("start", "dtype"), [(20.5, "float32"), (1.65e9, "float64")])
+def test_a_difference_of_columns_is_widened_if_they_are_large(start, dtype, tmp_path):
+    x = start + np.arange(40.0).reshape(20, 2) ** 1.5
+    np.savetxt(tmp_path / "d.csv", np.c_[x, np.arange(20)], delimiter=",", header="begin,end,y", comments="")
+    text = "input x: [N, 2]; input y: [N]; output p = dense(x[:, 1] - x[:, 0], 1); loss = mse(p, y)"
+    (tmp_path / "m.dlm").write_text(f'{text}\ndata {{ train = "d.csv" }}')
+    model = graphdl.load(tmp_path / "m.dlm", backend="numpy")
+    model.fit(optimizer="adam()", epochs=1)
+    assert dtypes(to_onnx(model).graph.input) == {"x": dtype}
+    np.testing.assert_allclose(run(model, x=x), model.predict({"x": x})["p"], rtol=1e-4)
+
+
+def test_integers_that_pass_int64_on_the_way_to_a_float():
+    model = graphdl.loads('input x: [N, 8]; t = astype(x, "int64"); output y = mean(t, axis=1) + sqrt(t * t)[:, 0]')
+    x = TIMES.reshape(5, 8) * 10**9
+    np.testing.assert_allclose(run(model, x=x), x.mean(1) + x[:, 0], rtol=1e-14)

@@ -2,8 +2,9 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, product, show
 from graphdl.interop.onnx_in import einsum, layers, pointwise, recurrent, tensors  # noqa: F401
 from graphdl.interop.onnx_in.attributes import array_of, attributes_of, called
-from graphdl.interop.onnx_in.folding import FOLDED, folded
-from graphdl.interop.onnx_in.script import Last, Script, Unsupported, Value, refuse_if
+from graphdl.interop.onnx_in.folding import FOLDED, MOVES, folded
+from graphdl.interop.onnx_in.script import Last, Script, Unsupported, Value, refuse_if, typed
 from graphdl.lang.model_file import column_owner
+from graphdl.ops.casts import DTYPES
 from graphdl.wording import one_line
 
-_WHOLE_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
-_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, *_WHOLE_TYPES)
+_DTYPES: dict[int, str] = {helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
 _OLDEST_OPSET = 7
+_NEVER_OVERFLOW = {*MOVES, "ArgMax", "ArgMin", "Cast", "CastLike", "Expand", "Flatten", "Max", "Min", "Split", "Tile"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class _Conversion:
             each.name: each.type.tensor_type.elem_type for each in (*graph.input, *graph.value_info, *graph.output)
         }
         self._types |= {each.name: each.data_type for each in graph.initializer}
+        is_single = TensorProto.DOUBLE not in self._types.values() and TensorProto.FLOAT in self._types.values()
+        self._precision = "float32" if is_single else "float64"
         self._values: dict[str, Value] = {}
         self._problems: dict[str, None] = {}
 
@@ -94,11 +98,20 @@ class _Conversion:
             self._try(node)
         if self._problems:
             raise GraphdlError(f"cannot import this model: graphdl has nothing for {'; '.join(self._problems)}")
-        for name, spelling in results.items():
-            script.add(f"output {spelling} = {self._values[name]}")
-        is_single = TensorProto.DOUBLE not in self._types.values() and TensorProto.FLOAT in self._types.values()
+        try:
+            texts = [f"{self._values[name]}" for name in results]
+        except Unsupported as error:
+            raise GraphdlError(f"cannot import this model: graphdl has nothing for an output with {error}") from None
+        for (name, spelling), text, dtype in zip(
+            results.items(), texts, script.dtypes(texts, self._precision), strict=True
+        ):
+            wanted = self._dtype(name) or dtype
+            script.add(f"output {spelling} = {text if wanted == dtype else typed(text, wanted)}")
         renamed = {ours: theirs for theirs, ours in [*given.items(), *results.items()] if ours.strip("`") != theirs}
-        return Converted(*script.finished(), "float32" if is_single else "float64", renamed)
+        return Converted(*script.finished(), self._precision, renamed)
+
+    def _dtype(self, name: str) -> str | None:
+        return _DTYPES.get(self._types.get(name, TensorProto.UNDEFINED))
 
     def _spellings(self, inputs: list[str]) -> tuple[dict[str, str], dict[str, str]]:
         """Those of the inputs and of the outputs. All that keep their names have them before any name is made up."""
@@ -118,7 +131,7 @@ class _Conversion:
         kind = declared.type.tensor_type
         # Some exporters write a free size as -1.
         dims = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in kind.shape.dim]
-        if not declared.type.HasField("tensor_type") or kind.elem_type not in (*_TYPES, TensorProto.UINT8):
+        if not declared.type.HasField("tensor_type") or kind.elem_type not in _DTYPES:
             self._problems[f"the type of the input {declared.name}"] = None
         elif None in dims[1:] or not kind.HasField("shape"):
             self._problems[f"a free size other than the first in the input {declared.name} (export it at one size)"] = (
@@ -129,7 +142,15 @@ class _Conversion:
         else:
             shape = tuple(N if dim is None else dim for dim in dims)
             self._script.add(f"input {name}: {show(shape)}")
+            if (dtype := _DTYPES[kind.elem_type]) != self._precision or any(map(self._cuts_floats, self._nodes)):
+                name, _ = self._script.define(f"{declared.name}_{dtype}", typed(name, dtype))
             self._values[declared.name] = Value(self._script, name, shape, names={False: name})
+
+    def _cuts_floats(self, node: NodeProto) -> bool:
+        """After such a node the last digit of an input can decide the result, so the input's type is spelt out."""
+        gives_integers = "int" in (self._dtype(node.output[0]) or "")
+        cuts = node.op_type in ("Mod", "Floor", "Ceil", "Round") or (node.op_type.startswith("Cast") and gives_integers)
+        return cuts and any(self._dtype(name) == self._precision for name in node.input[:1])
 
     def _constant(self, name: str, array: Array, is_weight: bool = False) -> None:
         if array.dtype == object and all(isinstance(entry, int) for entry in array.flat):
@@ -169,24 +190,34 @@ class _Conversion:
         types = {
             self._types.get(name, TensorProto.FLOAT) for name in (*node.output, *node.input[kind == "Cast" :]) if name
         }
-        for odd in types.difference(_TYPES):
+        for odd in types.difference(_DTYPES):
             raise Unsupported(f"the type {TensorProto.DataType.Name(odd).lower()}")
         script.stem = node.name or node.output[0]
-        if kind in ("Cast", "CastLike") or kind in pointwise.RULES:
-            results: Any = self._pointwise(kind, node, inputs)
+        dtype = self._dtype(node.output[0]) or self._precision
+        is_integer = script.is_integer = "int" in dtype
+        if kind in ("Cast", "CastLike"):
+            is_same = dtype == self._dtype(node.input[0])
+            results: Any = _elementwise(lambda x: x if is_same else typed(x, dtype), given[:1])
+        elif kind in pointwise.RULES:
+            rule = (pointwise.WHOLE_RULES if is_integer else {}).get(kind, pointwise.RULES[kind])
+            results = _elementwise(partial(called, rule, node, script.opset), inputs)
         else:
             refuse_if(kind not in tensors.RULES, "")
-            takes_outputs = "outputs" in inspect.signature(tensors.RULES[kind]).parameters
+            rule = (tensors.WHOLE_RULES if is_integer else {}).get(kind, tensors.RULES[kind])
+            takes_outputs = "outputs" in inspect.signature(rule).parameters
             extra = (
                 {"outputs": [self._readers[name] > 0 and name != "" for name in node.output]} if takes_outputs else {}
             )
-            results = called(tensors.RULES[kind], node, script.opset, script, *inputs, **extra)
+            results = called(rule, node, script.opset, script, *inputs, **extra)
         if isinstance(results, np.ndarray):
             return self._constant(node.output[0], results)
         results = results if isinstance(results, list) else [results]
         refuse_if(
             any(name and self._readers[name] for name in node.output[len(results) :]), f"{len(node.output)} outputs"
         )
+        if is_integer and kind not in _NEVER_OVERFLOW:
+            # ONNX cuts off fractions and wraps round after each op.
+            results = [Last(typed(x.text, dtype)) if isinstance(x, Last) else typed(x, dtype) for x in results]
         pairs = zip(node.output, results, strict=False)
         self._values |= {name: script.value(result, name) for name, result in pairs if name}
         # So that a recurrent layer can tell that it starts from nothing.
@@ -208,20 +239,12 @@ class _Conversion:
             self._constant(name, result)
         return results is not None
 
-    def _pointwise(self, kind: str, node: NodeProto, inputs: list[Value | None]) -> str | Last:
-        """Channels stay last if they are last in every operand that has any."""
-        result, source = self._types.get(node.output[0]), self._types.get(node.input[0])
-        rule = (pointwise.WHOLE_RULES if result in _WHOLE_TYPES else {}).get(
-            kind.removesuffix("Like"), pointwise.RULES.get(kind)
-        )
-        if kind.startswith("Cast"):
-            inputs, node = inputs[:1], helper.make_node("Identity", [], [])
-            is_exact = result not in _WHOLE_TYPES or source in _WHOLE_TYPES
-            rule = "{} != 0".format if result == TensorProto.BOOL else "{}".format if is_exact else rule
-        assert rule
-        shaped = [x for x in inputs if x and x.rank]
-        is_last = any(x.is_last for x in shaped) and all(
-            x.rank == shaped[0].rank and (x.is_last or x.constant is not None) for x in shaped
-        )
-        text = called(rule, node, self._script.opset, *(x and x.spelt(is_last) for x in inputs))
-        return Last(text) if is_last else str(text)
+
+def _elementwise(rule: Callable[..., str], inputs: Sequence[Value | None]) -> str | Last:
+    """Channels stay last if they are last in every operand that has any."""
+    shaped = [x for x in inputs if x and x.rank]
+    is_last = any(x.is_last for x in shaped) and all(
+        x.rank == shaped[0].rank and (x.is_last or x.constant is not None) for x in shaped
+    )
+    text = rule(*(x and x.spelt(is_last) for x in inputs))
+    return Last(text) if is_last else text

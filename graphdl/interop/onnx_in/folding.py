@@ -16,10 +16,10 @@ from graphdl.interop.onnx_in.tensors import slices
 
 _MOST_ENTRIES = 1 << 24
 # For the ops that only select or rearrange, the inputs whose entries they move.
-_MOVED = dict.fromkeys(["Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"], slice(1))
-_MOVED |= {"Concat": slice(None), "Where": slice(1, None)}
+MOVES = dict.fromkeys(["Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"], slice(1))
+MOVES |= {"Concat": slice(None), "Where": slice(1, None)}
 # The ops that ONNX's own evaluator is known to run safely on any input.
-FOLDED = {*pointwise.RULES, *_MOVED, "Cast", "Constant", "Range", "ReduceProd"}
+FOLDED = {*pointwise.RULES, *MOVES, "Cast", "Constant", "Range", "ReduceProd"}
 
 
 def folded(node: NodeProto, opset: int, constants: Mapping[str, Array]) -> list[Array] | None:
@@ -27,7 +27,7 @@ def folded(node: NodeProto, opset: int, constants: Mapping[str, Array]) -> list[
     if all(array.dtype != object for array in constants.values()):
         return _evaluated(node, opset, constants)
     kind, operands = node.op_type, [constants[name] for name in node.input if name]
-    if kind in _MOVED:
+    if kind in MOVES:
         return _moved(node, opset, constants)
     if kind == "Cast":
         return operands if helper.get_node_attr_value(node, "to") in (TensorProto.INT32, TensorProto.INT64) else None
@@ -58,7 +58,7 @@ _ON_SIZES |= {"Div": _exact_quotient, "Equal": _are_equal}
 
 def _moved(node: NodeProto, opset: int, constants: Mapping[str, Array]) -> list[Array] | None:
     """The evaluator takes only numbers, so it moves each entry's position in a list of them all."""
-    moved = _MOVED[node.op_type]
+    moved = MOVES[node.op_type]
     others = list(node.input)
     del others[moved]
     if any(name and (constants[name].dtype == object or name in node.input[moved]) for name in others):

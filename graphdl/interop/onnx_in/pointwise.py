@@ -6,10 +6,6 @@ from functools import reduce
 from graphdl.interop.onnx_in.script import number, refuse_if
 
 
-def _truncated(x: str) -> str:
-    return f"sign({x}) * floor(abs({x}))"
-
-
 def _round(x: str) -> str:
     """Ties go to the even number. Adding 0.5 to x first would round once too often."""
     return f"floor({x}) + ({x} > floor({x}) + 0.5 or {x} == floor({x}) + 0.5 and floor({x}) % 2 == 1)"
@@ -18,6 +14,17 @@ def _round(x: str) -> str:
 def _clip(x: str, min: object = None, max: object = None) -> str:
     low, high = (bound if isinstance(bound, str | None) else number(bound) for bound in (min, max))  # type: ignore[arg-type]
     return f"clip({x}, {'-inf' if low is None else low}, {'inf' if high is None else high})"
+
+
+def _whole_clip(x: str, min: str | None = None, max: str | None = None) -> str:
+    """An infinite bound would make the result a float."""
+    x = f"maximum({x}, {min})" if min else x
+    return f"minimum({x}, {max})" if max else x
+
+
+def whole_quotient(a: str, b: str) -> str:
+    """Rounded towards zero."""
+    return f"sign({a}) * sign({b}) * (abs({a}) // abs({b}))"
 
 
 def _gelu(x: str, approximate: str = "none") -> str:
@@ -83,7 +90,6 @@ RULES: dict[str, Callable[..., str]] = {
 
 # Where the result is a whole number, these stand in.
 WHOLE_RULES: dict[str, Callable[..., str]] = {
-    "Div": lambda a, b: f"sign({a}) * sign({b}) * (abs({a}) // abs({b}))",
-    "Pow": lambda a, b: _truncated(f"{a} ** {b}"),
-    "Cast": _truncated,
+    "Div": whole_quotient,
+    "Clip": _whole_clip,
 }

@@ -14,8 +14,10 @@ from graphdl.lang.builtins import KEYWORDS, builtin_names
 from graphdl.lang.hints import RESERVED
 from graphdl.lang.incremental import Draft
 from graphdl.lang.syntax import is_quotable
+from graphdl.transforms import Types, result_types
 
 MOST_LITERAL_ENTRIES = 16
+_PART = 2**24
 # The text needs these in their usual meaning.
 _NOT_TO_HIDE = ("N", "loss", "true", "false", "none", "inf")
 
@@ -98,6 +100,8 @@ class Script:
         self._blocks: dict[str, str] = {}
         # The name of the ONNX node that is being converted, for its layers and steps.
         self.stem = ""
+        # Whether that node gives integers.
+        self.is_integer = False
         self._draft = Draft()
         self._taken = {*builtin_names(), *KEYWORDS, *RESERVED, "of", "at", "rest"}
 
@@ -142,7 +146,7 @@ class Script:
     def define(self, stem: str, expression: str) -> tuple[str, Shape]:
         name = self.name(stem)
         self.add(f"{name} = {expression}", name)
-        return name, self._draft.shape(name)
+        return name, self._draft.node(name).shape
 
     def value(self, expression: str | Last, stem: str | None = None) -> Value:
         is_last = isinstance(expression, Last)
@@ -154,16 +158,19 @@ class Script:
         """The several results of a block."""
         names = [self.name(f"{self.stem}_{part}") for part in parts]
         self.add(f"{', '.join(names)} = {call}")
-        return [Value(self, name, self._draft.shape(name), names={False: name}) for name in names]
+        return [Value(self, name, self._draft.node(name).shape, names={False: name}) for name in names]
 
     def tensor(self, stem: str, array: Array, is_weight: bool = False) -> str:
         """A literal if it is small and fixed, and else a variable whose value goes in the weights file."""
+        refuse_if(array.dtype == np.uint64 and np.any(array >= 2**63), "integers beyond int64")
         if array.dtype.kind == "V":
             # A type that NumPy does not have, such as bfloat16.
             array = array.astype(np.float32)
         if 0 < array.size <= (1 if is_weight else MOST_LITERAL_ENTRIES) and not np.isnan(array).any():
             text = str(array.astype(str if array.dtype.kind == "f" else np.int64).tolist()).replace("'", "")
             return f"({text})" if text.startswith("-") else text
+        if array.dtype.kind != "f":
+            return self.define(stem, self._whole_tensor(stem, array.astype(np.int64)))[0]
         if not np.isfinite(array).all():
             # A variable holds only finite numbers, but an attention mask, for one, has others.
             kinds = np.select([array == np.inf, array == -np.inf, np.isnan(array)], [1, 2, 3]).astype(array.dtype)
@@ -174,6 +181,23 @@ class Script:
         self._tensors[name] = array
         self.add(f"{'param' if is_weight else 'state'} {name}: {show(array.shape)} = 0", name)
         return name
+
+    def _whole_tensor(self, stem: str, array: Array) -> str:
+        """A variable holds floats, so large integers are stored in parts that float32 holds exactly."""
+        if array.min(initial=0) >= -_PART and array.max(initial=0) <= _PART:
+            return typed(self.tensor(f"{stem}_floats", array.astype(np.float32)), "int64")
+        high, low = np.divmod(array, _PART)
+        return f"({self._whole_tensor(stem, high)} * {_PART} + {self._whole_tensor(stem, low)})"
+
+    def ones(self, dims: Iterable[Dim]) -> str:
+        """A factor that repeats a value, and leaves integers whole."""
+        text = f"ones({listed(dims)})"
+        return typed(text, "int64") if self.is_integer else text
+
+    def dtypes(self, expressions: Sequence[str], precision: str) -> list[str]:
+        """The types that the expressions would have as outputs."""
+        names = [self.define("result", expression)[0] for expression in expressions]
+        return result_types(map(self._draft.node, names), Types(precision))
 
     def layer(self, tensors: dict[str, Array]) -> str:
         """The `name` argument of a layer that starts with these tensors."""
@@ -195,7 +219,7 @@ def sizes(given: Value | Sequence[int] | None) -> list[Any]:
 def number(given: Value | float | None, default: float = 0.0) -> float:
     if not isinstance(given, Value):
         return default if given is None else float(str(np.float32(given)))
-    return float(str(given.array.ravel()[0]))
+    return float(str(given.array.ravel()[0] * 1))
 
 
 def axes_of(given: Value | Sequence[int] | None, rank: int) -> list[int]:
@@ -204,6 +228,10 @@ def axes_of(given: Value | Sequence[int] | None, rank: int) -> list[int]:
 
 def subscript(x: Value | str, parts: Mapping[int, object]) -> str:
     return f"{x}[{', '.join(str(parts.get(axis, ':')) for axis in range(max(parts) + 1))}]" if parts else f"{x}"
+
+
+def typed(expression: str, dtype: str) -> str:
+    return f'astype({expression}, "{dtype}")'
 
 
 def listed(dims: Iterable[Dim | str]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphdl.graph import Array, Dim, Shape, known, product
+from graphdl.interop.onnx_in.pointwise import whole_quotient
 from graphdl.interop.onnx_in.script import (
     MOST_LITERAL_ENTRIES,
     Last,
@@ -127,7 +128,7 @@ def _gather(s: Script, x: Value, indices: Value, axis: int = 0) -> str:
 
 @converts("Expand")
 def _expand(s: Script, x: Value, shape: Value) -> str:
-    return f"{x} * ones({listed(sizes(shape))})"
+    return f"{x} * {s.ones(sizes(shape))}"
 
 
 @converts("ConstantOfShape")
@@ -136,7 +137,7 @@ def _constant_of_shape(s: Script, shape: Value, value: Any = None) -> str | Arra
     dims, fill = sizes(shape), np.float32(0) if value is None else value.ravel()[0]
     if isinstance(count := product(dims), int) and 0 < count <= MOST_LITERAL_ENTRIES:
         return np.full(dims, fill)
-    return f"{float(fill)} * ones({listed(dims)})"
+    return f"{s.tensor('fill', np.asarray(fill))} * {s.ones(dims)}"
 
 
 @converts("Range")
@@ -180,11 +181,9 @@ def _uniform(
 @converts("Tile")
 def _tile(s: Script, x: Value, repeats: Value) -> str:
     counts = sizes(repeats)
-    wide = listed(size for count, dim in zip(counts, x.shape, strict=True) for size in (count, dim))
+    wide = s.ones(size for count, dim in zip(counts, x.shape, strict=True) for size in (count, dim))
     spaced = subscript(x, dict.fromkeys(range(0, 2 * x.rank, 2), "none"))
-    return (
-        f"reshape({spaced} * ones({wide}), {listed(count * dim for count, dim in zip(counts, x.shape, strict=True))})"
-    )
+    return f"reshape({spaced} * {wide}, {listed(count * dim for count, dim in zip(counts, x.shape, strict=True))})"
 
 
 @converts("Pad")
@@ -194,7 +193,11 @@ def _pad(s: Script, x: Value, pads: Any, value: Any = None, axes: Any = None, mo
         widths[axis] = [amounts[at], amounts[at + len(amounts) // 2]]
     if mode == "constant":
         cuts = {axis: f"{max(-a, 0)}:{min(b, 0) or ''}" for axis, (a, b) in enumerate(widths) if min(a, b) < 0}
-        return subscript(f"pad({x}, {np.maximum(widths, 0).tolist()}, {number(value)})", cuts)
+        grown, fill = np.maximum(widths, 0).tolist(), number(value)
+        if s.is_integer and abs(fill) >= 2**53:
+            # The value of `pad` is a float, which cannot hold every integer.
+            return subscript(f"(pad({x} - {value}, {grown}) + {value})", cuts)
+        return subscript(f"pad({x}, {grown}, {fill})", cuts)
     text = f"{x}"
     for axis in (axis for axis, pair in enumerate(widths) if any(pair)):
         refuse_if(min(widths[axis]) < 0, f"this padding in {mode} mode")
@@ -244,6 +247,15 @@ _REDUCTIONS = {kind: f"{kind.lower()}({{x}}, {{how}})" for kind in ("Sum", "Mean
 _REDUCTIONS |= {"L1": "sum(abs({x}), {how})", "L2": "sqrt(sum({x} ** 2, {how}))", "SumSquare": "sum({x} ** 2, {how})"}
 _REDUCTIONS["LogSum"] = "log(sum({x}, {how}))"
 RULES |= {f"Reduce{kind}": partial(_reduction, form) for kind, form in _REDUCTIONS.items()}
+
+
+def _whole_mean(s: Script, x: Value, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> str:
+    total = s.value(RULES["ReduceSum"](s, x, axes, keepdims, noop_with_empty_axes))
+    return whole_quotient(f"{total}", f"{product(x.shape) // product(total.shape)}")
+
+
+# Where the result is a whole number, these stand in.
+WHOLE_RULES: dict[str, Callable[..., Any]] = {"ReduceMean": _whole_mean}
 RULES["GlobalAveragePool"] = lambda s, x: RULES["ReduceMean"](s, x, range(2, x.rank))
 RULES["GlobalMaxPool"] = lambda s, x: RULES["ReduceMax"](s, x, range(2, x.rank))
 

@@ -12,13 +12,14 @@ from graphdl.data import Encoding
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, dependents, has_rows, size_names, variables, walk
 from graphdl.graph.model import ModelGraph
+from graphdl.interop.onnx_out.dtypes import Typing
 from graphdl.interop.onnx_out.formulas import traced
-from graphdl.interop.onnx_out.rules import RULES, has_rule
+from graphdl.interop.onnx_out.rules import FLOAT_ONLY, RULES, has_rule
+from graphdl.interop.onnx_out.values import Values
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.interop.onnx_size import require_room
 from graphdl.model import Model, parts_of
 from graphdl.ops import Role
-from graphdl.ops.control import class_count
 from graphdl.training.prediction import named_value
 from graphdl.training.requirements import require_sizes
 from graphdl.transforms import evaluate
@@ -26,7 +27,6 @@ from graphdl.transforms.stand_ins import Reading
 
 OPSET = 19
 _IR_VERSION = 9
-_LOOKUPS = ("take", "rows_of")
 
 
 def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
@@ -43,39 +43,35 @@ def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
 
 
 def _to_onnx(
-    graph: ModelGraph, outputs: Mapping[str, Node], values: Mapping[str, Array], encoding: Encoding, dtype: str
+    graph: ModelGraph, outputs: Mapping[str, Node], values: Mapping[str, Array], encoding: Encoding, precision: str
 ) -> ModelProto:
     """Classes and other indices go in and come out as int64; the metadata has the labels."""
-    reading = _AsOnnx(outputs.values(), training=False)
-    stand_ins, varying = reading.stand_ins, dependents(reading.order, _varies, reading.reads)
-    # What no input reaches is computed now, so only the rest needs ops that ONNX has.
-    needed = walk(outputs.values(), lambda node: reading.reads(node) if node in varying else ())
-    _check_ops([node for node in needed if node in varying and node not in stand_ins])
-    fixed = [node for node in needed if node not in varying]
-    inputs = {
-        name: node for name, node in graph.inputs.items() if name in variables(outputs.values()) and node in needed
-    }
+
+    def planned(opened: Collection[Node]) -> tuple[_AsOnnx, dict[Node, Array], Typing]:
+        reading = _AsOnnx(outputs.values(), opened)
+        _check_ops([node for node in reading.varying if node not in reading.stand_ins])
+        # What no input reaches is computed now, so only the rest needs ops that ONNX has.
+        fixed = dict(zip(reading.fixed, evaluate(reading.fixed, values), strict=True))
+        return reading, fixed, Typing(outputs.values(), reading.varying, fixed, encoding, precision)
+
+    reading, fixed, typing = planned(())
+    if whole := {x for x in reading.varying if x.op.name in FLOAT_ONLY and typing.computed_in(x) == "int64"}:
+        reading, fixed, typing = planned(whole)
+    inputs = {name: node for name, node in graph.inputs.items() if name in typing.inputs}
     if clash := inputs.keys() & outputs.keys():
         raise GraphdlError(f"ONNX cannot have both an input and an output named {min(clash)}")
 
-    writer = Writer(dtype, [*inputs, *outputs])
+    writer = Writer(precision, [*inputs, *outputs])
     writer.row_input = next((name for name, node in inputs.items() if has_rows(node)), None)
-    names = {
-        x: writer.constant(value, stem=x.attrs.get("name", "constant"))
-        for x, value in zip(fixed, evaluate(fixed, values), strict=True)
-    }
-    whole = {node for node in [*inputs.values(), *outputs.values()] if class_count(node)} | _indices(outputs.values())
-    names |= {node: writer.cast(name) if node in whole else name for name, node in inputs.items()}
-    for node in (node for node in needed if node not in names):
-        read = [names[other] for other in reading.reads(node)]
-        names[node] = read[0] if node in stand_ins else RULES[node.op.name](writer, node, *read)
+    written = Values(writer, typing, fixed, reading.stand_ins)
+    for node in (node for node in reading.varying if node not in reading.stand_ins):
+        written.write(node)
     for name, node in outputs.items():
-        writer.op("Identity", writer.cast(names[node], "int64") if node in whole else names[node], output=name)
+        writer.op("Identity", written.of(node, typing.results[node]), output=name)
+    writer.prune(outputs)
 
-    given, results = (
-        [_declared(name, node, "int64" if node in whole else dtype) for name, node in each.items()]
-        for each in (inputs, outputs)
-    )
+    given = [_declared(name, node, typing.inputs[name]) for name, node in inputs.items()]
+    results = [_declared(name, node, typing.results[node]) for name, node in outputs.items()]
     require_room(writer.initializers)
     made = helper.make_graph(writer.nodes, next(iter(graph.sources)), given, results, writer.initializers)
     model = helper.make_model(made, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
@@ -92,8 +88,18 @@ def _to_onnx(
 
 
 class _AsOnnx(Reading):
+    """The outputs in terms of the ops that have rules. The `opened` nodes are expanded in any case."""
+
+    def __init__(self, outputs: Collection[Node], opened: Collection[Node]) -> None:
+        self._opened = opened
+        super().__init__(outputs, training=False)
+        varying = dependents(self.order, _varies, self.reads)
+        needed = walk(outputs, lambda node: self.reads(node) if node in varying else ())
+        self.varying = {node: self.reads(node) for node in needed if node in varying}
+        self.fixed = [node for node in needed if node not in varying]
+
     def opened(self, node: Node) -> Node | None:
-        if has_rule(node):
+        if has_rule(node) and node not in self._opened:
             return None
         return traced(node) if node.op.kind is Kind.ELEMENTWISE else node.expansion
 
@@ -101,20 +107,6 @@ class _AsOnnx(Reading):
 def _varies(node: Node) -> bool:
     is_source = node.attrs.get("role") is Role.INPUT or node.op.name.startswith("random_")
     return is_source or bool(size_names((node.shape, node.attrs.get("of"))))
-
-
-def _indices(roots: Collection[Node]) -> set[Node]:
-    """The values that are read only as positions in a table, or are such positions and also tested, as for padding."""
-    order, numbers = walk(roots), set(roots)
-    positions = {node.operands[1] for node in order if node.op.name in _LOOKUPS}
-    for node in reversed(order):
-        if node.op.name in _LOOKUPS:
-            numbers.add(node.operands[0])
-        elif node.op.name in ("equal", "not_equal"):
-            numbers.update(set(node.operands) - positions)
-        elif node in numbers or not node.op.moves:
-            numbers.update(node.operands)
-    return set(order) - numbers
 
 
 def _check_ops(nodes: list[Node]) -> None:

@@ -8,23 +8,46 @@ from typing import Any
 import numpy as np
 
 from graphdl.graph import Dim, Node, Shape, product
+from graphdl.interop.onnx_out.dtypes import COMPARISONS
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.ops.affine import Coordinate, IndexMap
 from graphdl.ops.images import slides_of
 from graphdl.ops.windows import lengths
+from graphdl.transforms import evaluate
 
 Rule = Callable[..., str]
 RULES: dict[str, Rule] = {}
 
-_SAME = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "negative": "Neg"}
+_SAME = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
 _SAME |= {"maximum": "Max", "minimum": "Min", "matmul": "MatMul"}
-_SAME |= {name: name.capitalize() for name in ("exp", "log", "sqrt", "abs", "sign", "floor", "sin", "cos")}
-_SAME |= {name: name.capitalize() for name in ("tanh", "relu", "sigmoid")}
-_COMPARISONS = {"less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "equal": "Equal"}
-_COMPARISONS["greater_equal"] = "GreaterOrEqual"
+_SAME |= {name: name.capitalize() for name in ("exp", "log", "sqrt", "abs", "sign", "sin", "cos")}
+_SAME |= {name: name.capitalize() for name in ("tanh", "sigmoid")}
+_SAME |= {"less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "greater_equal": "GreaterOrEqual"}
+_SAME |= {"equal": "Equal", "logical_and": "And", "logical_or": "Or", "logical_not": "Not", "where": "Where"}
+_LOGIC = ("logical_and", "logical_or", "logical_not")
+# ONNX has no integer form of these.
+FLOAT_ONLY = ("conv", "conv_transpose", "maxpool")
 
 RULES |= {ours: partial(lambda kind, w, node, *x: w.op(kind, *x), kind) for ours, kind in _SAME.items()}
-RULES |= {ours: partial(lambda kind, w, node, *x: w.cast(w.op(kind, *x)), kind) for ours, kind in _COMPARISONS.items()}
+
+
+def operand_types(node: Node, dtype: str, own_type: Callable[[Node], str]) -> list[str]:
+    """The types in which a rule takes its operands, when it computes in `dtype`."""
+    if node.op.name in (*_LOGIC, "require"):
+        return ["bool"] * len(node.operands)
+    if node.op.name == "convert":
+        return [own_type(node.operands[0])]
+    selector = "bool" if node.op.name == "where" else "int64"
+    return [selector if at in node.op.selectors else dtype for at in range(len(node.operands))]
+
+
+def result_type(node: Node, dtype: str) -> str:
+    """The type that a rule gives, when it computes in `dtype`."""
+    if node.op.name in (*COMPARISONS, *_LOGIC):
+        return "bool"
+    if node.op.name == "convert":
+        return node.dtype
+    return "int64" if node.op.name in ("argmax", "argmin", "size", "iota", "require") else dtype
 
 
 def _truth(w: Writer, x: str) -> str:
@@ -32,7 +55,7 @@ def _truth(w: Writer, x: str) -> str:
 
 
 def _position(kind: str, w: Writer, node: Node, x: str) -> str:
-    return w.cast(w.op(kind, x, axis=node.attrs["axis"], keepdims=int(node.attrs["keepdims"])))
+    return w.op(kind, x, axis=node.attrs["axis"], keepdims=int(node.attrs["keepdims"]))
 
 
 def _noise(kind: str, w: Writer, node: Node) -> str:
@@ -40,11 +63,10 @@ def _noise(kind: str, w: Writer, node: Node) -> str:
 
 
 RULES |= {
-    "not_equal": lambda w, node, a, b: w.cast(w.op("Not", w.op("Equal", a, b))),
-    "logical_and": lambda w, node, a, b: w.cast(w.op("And", _truth(w, a), _truth(w, b))),
-    "logical_or": lambda w, node, a, b: w.cast(w.op("Or", _truth(w, a), _truth(w, b))),
-    "logical_not": lambda w, node, x: w.cast(w.op("Not", _truth(w, x))),
-    "where": lambda w, node, condition, a, b: w.op("Where", _truth(w, condition), a, b),
+    "not_equal": lambda w, node, a, b: w.op("Not", w.op("Equal", a, b)),
+    "convert": lambda w, node, x: w.cast(x, node.dtype),
+    "floor": lambda w, node, x: x if w.dtype == "int64" else w.op("Floor", x),
+    "relu": lambda w, node, x: w.op("Max", x, w.constant(0)) if w.dtype == "int64" else w.op("Relu", x),
     "erf": lambda w, node, x: w.in_float32("Erf", x),
     "softmax": lambda w, node, x: w.op("Softmax", x, axis=node.attrs["axis"]),
     "log_softmax": lambda w, node, x: w.op("LogSoftmax", x, axis=node.attrs["axis"]),
@@ -54,9 +76,9 @@ RULES |= {
     "random_uniform": partial(_noise, "RandomUniformLike"),
     "concat": lambda w, node, *parts: w.op("Concat", *parts, axis=node.attrs["axis"]),
     "regroup": lambda w, node, x: w.reshape(x, node.shape),
-    "size": lambda w, node: w.cast(w.size(node.attrs["of"])),
-    "iota": lambda w, node: w.cast(w.range(node.shape[0])),
-    "gather": lambda w, node, x, at: w.op("Gather", x, w.cast(at, "int64"), axis=node.attrs["axis"]),
+    "size": lambda w, node: w.size(node.attrs["of"]),
+    "iota": lambda w, node: w.range(node.shape[0]),
+    "gather": lambda w, node, x, at: w.op("Gather", x, at, axis=node.attrs["axis"]),
 }
 
 
@@ -81,6 +103,8 @@ def _remainder(w: Writer, a: str, b: str) -> tuple[str, str]:
 
 @_rule
 def _mod(w: Writer, node: Node, a: str, b: str) -> str:
+    if w.dtype == "int64":
+        return w.op("Mod", a, b)
     rest, differs = _remainder(w, a, b)
     return w.op("Where", differs, w.op("Add", rest, b), rest)
 
@@ -88,9 +112,20 @@ def _mod(w: Writer, node: Node, a: str, b: str) -> str:
 @_rule
 def _floor_divide(w: Writer, node: Node, a: str, b: str) -> str:
     """The floor of a rounded quotient can be one too many, as for `1 // 0.1`."""
+    if w.dtype == "int64":
+        return w.op("Div", w.op("Sub", a, w.op("Mod", a, b)), b)
     rest, differs = _remainder(w, a, b)
     whole = w.op("Sub", w.op("Round", w.op("Div", w.op("Sub", a, rest), b)), w.cast(differs))
     return w.op("Where", _truth(w, b), whole, w.op("Div", a, b))
+
+
+@_rule
+def _power(w: Writer, node: Node, base: str, exponent: str) -> str:
+    """Runtimes take whole powers through floats. A power is whole only if its exponent is a small constant."""
+    if w.dtype != "int64":
+        return w.op("Pow", base, exponent)
+    (count,) = evaluate(node.operands[1:])
+    return reduce(partial(w.op, "Mul"), [base] * int(count.flat[0]), w.op("Expand", w.constant(1), w.sizes(node.shape)))
 
 
 @_rule
@@ -114,11 +149,19 @@ def _expm1(w: Writer, node: Node, x: str) -> str:
 @_rule
 def _require(w: Writer, node: Node, holds: str) -> str:
     """ONNX has no assertion, but a Gather past the end is an error."""
-    return w.op("Gather", w.constant([0]), w.cast(w.op("Equal", holds, w.constant(0)), "int64"))
+    return w.op("Gather", w.sizes([0]), w.cast(w.op("Not", holds), "int64"))
 
 
 @_rule
 def _reduce(w: Writer, node: Node, x: str) -> str:
+    if w.dtype == "int64" and node.attrs["combiner"] == "sum" and node.attrs["axes"]:
+        # onnxruntime's ReduceSum adds integers as floats, but its products are exact.
+        axes, shape = node.attrs["axes"], node.operands[0].shape
+        summed = "".join(string.ascii_letters[axis] for axis in axes)
+        letters = string.ascii_letters[: len(shape)]
+        kept = "".join(letter for letter in letters if letter not in summed)
+        ones = w.op("Expand", w.constant(1), w.sizes(shape[axis] for axis in axes))
+        return w.op("Einsum", x, ones, equation=f"{letters},{summed}->{kept}")
     kind = f"Reduce{node.attrs['combiner'].capitalize()}"
     return w.op(kind, x, w.sizes(node.attrs["axes"]), keepdims=0, noop_with_empty_axes=1)
 

@@ -11,9 +11,10 @@ from graphdl.graph import Dim, Size, bind
 
 
 class Writer:
-    """Values are known by name. All numbers have one float type; positions and sizes are int64."""
+    """Values are known by name. Positions and sizes are int64."""
 
     def __init__(self, dtype: str, taken: Iterable[str]) -> None:
+        # The type of the numbers in the op that is being written.
         self.dtype = dtype
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
@@ -35,8 +36,19 @@ class Writer:
         return output
 
     def constant(self, value: Any, dtype: str | None = None, stem: str = "constant") -> str:
-        self.initializers.append(numpy_helper.from_array(np.asarray(value, dtype or self.dtype), self.name(stem)))
+        with np.errstate(over="ignore"):
+            array = np.asarray(value).astype(dtype or self.dtype, copy=False)
+        self.initializers.append(numpy_helper.from_array(array, self.name(stem)))
         return self.initializers[-1].name
+
+    def prune(self, outputs: Iterable[str]) -> None:
+        """Drop what the outputs do not need."""
+        needed = set(outputs)
+        for node in reversed(self.nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+        self.nodes = [node for node in self.nodes if node.output[0] in needed]
+        self.initializers = [tensor for tensor in self.initializers if tensor.name in needed]
 
     def cast(self, value: str, dtype: str | None = None) -> str:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype or self.dtype)))
