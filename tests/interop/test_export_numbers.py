@@ -124,7 +124,7 @@ def test_a_convolution_of_integers_is_exact():
 def test_a_difference_of_columns_is_widened_if_they_are_large(start, dtype, tmp_path):
     x = start + np.arange(40.0).reshape(20, 2) ** 1.5
     np.savetxt(tmp_path / "d.csv", np.c_[x, np.arange(20)], delimiter=",", header="begin,end,y", comments="")
-    text = "input x: [N, 2]; input y: [N]; output p = dense(x[:, 1] - x[:, 0], 1); loss = mse(p, y)"
+    text = "input x: [N, 2] from rest; input y: [N]; output p = dense(x[:, 1] - x[:, 0], 1); loss = mse(p, y)"
     (tmp_path / "m.dlm").write_text(f'{text}\ndata {{ train = "d.csv" }}')
     model = graphdl.load(tmp_path / "m.dlm", backend="numpy")
     model.fit(optimizer="adam()", epochs=1)
