@@ -79,7 +79,7 @@ def _within_batch(node: Node) -> Node:
     if is_row_count(node):
         return _as(BATCH_ROWS, node.dtype)
     if node.op is iota and (entries := per_row(node.shape[0])):
-        return replace(node + _as(FIRST_ROW * entries, node.dtype), dtype=node.dtype)
+        return replace(node + _as(FIRST_ROW * float(entries), node.dtype), dtype=node.dtype)
     return node
 
 
