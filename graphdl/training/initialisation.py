@@ -46,7 +46,8 @@ class InitialValue:
             operands = [array, *(whole[node] for node in self._whole)]
             modes: list[Any] = [["writeonly"], *[["readonly"]] * len(self._whole)]
             with np.nditer(operands, ["external_loop", "buffered"], modes, order="C", buffersize=_BLOCK) as blocks:
-                for block, *parts in blocks:
+                for _ in blocks:
+                    block, *parts = blocks[:]  # iterating gives no tuple if there is only one operand
                     computed = dict(zip(self._whole, parts, strict=True))
                     for node in self._blocked:
                         if node.op is iota:
