@@ -7,13 +7,13 @@ from collections.abc import Callable
 from graphdl.errors import GraphdlError
 from graphdl.graph import Dim, Node, show
 from graphdl.ops.activations import sigmoid
-from graphdl.ops.arithmetic import equal, floor, maximum, sqrt, where
+from graphdl.ops.arithmetic import equal, floor, maximum, where
 from graphdl.ops.control import class_count, require
 from graphdl.ops.define import composite, unmoved
 from graphdl.ops.host import roc_areas
 from graphdl.ops.leaves import iota
 from graphdl.ops.losses import matched, same_column
-from graphdl.ops.reductions import argmax, mean, sum_
+from graphdl.ops.reductions import argmax, mean, root, sum_
 from graphdl.ops.shapes import index, one_hot
 from graphdl.ops.statistics import as_columns, column_mean, down_columns, is_constant
 
@@ -103,7 +103,7 @@ def auc(p: Node, y: Node) -> Node:
 @composite(GROUP, "rmse(a, b)")
 def rmse(p: Node, y: Node) -> Node:
     """The root of the mean squared difference. Of several columns, it is the average of theirs."""
-    return mean(sqrt(mean((p - matched("rmse", p, y)) ** 2, down_columns(p))))
+    return mean(root(mean((p - matched("rmse", p, y)) ** 2, down_columns(p))))
 
 
 @composite(GROUP, "r2(a, b)")

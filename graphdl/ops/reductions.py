@@ -61,7 +61,13 @@ def var(x: Node, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> No
 @composite(GROUP, "std(a, axis=1)")
 def std(x: Node, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Node:
     """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
-    return sqrt(var(x, axis, keepdims, ddof))
+    return root(var(x, axis, keepdims, ddof))
+
+
+@composite(gradients=(lambda g, out, x: where(out, g / (2 * out), 0),), pointwise=True, bounds=sqrt.bounds)
+def root(x: Node) -> Node:
+    """The square root of a mean of squares, with a gradient of 0 at 0. Tiny numbers have squares of 0 too."""
+    return sqrt(x)
 
 
 @composite(GROUP, "logsumexp(a, axis=1)")

@@ -100,10 +100,16 @@ def test_a_distance_between_equal_rows_trains(backend):
     assert model.evaluate(data)["loss"] < 1e-3
 
 
+@pytest.mark.parametrize("loss", ["std(w * x)", "rmse(w * x, 0 * x)"])
+def test_a_deviation_whose_square_underflows_has_no_gradient(backend, loss):
+    model = graphdl.loads(f"input x: [N]; param w = 1; loss = {loss}", backend=backend.name, precision="float32")
+    assert model.gradients({"x": np.float32([1e-30, 0, 0])}) == (0, {"w": 0})
+
+
 def test_an_ordinary_network_does_not_pay_for_the_rule():
     model = graphdl.loads("""input x: [N, 6, 4]; input y: [N] of 3
     h = x |> zscore |> dense(8) |> layernorm |> attention(2, causal=true) |> gelu |> lstm(5) |> dropout(0.1)
-    loss = cross_entropy(softmax(dense(h, 3)), y)""")
+    loss = cross_entropy(softmax(dense(h, 3)), y) + rmse(h[:, 0], y) + std(h)""")
     graph = model.declarations
     found = graphdl.transforms.gradients(graph.loss, [each.node for each in graph.params.values()], training=True)
     assert not [node for node in walk(graphdl.transforms.to_primitives(found, True)) if node.op is chain]
