@@ -84,7 +84,8 @@ class Formulas:
 
 def as_type(array: Array, dtype: np.dtype) -> Array:
     """By way of int64, a float wraps round."""
-    return np.asarray(np.asarray(array, np.int64) if dtype == _BITS and array.dtype.kind == "f" else array, dtype)
+    is_cut = dtype.kind in "iu" and np.asarray(array).dtype.kind == "f"
+    return np.asarray(np.asarray(array, np.int64) if is_cut else array, dtype)
 
 
 class Interpreter:

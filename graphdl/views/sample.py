@@ -11,7 +11,7 @@ from graphdl.graph import Array, Node, bind, has_rows, size_names
 from graphdl.graph.model import ModelGraph
 from graphdl.interpret import Interpreter
 from graphdl.training import Binding, Instance
-from graphdl.transforms import build_program
+from graphdl.transforms import Types, build_program
 
 _RANDOM_ROWS = 64
 # For a size such as `F`, which only data could give.
@@ -25,7 +25,9 @@ class Sample:
     rows: int
 
     def compute(self, nodes: Sequence[Node], training: bool = False) -> dict[Node, Array]:
-        program = build_program({str(number): node for number, node in enumerate(nodes)}, training=training)
+        types = Types(stored={name: self.values[name].dtype.name for name in self.graph.inputs if name in self.values})
+        roots = {str(number): node for number, node in enumerate(nodes)}
+        program = build_program(roots, types=types, training=training)
         results = Interpreter(program).run(self.values, self.rows)
         return {node: results[str(number)] for number, node in enumerate(nodes)}
 

@@ -111,5 +111,17 @@ def test_astype_converts_as_numpy_does(backend, dtype):
         np.testing.assert_allclose(computed(f'astype(x, "{dtype}") - 1', backend, x), x.astype(dtype).astype(float) - 1)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int16", "uint8"])
+def test_astype_wraps_a_computed_number(backend, dtype):
+    x = np.int32([2**30 + 1, -7, -(2**30) - 3])
+    expected = (x.astype("int64") * 1000).astype(dtype)
+    np.testing.assert_array_equal(computed(f'astype(x * 1000, "{dtype}")', backend, x), expected, strict=True)
+
+
+def test_a_diagram_shows_the_exact_remainder():
+    model = graphdl.loads("input x: [N]; output y = x % 1000")
+    assert "= [977]" in model.diagram({"x": np.array([2**60 + 1])}, values=True).source
+
+
 def test_a_tiny_or_fractional_condition_is_true(backend):
     assert computed(f"where(x, {2**60 + 1}, 0)", backend, np.array([0.5, 1e-300, 0])).tolist() == [2**60 + 1] * 2 + [0]
