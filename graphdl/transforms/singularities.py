@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
-from graphdl.graph import Node, as_node, located, walk
+from graphdl.graph import Node, as_node, has_rows, located, size_names, walk
 from graphdl.graph.interval import ANY, Interval
-from graphdl.ops import Role, structural
+from graphdl.ops import Role, affine, structural
 from graphdl.ops.arithmetic import abs_, chain, divide, equal, is_nan, logical_or, multiply, power, sign, sqrt, where
 from graphdl.ops.define import unmoved
-from graphdl.ops.structural import broadcast, contract
+from graphdl.ops.structural import broadcast, contract, view
 
 # A statistic is fixed, so a division by it is either always safe or never.
 _STATISTIC = Interval(math.ulp(0))
@@ -85,9 +85,11 @@ class Singularities:
             has_nan = self._data_nan(node)
             return chain(incoming, rule(as_node(1)), lift(broadcast(has_nan, node.shape)) if has_nan else 0)
         if node.op is contract:
-            return _product(
-                result, [(kind if x is incoming else self._infinite[x]) is Infinite.DIRECTLY for x in result.operands]
-            )
+            suspects = [(kind if x is incoming else self._infinite[x]) is Infinite.DIRECTLY for x in result.operands]
+            is_over_rows = all(map(has_rows, result.operands)) and not size_names(result.shape)
+            if is_over_rows and suspects == [True, False] and result.operands[1] is incoming:
+                return _weight_gradient(result)
+            return _product(result, suspects)
         return result
 
     def _data_nan(self, node: Node) -> Node | None:
@@ -123,6 +125,17 @@ def _own_nans(node: Node) -> Node | None:
 
 def _through(node: Node, kind: Infinite) -> Infinite:
     return min(kind, Infinite.DISTANTLY) if node.op is contract else kind
+
+
+def _weight_gradient(plain: Node) -> Node:
+    """A layer's inputs times its gradient, in one contraction: an infinite input is 0 if all that it meets is 0.
+
+    If any of that is not 0, the result is infinite in part, whatever is done.
+    """
+    (x, gradient), left, right = plain.operands, plain.attrs["left"], plain.attrs["right"]
+    met = structural.reduce(abs_(gradient), "sum", tuple(at for at, label in enumerate(right) if label not in left))
+    met = view(met, x.shape, affine.following(left.index(label) for label in right if label in left))
+    return contract(where(met, x, where(equal(abs_(x), math.inf), 0, x)), gradient, **plain.attrs)
 
 
 def _product(plain: Node, may_be_infinite: list[bool]) -> Node:

@@ -106,6 +106,20 @@ def test_a_deviation_whose_square_underflows_has_no_gradient(backend, loss):
     assert model.gradients({"x": np.float32([1e-30, 0, 0])}) == (0, {"w": 0})
 
 
+@pytest.mark.parametrize("layer", ["dense(log(x), 3)", "conv1d(log(x), 3, 2)"])
+def test_a_layer_takes_an_infinite_input_in_one_product(backend, layer):
+    text = f"input x: [N, 4, 2]; loss = sum(tanh({layer}))"
+    model = graphdl.loads(text, backend=backend.name, precision="float64")
+    x = np.random.default_rng(0).uniform(0.5, 2, (5, 4, 2))
+    x[1, 2, 0] = 0
+    found = model.gradients({"x": x})[1]
+    for name, nearby in model.gradients({"x": x + 1e-300})[1].items():
+        np.testing.assert_allclose(found[name], nearby, rtol=1e-9)
+    graph = model.declarations
+    slopes = graphdl.transforms.gradients(graph.loss, [each.node for each in graph.params.values()])
+    assert [node.op.name for node in walk(graphdl.transforms.to_primitives(slopes))].count("contract") == 2
+
+
 def test_an_ordinary_network_does_not_pay_for_the_rule():
     model = graphdl.loads("""input x: [N, 6, 4]; input y: [N] of 3
     h = x |> zscore |> dense(8) |> layernorm |> attention(2, causal=true) |> gelu |> lstm(5) |> dropout(0.1)
