@@ -112,7 +112,7 @@ def write_images(
 
 
 def _pixels(name: str, value: Array) -> Array:
-    if value.dtype.kind not in "biuf" or not value.size or np.isnan(value).any():
+    if value.dtype.kind not in "biuf" or not value.size or np.ma.is_masked(value) or np.isnan(value).any():
         raise GraphdlError(f"cannot write {name} as an image: it is empty, or holds NaN or labels")
     low, high = value.min(), value.max()
     if low < -0.5 or high > 255.5:

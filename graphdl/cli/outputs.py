@@ -10,9 +10,11 @@ import numpy as np
 from graphdl.cli import image_outputs, tables
 from graphdl.cli.protected import ProtectedFiles, check_not_a_run
 from graphdl.cli.replacing import replacing
+from graphdl.data.integers import long_rows
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, Shape, show
 from graphdl.graph.model import ModelGraph
+from graphdl.training.blanks import NO_CLASS
 from graphdl.wording import printable
 from graphdl.writing import faults_named
 
@@ -89,4 +91,13 @@ def _write_archive(stream: IO[bytes], outputs: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         for name, value in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.ma.filled(value), allow_pickle=False)
+                np.save(member, _unmasked(value), allow_pickle=False)
+
+
+def _unmasked(value: Array) -> Array:
+    """An .npy file has no mask. A blank class is -1, and other integers become floats with NaN, or text if long."""
+    if not isinstance(value, np.ma.MaskedArray) or value.fill_value == NO_CLASS:
+        return np.ma.filled(value)
+    if len(long_rows(value.compressed())):
+        return np.where(value.mask, "", value.data.astype(str))
+    return np.where(value.mask, np.nan, value.data)

@@ -127,6 +127,8 @@ def _assignments(values: dict[str, Array]) -> str:
     for name, value in values.items():
         # Labels are quoted and no more: NumPy's own form would show `\N` as `\\N`.
         labels: Any = {"str_kind": lambda label: f'"{label}"'}
+        if np.ma.is_masked(value):
+            value, labels = np.where(np.ma.getmaskarray(value), "nan", np.ma.getdata(value).astype(str)), {"all": str}
         shown = np.array2string(value, 100, 6, separator=", ", prefix=f"{name} = ", formatter=labels)
         lines.append(f"{name} = {shown}")
     return "\n".join(lines)

@@ -36,7 +36,7 @@ class ImageFolder:
         return ImageFolder(path, images, skipped)
 
     def labels(self, span: Span | None) -> Array:
-        """For each image, the name of the subfolder that it is under."""
+        """For each image, the name of the subfolder that it is under. Folders that are all numbered give integers."""
         depth = len(self.path.parts)
         if loose := [image for image in self.images if len(image.parts) == depth + 1]:
             message = f"{one_line(str(loose[0]))} has no label, as it is not in a subfolder"
@@ -46,7 +46,8 @@ class ImageFolder:
         if names & {"train", "training"} and names & _HELD_OUT:
             message = f"the subfolders of {self.path} are sets for training and testing, not classes"
             raise GraphdlError(message, span, ["name each under its own key: data { train = …, test = … }"])
-        return np.array(labels)
+        are_numbered = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names)
+        return np.array(labels, np.int64 if are_numbered else str)
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
-"""Images to pixels: upright, 8 bits a channel, and in the size and channels that an input declares."""
+"""Images to pixels: upright, from 0 to 255, and in the size and channels that an input declares."""
 
 import math
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from graphdl.data import deep_images
 from graphdl.data.threads import map_in_threads, thread_count
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, bind, show
@@ -32,23 +34,42 @@ class _Form(NamedTuple):
     channels: int
 
 
-def read_images(pictures: Sequence[Picture], spec: Input, sizes: Mapping[str, int]) -> tuple[Array, int]:
-    """The pixels, `[count, height, width, channels]`, and how many of the pictures had to be resized."""
+def read_images(pictures: Sequence[Picture], spec: Input, sizes: Mapping[str, int], version: int) -> tuple[Array, int]:
+    """The pixels, `[count, height, width, channels]`, and how many of the pictures had to be resized.
+
+    They are uint8, or float32 if some picture has over 8 bits a channel. Version 1 kept only the top 8 of 16.
+    """
     # Pillow warns of odd metadata, which is not used, and of large images, which have their own limit here.
     with warnings.catch_warnings(action="ignore"):
         form = _form_for(spec, sizes, pictures)
-        if len(pictures) * math.prod(form) > MOST_BYTES:
-            amount = f"{counted(len(pictures), 'image')} of {show(form)}"
-            raise GraphdlError(f"{amount} are over the limit of {MOST_BYTES:,} bytes", spec.span, [_declare(spec)])
-        pixels = np.empty((len(pictures), *form), np.uint8)
+        pixels = {"uint8": _room_for(len(pictures), form, "uint8", spec)}
+        is_deep, lock = np.zeros(len(pictures), bool), threading.Lock()
 
         def decode(row: int) -> bool:
             with _opened(pictures[row]) as image:
-                is_resized = _own_form(image)[:2] != form[:2]
-                pixels[row] = np.asarray(_converted(image, form)).reshape(form)
-            return is_resized
+                if version == 1 or not deep_images.is_deep(image):
+                    is_resized = _own_form(image)[:2] != form[:2]
+                    pixels["uint8"][row] = np.asarray(_converted(image, form)).reshape(form)
+                    return is_resized
+                with lock:
+                    if "float32" not in pixels:
+                        pixels["float32"] = _room_for(len(pictures), form, "float32", spec)
+                levels = deep_images.levels(image)
+            pixels["float32"][row], is_deep[row] = deep_images.converted(levels, *form), True
+            return bool(levels.shape[:2] != form[:2])
 
-        return pixels, sum(_in_threads(decode, len(pictures)))
+        resized = sum(_in_threads(decode, len(pictures)))
+    if not is_deep.any():
+        return pixels["uint8"], resized
+    np.copyto(pixels["float32"], pixels["uint8"], where=~is_deep[:, None, None, None])
+    return pixels["float32"], resized
+
+
+def _room_for(count: int, form: _Form, dtype: str, spec: Input) -> Array:
+    if count * math.prod(form) * np.dtype(dtype).itemsize > MOST_BYTES:
+        amount = f"{counted(count, 'image')} of {show(form)}"
+        raise GraphdlError(f"{amount} are over the limit of {MOST_BYTES:,} bytes", spec.span, [_declare(spec)])
+    return np.empty((count, *form), dtype)
 
 
 def _in_threads(work: Callable[[int], T], count: int) -> list[T]:
@@ -105,6 +126,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
                 image: Image.Image = Image.open(stack.enter_context(picture.open("rb")), formats=_FORMATS)
             else:
                 image = picture.copy()
+                image.info[deep_images.TAGS] = deep_images.tiff_tags(picture)
             if image.width * image.height > MOST_PIXELS:
                 raise too_large
             # The further frames of a camera's JPEG are previews and depth maps.

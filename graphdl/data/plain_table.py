@@ -2,17 +2,19 @@
 
 import ctypes
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from graphdl.data import scanner, spelling
+from graphdl.data.labels import Expected
 from graphdl.data.layout import Layout, records
 from graphdl.data.scanner import Slot
-from graphdl.data.table import Column, NumberColumn
+from graphdl.data.table import Categories, Column, NumberColumn
 from graphdl.data.text_column import Notation, TextColumn
 from graphdl.data.threads import map_in_threads, thread_count
 from graphdl.data.totals import may_mark_totals
@@ -50,30 +52,68 @@ def plain_columns(
     is_number = [bool(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells)) for cells in filled]
     if is_number.count(False) > _MOST_TEXT_COLUMNS:
         return None
+    scanned = _scan(data, start, layout, notation, is_number)
+    if scanned is None or not gaps.issuperset(scanned.words):
+        return None
+    if _has_bare_rows(scanned.numbers) or any(may_mark_totals(column.cells) for column in scanned.texts):
+        return None
+
+    def as_text(position: int) -> TextColumn:
+        again = _scan(data, start, layout, notation, [each and at != position for at, each in enumerate(is_number)])
+        assert again is not None
+        return again.texts[is_number[:position].count(False)]
+
+    values, words = iter(scanned.numbers), iter(scanned.texts)
+    return [
+        _ScannedColumn(next(values), notation, scanned.slots[at], cache(partial(as_text, at))) if each else next(words)
+        for at, each in enumerate(is_number)
+    ]
+
+
+class _ScannedColumn(NumberColumn):
+    """Numbers whose text is scanned again if they are labels, and their spelling may matter."""
+
+    def __init__(self, values: Array, notation: Notation, slots: Array, as_text: Callable[[], TextColumn]) -> None:
+        are_integers = not slots[Slot.HAS_FLOAT]
+        super().__init__(values, notation.missing_values, is_finite=True, are_integers=are_integers)
+        self._is_odd, self._as_text, self._version = slots[Slot.HAS_ODD_SPELLING], as_text, notation.version
+
+    def categories(self, expected: Expected = None) -> Categories:
+        if self._version == 1 or isinstance(expected, int):
+            return super().categories()
+        are_whole = self._are_integers or not (self._values > np.floor(self._values)).any()
+        if are_whole and not self._is_odd and not any(isinstance(label, str) for label in expected or ()):
+            return super().categories()
+        return self._as_text().categories(expected)
+
+
+class _Scanned(NamedTuple):
+    # A row for each column of numbers
+    numbers: Array
+    texts: list[TextColumn]
+    # Those that stood in for numbers
+    words: set[str]
+    # For each column, which of its slots are set in any piece
+    slots: Array
+
+
+def _scan(data: memoryview, start: int, layout: Layout, notation: Notation, is_number: list[bool]) -> _Scanned | None:
     is_doubtful = notation.decimal is None and notation.point_may_group
     reader = _Reader(ord(layout.separator), _NO_BYTE if is_doubtful else ord(notation.decimal or "."), is_number)
     pieces = reader.pieces(data, start)
     # Lines too short for their separators are no rows, so no room is made for them.
-    if any(piece.rows * width > len(piece.text) for piece in pieces):
+    if any(piece.rows * len(is_number) > len(piece.text) for piece in pieces):
         return None
     numbers = np.empty((sum(is_number), sum(piece.rows for piece in pieces)))
     # Threads work far apart, so that no two wait for the system to clear one large page of `numbers`.
     order = sorted(range(len(pieces)), key=lambda at: at % -(-len(pieces) // thread_count()))
     results = map_in_threads(lambda at: reader.scan(pieces[at], numbers), order, len(data))
-    scanned = [result for _, result in sorted(zip(order, results, strict=True), key=lambda pair: pair[0])]
-    found = [each for each in scanned if each is not None]
-    if len(found) < len(pieces) or not gaps.issuperset(word for words, _ in found for word in words):
+    found = [result for _, result in sorted(zip(order, results, strict=True), key=lambda pair: pair[0]) if result]
+    if len(found) < len(pieces):
         return None
-    texts = [
-        TextColumn(pa.chunked_array(chunks), notation) for chunks in zip(*(cells for _, cells in found), strict=True)
-    ]
-    if _has_bare_rows(numbers) or any(may_mark_totals(column.cells) for column in texts):
-        return None
-    values, words = iter(numbers), iter(texts)
-    return [
-        NumberColumn(next(values), notation.missing_values, is_finite=True) if each else next(words)
-        for each in is_number
-    ]
+    words, cells, slots = zip(*found, strict=True)
+    texts = [TextColumn(pa.chunked_array(chunks), notation) for chunks in zip(*cells, strict=True)]
+    return _Scanned(numbers, texts, set().union(*words), np.any(slots, axis=0))
 
 
 def _has_bare_rows(numbers: Array) -> bool:
@@ -103,8 +143,8 @@ class _Reader:
         counts = map_in_threads(lambda text: self._count_lines(text.ctypes.data, len(text)), texts, len(data))
         return [_Piece(*each) for each in zip(texts, np.cumsum([0, *counts]).tolist(), counts, strict=False)]
 
-    def scan(self, piece: _Piece, numbers: Array) -> tuple[list[str], list[Any]] | None:
-        """Fill in the piece's numbers, and give its words for gaps and its cells of text."""
+    def scan(self, piece: _Piece, numbers: Array) -> tuple[list[str], list[Any], Array] | None:
+        """Fill in the piece's numbers, and give its words for gaps, its cells of text and its slots."""
         is_number, slots = self._is_number, np.zeros((len(self._is_number), len(Slot)), np.int64)
         count = len(is_number) - len(numbers)
         ends, text = np.zeros((count, piece.rows + 1), np.int32), np.empty((count, len(piece.text)), np.uint8)
@@ -123,7 +163,7 @@ class _Reader:
         except pa.ArrowInvalid:
             return None
         words = (word.to_bytes(8).lstrip(b"\0") for word in set(slots[is_number, Slot.NOTE].tolist()))
-        return [spelling.clean(word.decode(errors="replace")) for word in words], cells
+        return [spelling.clean(word.decode(errors="replace")) for word in words], cells, slots
 
 
 def _addresses(rows: Array) -> Array:

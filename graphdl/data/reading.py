@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from graphdl.data.arrays import STORAGE_TYPES, sort_labels
+from graphdl.data.arrays import STORAGE_TYPES
 from graphdl.data.encoding import Encoding
 from graphdl.data.feeds import ArrayFeed, Feed
+from graphdl.data.labels import sort_labels
 from graphdl.data.selection import check_listed
 from graphdl.data.settings import Settings
 from graphdl.data.shapes import has_formula
@@ -53,6 +54,7 @@ class Reading:
             spec, supply = header.inputs[name], supplies[name]
             if window := Window.over(spec, supply.data):
                 self._windows[name], spec = window, window.series(supply.data)
+            expected = self._labels.get(spec.classes) if isinstance(spec.classes, str) else spec.classes
             if isinstance(supply.data, Table):
                 features = encoding.features.get(name) if encoding else None
                 roles = {
@@ -61,9 +63,17 @@ class Reading:
                     "answer": name in answers,
                     "learning": encoding is None,
                 }
-                self._feeds[name] = TableFeed(spec, supply.data, header, settings, features, **roles)
+                self._feeds[name] = TableFeed(spec, supply.data, header, settings, features, expected, **roles)
             else:
-                self._feeds[name] = ArrayFeed(spec, supply.data, supply.origin, self._sizes, finite=not keep_rows)
+                self._feeds[name] = ArrayFeed(
+                    spec,
+                    supply.data,
+                    supply.origin,
+                    self._sizes,
+                    expected,
+                    finite=not keep_rows,
+                    version=settings.version,
+                )
         self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableFeed)]
         taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
         self._forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
@@ -179,12 +189,25 @@ class Reading:
             return size
         if size not in self._labels:
             sharing = [other for other in self._feeds.values() if other.spec.classes == size]
-            self._labels[size] = sort_labels(set().union(*(other.labels(self._rows_of(other)) for other in sharing)))
+            self._labels[size] = self._shared_labels(sharing)
         labels = self._labels[size]
         if self._sizes.setdefault(size, len(labels)) != len(labels):
             message = f"{size} is {self._sizes[size]}, but the input {feed.spec.name} has {len(labels)} classes"
             raise GraphdlError(message, feed.spec.span)
         return labels
+
+    def _shared_labels(self, feeds: Sequence[Feed]) -> list[Label]:
+        """The labels of all the inputs of one class size. If some are text, the numbers keep their spelling too."""
+
+        def gathered() -> set[Label]:
+            return set().union(*(feed.labels(self._rows_of(feed)) for feed in feeds))
+
+        labels, version = gathered(), self._settings.version
+        if version > 1 and len({isinstance(label, str) for label in labels}) == 2:
+            for feed in feeds:
+                feed.expect([label for label in labels if isinstance(label, str)])
+            labels = set(map(str, gathered()))
+        return sort_labels(labels, version)
 
     def arrays(self) -> dict[str, Array]:
         arrays = {name: self._array(feed) for name, feed in self._feeds.items()}

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from graphdl.data.integers import LONG
 from graphdl.graph import Array
 from graphdl.native.ir import Function, Int, Module
 
@@ -28,6 +29,10 @@ class Slot(enum.IntEnum):
     TEXT = 1
     # For text, the bytes written so far. For numbers, the one short word, such as NA, that stood in for any.
     NOTE = 2
+    # For numbers, whether some cell has a decimal mark or an exponent.
+    HAS_FLOAT = 3
+    # For numbers, whether some cell has a leading zero or an exponent.
+    HAS_ODD_SPELLING = 4
 
 
 @cache
@@ -152,10 +157,13 @@ class _Scanner:
         point, whole = self._digits(first, 0)
 
         def fraction() -> list[Int]:
+            f.set_word(slots, Slot.HAS_FLOAT, 1)
             end, digits = self._digits(f.add(point, 1), whole)
             return [end, digits, f.subtract(f.add(point, 1), end)]
 
         def exponent(at: str, power: str) -> list[Int]:
+            f.set_word(slots, Slot.HAS_FLOAT, 1)
+            f.set_word(slots, Slot.HAS_ODD_SPELLING, 1)
             begin = self._past(f.add(at, 1), ord("+"), ord("-"))
             end, size = self._digits(begin, 0, is_checked=True)
             self._give_up_if(f.let(f"or i1 {f.test(end, 'eq', begin)}, {f.test(size, 'ugt', 1000)}"))
@@ -172,7 +180,9 @@ class _Scanner:
                 self._digits(self._past(after, self._decimal), whole_again, is_checked=True)
             end, power = f.either(self._is_any(at, *b"eE"), lambda: exponent(at, power), lambda: [at, power])
             # A long whole number may be a label, whose last digits a float would lose.
-            self._give_up_if(f.let(f"and i1 {f.test(end, 'eq', point)}, {f.test(digits, 'ugt', 2**53)}"))
+            self._give_up_if(f.let(f"and i1 {f.test(end, 'eq', at)}, {f.test(whole, 'uge', LONG)}"))
+            with f.when(f.let(f"and i1 {self._is_any(first, ord('0'))}, {f.test(point, 'sgt', f.add(first, 1))}")):
+                f.set_word(slots, Slot.HAS_ODD_SPELLING, 1)
             sign = f.choose(is_negative, -(1 << 63), 0)
             return [end, f.let(f"or i64 {self._scaled(digits, power)}, {sign}")]
 

@@ -123,7 +123,7 @@ def read_settings(header: Header, version: int = VERSION) -> Settings:
             raise GraphdlError(f"the input {spec.name} has a window (`at`), so its shape must start with N", spec.span)
     values = {key: _checked(key, setting) for key, setting in header.data.items()}
     if "labels" in values:
-        values["labels"] = _labels(header)
+        values["labels"] = _labels(header, version)
     if isinstance(values.get("validation"), Call):
         values["folds"] = values.pop("validation").args[0]
     if any(spec.window for spec in header.inputs.values()):
@@ -166,10 +166,13 @@ def _checked(key: str, setting: Setting) -> Any:
     return [clean(name) for name in value] if key == "columns" else value
 
 
-def _labels(header: Header) -> dict[str, list[Label]]:
+def _labels(header: Header, version: int) -> dict[str, list[Label]]:
+    def read(label: Label) -> Label:
+        return clean(label) if isinstance(label, str) and version > 1 else read_label(str(label), version=version)
+
     setting = header.data["labels"]
     sizes = [spec.classes for spec in header.inputs.values() if isinstance(spec.classes, str)]
-    labels = {size: [read_label(str(label)) for label in given] for size, given in setting.value.items()}
+    labels = {size: list(map(read, given)) for size, given in setting.value.items()}
     for size, order in labels.items():
         if size not in sizes:
             raise GraphdlError(f"no input is declared `of {size}`", setting.span, did_you_mean(str(size), sizes))

@@ -83,7 +83,7 @@ def _spelt_number(number: float, decimal: str | None) -> str:
     if decimal or not math.isfinite(number):
         return repr(number).replace(".", decimal or ".")
     sign, digits, exponent = Decimal(repr(number)).as_tuple()
-    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent:+03}"
 
 
 def _merge_header(cells: Array, words: list[str], merges: Sequence[Merge]) -> None:

@@ -92,12 +92,13 @@ class Opener:
         if frames.is_frame(source):
             return self._table(frames.from_frame(source, self.settings, self._expected()), needed, own)
         if not own and hasattr(source, "iloc") and frames.is_row(source, self._expected()):
-            source = [source.to_dict()]
+            source = [frames.record_of(source)]
         if frames.is_records(source):
             return self._table(frames.from_records(source, self.settings), needed, own)
         if isinstance(source, Mapping) and source:
             return self._table(frames.from_columns(source, self.settings), needed, own)
-        return self._array(as_array(source, " and ".join(needed), self.span), "the data", needed, own)
+        array = as_array(source, " and ".join(needed), self.span, self.settings.version)
+        return self._array(array, "the data", needed, own)
 
     def _file(self, path: Path, needed: Collection[str], own: bool) -> dict[str, Supply]:
         kind = files.file_kind(path, self.span)
@@ -154,7 +155,9 @@ class Opener:
             message = f"{origin} holds only pixels, but the model has the inputs {', '.join(needed)}"
             raise GraphdlError(message, self.span, ["give a folder with a subfolder of images for each class"])
         spec = self.header.inputs[name]
-        pixels, resized = read_images(pictures, spec, self.encoding.sizes if self.encoding else {})
+        pixels, resized = read_images(
+            pictures, spec, self.encoding.sizes if self.encoding else {}, self.settings.version
+        )
         size = f"{pixels.shape[1]} high and {pixels.shape[2]} wide"
         notices = [f"{origin}: resized {counted(resized, 'image')} to {size}"] if resized else []
         is_single = len(pixels) == 1 and not spec.has_rows

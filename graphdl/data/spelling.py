@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from graphdl.data.integers import LONG
+
 Label: TypeAlias = str | int | float
 
 GAPS = frozenset(["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", "#N/A", "<NA>"])
@@ -23,6 +25,7 @@ def _number(point: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
+_INTEGER = re.compile(r"([-+]?\d{1,299})(?:\.0*)?")
 _ALIKE_DIGITS = str.maketrans("23456789", "11111111")
 _TO_PYTHON = {
     ".": str.maketrans("−", "-", ",'’ \u00a0\u202f"),
@@ -49,14 +52,25 @@ def read_number(text: str, decimal: str) -> float | None:
     return float(text.translate(_TO_PYTHON[decimal])) if _NUMBERS[decimal].fullmatch(text) else None
 
 
-def read_label(text: str, decimal: str = ".") -> Label:
-    """Labels that are numbers compare by value, so that 2 and 2.0 are one class."""
+def read_integer(text: str, decimal: str) -> int | None:
+    """A whole number that is written out with all its digits, and no exponent."""
+    found = _INTEGER.fullmatch(text.translate(_TO_PYTHON[decimal]))
+    return int(found[1]) if found else None
+
+
+def read_label(text: str, decimal: str = ".", version: int = 2) -> Label:
+    """The number that the text spells, or else the text. Version 1 rounded long numbers with a sign or a point."""
     text = clean(text)
+    if text[:1].isalpha():
+        return text
+    if text.isascii() and text.isdigit() and len(text) < 300:
+        return int(text)
     number = read_number(text, decimal)
     if number is None or math.isinf(number):
         return text
-    # Long codes have more digits than a float holds.
-    return int(text) if text.isdigit() and len(text) < 300 else number_label(number)
+    if abs(number) >= LONG and version > 1:
+        return read_integer(text, decimal) or number_label(number)
+    return number_label(number)
 
 
 def number_label(number: float) -> Label:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphdl.data.integers import LongIntegers, long_in
+from graphdl.data.labels import Expected
 from graphdl.data.spelling import Label, clean, number_label, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import Array
@@ -40,15 +42,36 @@ class Column(ABC):
         """float64, with NaN for the gaps. Raises CellError."""
 
     @abstractmethod
-    def categories(self) -> Categories: ...
+    def categories(self, expected: Expected = None) -> Categories: ...
 
     @abstractmethod
     def is_empty(self) -> bool: ...
 
+    def dtype(self) -> str:
+        """What its numbers are written or typed as: "uint8", "int64", "float32" or "float64"."""
+        return "float64"
+
+    def long_integers(self) -> LongIntegers | None:
+        """The integers whose last digits `numbers` may have rounded."""
+        return None
+
 
 class NumberColumn(Column):
-    def __init__(self, values: Array, missing_values: Sequence[str | float] | None, *, is_finite: bool = False) -> None:
-        self._values, self._is_finite = values, is_finite
+    """Numbers of any type. Floats have NaN for their gaps, and integers may have `gaps` flagged."""
+
+    def __init__(
+        self,
+        values: Array,
+        missing_values: Sequence[str | float] | None,
+        *,
+        gaps: Array | None = None,
+        is_finite: bool = False,
+        are_integers: bool = False,
+    ) -> None:
+        """`are_integers` says that floats stand for numbers that were written as integers."""
+        self._values, self._gaps = values, gaps
+        self._is_finite = is_finite or values.dtype.kind != "f"
+        self._are_integers = are_integers or values.dtype.kind != "f"
         self._markers = [mark for mark in map(read_label, map(str, missing_values or ())) if not isinstance(mark, str)]
 
     def __len__(self) -> int:
@@ -57,21 +80,45 @@ class NumberColumn(Column):
     def holds_numbers(self) -> bool:
         return True
 
+    def dtype(self) -> str:
+        if self._are_integers:
+            return "uint8" if self._values.dtype == np.uint8 else "int64"
+        return "float32" if self._values.itemsize <= 4 else "float64"
+
+    def long_integers(self) -> LongIntegers | None:
+        return None if self._values.dtype.kind in "fb" else long_in(self._values, self._values)
+
     def numbers(self) -> Array:
         values = self._values.astype(np.float64, copy=False)
+        if self._gaps is not None:
+            values = np.where(self._gaps, np.nan, values)
         if self._markers:
-            values = np.where(np.isin(values, self._markers), np.nan, values)
+            values = np.where(self._marked(values), np.nan, values)
         if not self._is_finite and (infinite := np.isinf(values)).any():
             raise CellError(int(infinite.argmax()), "the number is infinite")
         return values
 
-    def categories(self) -> Categories:
+    def _marked(self, values: Array) -> Array:
+        """Which rows hold a marker, compared in the column's own precision: -999.9 is another number in float32."""
+        with np.errstate(over="ignore"):
+            markers = np.array(self._markers, self._values.dtype if self._values.dtype.kind == "f" else np.float64)
+        flags = np.isin(values, markers)
+        if flags.any() and (long := self.long_integers()) and (long := long.among(flags)):
+            flags[long.rows] = [value in self._markers for value in long.values.tolist()]
+        return flags
+
+    def categories(self, expected: Expected = None) -> Categories:
         known = ~np.isnan(self.numbers())
         codes = np.full(len(known), -1, np.int32)
         levels, codes[known] = np.unique(self._values[known], return_inverse=True)
+        if self.dtype() == "float32":
+            # The shortest digits that give a float32 back are those that it was made from.
+            levels = np.where(levels % 1 == 0, levels, levels.astype(str).astype(np.float64))
         return Categories([number_label(level) for level in levels.tolist()], codes)
 
     def is_empty(self) -> bool:
+        if self._gaps is not None:
+            return bool(self._gaps.all())
         return bool(np.isnan(self._values[:100]).all() and np.isnan(self._values).all())
 
 

@@ -7,9 +7,11 @@ import numpy as np
 from graphdl.data import arrays, selection
 from graphdl.data.encoding import Feature
 from graphdl.data.feeds import Feed
+from graphdl.data.integers import LongIntegers, as_int64, lost_digits
+from graphdl.data.labels import Expected, near_twins, sort_labels
 from graphdl.data.settings import Settings
 from graphdl.data.shapes import fit_shape
-from graphdl.data.spelling import Label
+from graphdl.data.spelling import Label, read_number
 from graphdl.data.table import Categories, CellError, Table
 from graphdl.data.threads import map_in_threads
 from graphdl.errors import GraphdlError
@@ -34,6 +36,7 @@ class TableFeed(Feed):
         header: Header,
         settings: Settings,
         features: list[Feature] | None,
+        expected: Expected,
         *,
         own: bool,
         target: bool,
@@ -53,7 +56,7 @@ class TableFeed(Feed):
             if len(set(self._positions)) < len({feature.column for feature in features}):
                 raise GraphdlError(f"{self.origin} lacks one of two columns whose names differ only in case", spec.span)
         self.features = features
-        self._values = map_in_threads(self._read, self._positions, self._cells)
+        self.expect(expected)
         # The sum of all but a column's last number. One pass then also tells that most columns have no gap.
         self._totals = map_in_threads(_total_above_last, self._values, self._cells)
 
@@ -88,14 +91,18 @@ class TableFeed(Feed):
             return positions, set()
         return positions, words | asked.intersection(positions)
 
-    def _read(self, position: int) -> Array | Categories:
+    def expect(self, labels: Expected) -> None:
+        self._values = map_in_threads(lambda at: self._read(at, labels), range(len(self._positions)), self._cells)
+
+    def _read(self, at: int, labels: Expected) -> Array | Categories:
+        position, feature = self._positions[at], self.features[at]
         column = self.table.columns[position]
         try:
             if self.spec.classes is None and position not in self._one_hot:
                 return column.numbers()
-            return column.categories()
+            return column.categories(feature.categories or labels)
         except CellError as fault:
-            if not self.features[self._positions.index(position)].fill and not column.holds_numbers():
+            if not feature.fill and not column.holds_numbers():
                 fault.notes = ("to train on text, declare classes as `[N] of C`, or one-hot columns as `[N, F]`",)
             raise self.table.error(position, fault) from None
 
@@ -106,7 +113,7 @@ class TableFeed(Feed):
             if not isinstance(values, Categories) or position in asked or self.spec.classes in self._settings.labels:
                 continue
             column = self.table.columns[position]
-            if len({isinstance(level, str) for level in values.levels}) == 2 and column.holds_numbers():
+            if column.holds_numbers() and len(set(map(_is_number, values.levels))) == 2:
                 try:
                     column.numbers()
                 except CellError as fault:
@@ -149,7 +156,11 @@ class TableFeed(Feed):
 
     def class_codes(self) -> Array | None:
         values, *others = self._values
-        return arrays.sorted_codes(values) if isinstance(values, Categories) and not others else None
+        return (
+            arrays.sorted_codes(values, self._settings.version)
+            if isinstance(values, Categories) and not others
+            else None
+        )
 
     def learn(self, rows: Array | None, labels: Sequence[Label] | int | None) -> None:
         """Take the categories and the fill values from the training rows."""
@@ -168,8 +179,8 @@ class TableFeed(Feed):
                 return Feature(name, None, [_median(known)])
         elif (counts := arrays.present(values, rows)).any():
             seen = {level: count for level, count in zip(values.levels, counts.tolist(), strict=True) if count}
-            levels = arrays.sort_labels(set(seen))
-            if twins := arrays.near_twins(levels):
+            levels = sort_labels(seen, self._settings.version)
+            if twins := near_twins(levels):
                 self._tell(name, f"{' and '.join(map(quoted, twins))} look alike, but count as two values")
             if labels is None:
                 total = int(counts.sum())
@@ -191,7 +202,8 @@ class TableFeed(Feed):
             note = "list it in `ignore`, or give it an input of classes of its own"
             raise GraphdlError(f"{message} {widest.width:,} categories in {self.rows:,} rows", self.spec.span, [note])
         columns = [self._filled(at, labels, rows) for at in range(len(widths))]
-        result = np.empty((self.rows, sum(widths)), np.float64 if labels is None else np.int32)
+        columns, dtype = self._typed(columns) if labels is None else (columns, "int32")
+        result = np.empty((self.rows, sum(widths)), dtype)
         starts = np.cumsum([0, *widths]).tolist()
 
         def write_share(first: int) -> None:
@@ -211,6 +223,40 @@ class TableFeed(Feed):
 
         map_in_threads(write_share, range(0, self.rows, _SHARE_ROWS), self._cells)
         return result.reshape(shape)
+
+    def _typed(self, filled: list[Array]) -> tuple[list[Array], str]:
+        """The columns of an input of numbers, and the dtype that holds them all without losing a digit."""
+        if self._settings.version == 1:
+            return filled, "float64"
+        long = map_in_threads(self._long_integers, range(len(filled)), self._cells)
+        if not any(long):
+            return filled, self._common_dtype()
+        numeric = [at for at, position in enumerate(self._positions) if position not in self._one_hot]
+        # Digits that are there count for more than the half that a median may end in.
+        whole = [
+            as_int64(np.where(_gaps(self._values[at]), _nearest_int64(filled[at]), filled[at]), long[at])
+            for at in numeric
+        ]
+        if len(integers := [column for column in whole if column is not None]) == len(filled):
+            return integers, "int64"
+        for at, found in enumerate(long):
+            if found and (rounded := found.first_rounded()):
+                raise self.table.error(self._positions[at], CellError(rounded[0], *lost_digits(rounded[1])))
+        return filled, "float64"
+
+    def _long_integers(self, at: int) -> LongIntegers | None:
+        position = self._positions[at]
+        found = None if position in self._one_hot else self.table.columns[position].long_integers()
+        return found.among(~_gaps(self._values[at])) if found and self._may_have_gaps(at) else found
+
+    def _common_dtype(self) -> str:
+        dtypes = set()
+        for at, position in enumerate(self._positions):
+            dtype = "float64" if position in self._one_hot else self.table.columns[position].dtype()
+            if dtype == "float64" or (dtype != "float32" and self._may_have_gaps(at)):
+                return "float64"
+            dtypes.add(dtype)
+        return dtypes.pop() if len(dtypes) == 1 else "float64" if "float32" in dtypes else "int64"
 
     def _filled(self, at: int, labels: Sequence[Label] | int | None, rows: Array | None) -> Array:
         """A column's numbers or class indices with the gaps filled, or the codes of its categories."""
@@ -251,6 +297,14 @@ class TableFeed(Feed):
 
     def _tell(self, column: str, what: str) -> None:
         self.notices.append(f"{self.origin}, column {quoted(column)}: {what}")
+
+
+def _is_number(label: Label) -> bool:
+    return not isinstance(label, str) or any(read_number(label, decimal) is not None for decimal in ".,")
+
+
+def _nearest_int64(values: Array) -> Array:
+    return np.rint(values).clip(-(2.0**63) + 1024, 2.0**63 - 1024)
 
 
 def _gaps(values: Array | Categories) -> Array:

@@ -14,6 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphdl.data import spelling
+from graphdl.data.integers import LongIntegers, long_integers, long_rows
+from graphdl.data.labels import Cells, Expected, labels_of
+from graphdl.data.settings import VERSION
 from graphdl.data.table import Categories, CellError, Column, NumberColumn
 from graphdl.graph import Array
 from graphdl.wording import quoted
@@ -49,6 +52,19 @@ class Notation:
     missing_values: Sequence[str | float] | None = None
     # Semicolons come from places where 1.234 is more than a thousand.
     point_may_group: bool = False
+    cells: Cells = Cells.UNTYPED
+    version: int = VERSION
+
+
+class _ParsedNumbers(NumberColumn):
+    """The numbers of a column of text, which has the digits of the long ones."""
+
+    def __init__(self, values: Array, missing_values: Sequence[str | float] | None, text: Column) -> None:
+        super().__init__(values, missing_values)
+        self._text = text
+
+    def long_integers(self) -> LongIntegers | None:
+        return self._text.long_integers()
 
 
 class TextColumn(Column):
@@ -61,6 +77,7 @@ class TextColumn(Column):
         self.number_gaps = spelling.GAPS_AMONG_NUMBERS | markers
         # Not cached_property, whose lock in Python 3.11 would let only one column be read at a time.
         self._plain: list[Array | None] = []
+        self._spelt: list[Array] = []
         self._distinct: list[tuple[list[str], Array]] = []
 
     def holds_numbers(self) -> bool:
@@ -73,21 +90,38 @@ class TextColumn(Column):
         return bool((votes > 0).any() and (votes.sum() >= 0 or votes @ np.bincount(codes) >= 0))
 
     def numbers(self) -> Array:
-        values = self._plain_numbers()
-        return NumberColumn(
-            self._spelt_numbers() if values is None else values, self._notation.missing_values
-        ).numbers()
+        return _ParsedNumbers(self._floats(), self._notation.missing_values, self).numbers()
 
-    def categories(self) -> Categories:
-        texts, codes = self._texts()
-        decimal = self._notation.decimal or spelling.decimal_mark(texts) or "."
-        labels = [spelling.read_label(text, decimal) for text in texts]
-        gaps = {spelling.read_label(gap) for gap in self._word_gaps}
-        if all(not isinstance(label, str) or label in self.number_gaps for label in labels):
-            gaps |= spelling.GAPS_AMONG_NUMBERS if any(not isinstance(label, str) for label in labels) else set()
+    def dtype(self) -> str:
+        cells = self.cells if self._plain_numbers() is not None else pa.chunked_array([arrow_strings(self._texts()[0])])
+        return "float64" if _has_any(cells, f"{self._decimal()}eE".encode()) else "int64"
+
+    def long_integers(self) -> LongIntegers | None:
+        if not len(rows := long_rows(self._floats())):
+            return None
+        cells = self.cells.take(to_arrow(rows))
+        with suppress(pa.ArrowInvalid):
+            return long_integers(rows, from_arrow(cells, "int64"))
+        is_written_out = pc.invert(pc.match_substring(cells, "e", ignore_case=True))
+        rows, decimal = rows[from_arrow(is_written_out, "uint8") > 0], self._decimal()
+        texts = map(spelling.clean, cells.filter(is_written_out).to_pylist())
+        values = np.array([spelling.read_integer(text, decimal) or 0 for text in texts], object)
+        return long_integers(rows[values != 0], values[values != 0])
+
+    def categories(self, expected: Expected = None) -> Categories:
+        (texts, codes), notation = self._texts(), self._notation
+        decimal = notation.decimal or spelling.decimal_mark(texts) or "."
+        values = [spelling.read_label(text, decimal, notation.version) for text in texts]
+        gaps = {spelling.read_label(gap, version=notation.version) for gap in self._word_gaps}
+        if all(not isinstance(value, str) or value in self.number_gaps for value in values):
+            gaps |= spelling.GAPS_AMONG_NUMBERS if any(not isinstance(value, str) for value in values) else set()
+        kept = [code for code, value in enumerate(values) if value not in gaps]
+        cells = notation.cells if notation.version > 1 else Cells.VALUES
+        labels = labels_of([texts[code] for code in kept], [values[code] for code in kept], cells, expected, decimal)
         levels: dict[spelling.Label, int] = {}
-        merged = [-1 if label in gaps else levels.setdefault(label, len(levels)) for label in labels]
-        return Categories(list(levels), np.array(merged, np.int32)[codes])
+        merged = np.full(len(texts), -1, np.int32)
+        merged[kept] = [levels.setdefault(label, len(levels)) for label in labels]
+        return Categories(list(levels), merged[codes])
 
     def is_empty(self) -> bool:
         return not any(map(str.strip, self.cells[:5].to_pylist())) and not any(self._texts()[0])
@@ -99,6 +133,20 @@ class TextColumn(Column):
             texts = [spelling.clean(text) for text in encoded.dictionary.to_pylist()]
             self._distinct.append((texts, from_arrow(pa.chunked_array([encoded.indices]), "int32")))
         return self._distinct[0]
+
+    def _floats(self) -> Array:
+        """The numbers as they are written, with any that mark a gap."""
+        if (values := self._plain_numbers()) is not None:
+            return values
+        if not self._spelt:
+            self._spelt.append(self._spelt_numbers())
+        return self._spelt[0]
+
+    def _decimal(self) -> str:
+        """The mark that the numbers were read with."""
+        if self._notation.decimal or self._plain_numbers() is not None:
+            return self._notation.decimal or "."
+        return spelling.decimal_mark(self._texts()[0]) or "."
 
     def _plain_numbers(self) -> Array | None:
         """The quick way, which serves when every cell is a bare number or a gap."""
@@ -141,6 +189,17 @@ class TextColumn(Column):
                 raise CellError(int(np.argmax(codes == code)), problem, 'set `decimal = "."` or `decimal = ","`')
             values[code] = value
         return values[codes]
+
+
+def _has_any(cells: Any, marks: bytes) -> bool:
+    """Whether some cell holds one of the bytes. Searching a whole buffer is far quicker than searching each cell."""
+    for chunk in filter(len, cells.chunks):
+        _, offsets, letters = chunk.buffers()
+        start, stop = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)[[0, -1]].tolist()
+        text = letters[start:stop].to_pybytes() if stop > start else b""
+        if any(mark in text for mark in marks):
+            return True
+    return False
 
 
 def _hints(text: str) -> list[str]:

@@ -71,7 +71,8 @@ def _title_notices(origin: str, lines: list[bytes], layout: Layout) -> list[str]
 
 
 def _notation(layout: Layout, settings: Settings) -> Notation:
-    return Notation(layout.decimal, settings.missing_values, point_may_group=layout.separator == ";")
+    point_may_group = layout.separator == ";"
+    return Notation(layout.decimal, settings.missing_values, point_may_group, version=settings.version)
 
 
 def parse_table(data: bytes, origin: str, settings: Settings, expected: Collection[str], *, keep_rows: bool) -> Table:

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 
 from graphdl.data import frames
 from graphdl.data.files import as_utf8, read_buffer
+from graphdl.data.integers import LONG
 from graphdl.data.settings import Settings
 from graphdl.data.table import Table
 from graphdl.data.text_column import arrow_strings
@@ -21,7 +23,7 @@ from graphdl.errors import GraphdlError
 from graphdl.wording import one_line, quoted
 
 _SAMPLE_LINES = 100
-_ARROW_TYPES = {int: pa.float64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
+_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
 def read_parquet(path: Path, settings: Settings, expected: Collection[str]) -> Table:
@@ -60,15 +62,23 @@ def _plain_records(data: bytes) -> Any:
         return None
     from pyarrow.json import ParseOptions, read_json
 
+    def parse(schema: Any) -> Any:
+        return read_json(pa.BufferReader(data), None, ParseOptions(schema, unexpected_field_behavior="error"))
+
     try:
         sample = [json.loads(line) for line in islice(io.BytesIO(data), _SAMPLE_LINES)]
         # Arrow's own guess at the types would turn some text into dates.
         schema = pa.schema([(key, _arrow_type(record.get(key) for record in sample)) for key in max(sample, key=len)])
-        table = read_json(pa.BufferReader(data), None, ParseOptions(schema, unexpected_field_behavior="error"))
+        try:
+            table = parse(schema)
+        except pa.ArrowInvalid:
+            # A column may have its first fraction further down.
+            floats = [each.with_type(pa.float64()) if each.type == pa.int64() else each for each in schema]
+            table = _with_integers(parse(pa.schema(floats)), schema)
         table.validate(full=True)
     except (pa.ArrowException, ValueError, RecursionError):
         return None
-    numbers = [column for column in table.columns if column.type == pa.float64()]
+    numbers = [column for column in table.columns if column.type in (pa.float64(), pa.int64())]
     if table.num_rows != len(starts) or any(map(_are_doubtful, numbers)):
         return None
     truths = arrow_strings(["True", "False"])
@@ -76,14 +86,23 @@ def _plain_records(data: bytes) -> Any:
     return pa.Table.from_arrays(columns, table.column_names)
 
 
+def _with_integers(table: Any, schema: Any) -> Any:
+    """The table with the types of the schema, in the columns that lose nothing by them."""
+    for position, field in enumerate(schema):
+        with suppress(pa.ArrowInvalid):
+            table = table.set_column(position, field, table[position].cast(field.type))
+    return table
+
+
 def _are_doubtful(numbers: Any) -> bool:
     """A long whole number may be a label, whose last digits a float would lose. Arrow and Python differ on NaN."""
-    return bool((pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53 or pc.any(pc.is_nan(numbers)).as_py())
+    return bool((pc.max(pc.abs(numbers)).as_py() or 0) >= LONG or pc.any(pc.is_nan(numbers)).as_py())
 
 
 def _arrow_type(values: Iterable[Any]) -> Any:
-    """That of the first plain value. Arrow refuses the file if any other differs."""
-    return next((_ARROW_TYPES[type(value)] for value in values if type(value) in _ARROW_TYPES), pa.float64())
+    """One that suits the plain values, if any does. Otherwise Arrow refuses the file."""
+    kinds = set(map(type, values))
+    return next((_ARROW_TYPES[kind] for kind in (float, int, str, bool) if kind in kinds), pa.int64())
 
 
 def _parsed(text: str, origin: str, line: int) -> Any:

@@ -3,7 +3,9 @@
 import io
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -50,9 +52,18 @@ def read_workbook(path: Path, settings: Settings, expected: Collection[str], *, 
         if "Cell limit exceeded" in str(error):
             raise GraphdlError(f"{path} has a sheet that spans over 100,000,000 cells", notes=[_STRAY]) from None
         raise GraphdlError(f"{path} is damaged, or is not a workbook: {one_line(str(error))[:200]}") from None
+    if settings.version > 1:
+        _count_seconds(rows)
     text, decimal = sheet_text(rows, merges, settings.decimal)
     settings = replace(settings, separator=SEPARATOR, decimal=decimal)
     return parse_table(text, origin, settings, expected, keep_rows=keep_rows)
+
+
+def _count_seconds(rows: list[list[Any]]) -> None:
+    """Turn the cells that are formatted as durations into seconds."""
+    if timedelta in set(map(type, chain.from_iterable(rows))):
+        for row in rows:
+            row[:] = [cell.total_seconds() if type(cell) is timedelta else cell for cell in row]
 
 
 def _sheet(book: CalamineWorkbook, load: Callable[[str], Any], path: Path, settings: Settings, later: bool) -> Any:

@@ -7,6 +7,8 @@ from pathlib import Path
 from graphdl import storage
 from graphdl.data import Encoding
 from graphdl.data.encoding import Feature
+from graphdl.data.labels import positions, value_of
+from graphdl.data.spelling import Label
 from graphdl.errors import GraphdlError, SizeNeededError, Span
 from graphdl.graph import show, size_names
 from graphdl.lang import ModelFile
@@ -31,7 +33,7 @@ class Donor:
     def aligned(self, own: Encoding) -> Encoding:
         """The encoding with the saved columns, categories, fill values and labels, wherever those cover its own."""
         theirs = self._saved.encoding
-        labels = {size: theirs.labels[size] for size, x in own.labels.items() if {*x} <= {*theirs.labels.get(size, ())}}
+        labels = {size: theirs.labels[size] for size, x in own.labels.items() if _are_among(x, theirs.labels.get(size))}
         features = {
             name: theirs.features[name]
             for name, mine in own.features.items()
@@ -84,9 +86,17 @@ def _covers(theirs: list[Feature], mine: list[Feature]) -> bool:
     known = {feature.column: feature.categories for feature in theirs}
     return known.keys() == {feature.column for feature in mine} and all(
         (known[feature.column] is None) == (feature.categories is None)
-        and {*(feature.categories or ())} <= {*(known[feature.column] or ())}
+        and _are_among(feature.categories, known[feature.column])
         for feature in mine
     )
+
+
+def _are_among(mine: list[Label] | None, theirs: list[Label] | None) -> bool:
+    """Text such as "07" matches a label that is the number 7, as it does in later data, if no two are merged so."""
+    known = set(theirs or ())
+    matched = [label if label in known else value_of(label) for label in mine or ()]
+    found = positions(matched, theirs or [])
+    return None not in found and len(set(found)) == len(found)
 
 
 def _meaning(features: list[Feature]) -> list[object]:

@@ -1,6 +1,6 @@
 """Named values of a model on new data. One row takes microseconds, so all that can be is worked out beforehand."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from graphdl.graph import Array, Executable, N, Node
 from graphdl.graph.model import Input
 from graphdl.ops import variable
 from graphdl.ops.control import class_count
+from graphdl.recent import derived
+from graphdl.training.blanks import NO_CLASS, NO_INTEGER, blanked, flagging_nan
 from graphdl.training.initialisation import require_memory
 from graphdl.training.instance import Instance
 
@@ -31,9 +33,10 @@ class Prediction:
         taken = {*graph.inputs, *(column for columns in encoding.tables.values() for column in columns)}
         supplied = {key: graph.values[key] for key in keys if key in graph.values and key not in taken}
         given = {node: variable(f"@{name}", node.shape) for name, node in supplied.items()}
+        flagged = derived(lambda: _flagged(roots, given), roots.values(), *roots, *given)
         self._instance = instance
         self._encoding = encoding
-        self._evaluation = instance.evaluation((*roots, None, *supplied), lambda: roots, given)
+        self._evaluation = instance.evaluation((*roots, None, *supplied), lambda: {**roots, **flagged}, given)
         if not self._evaluation.variables.keys().isdisjoint(instance.learned):
             require_memory(instance.learned, instance.values, instance.precision)
         # The data reads a supplied value as it reads an input. Its variable's name cannot clash with a parameter's.
@@ -45,9 +48,11 @@ class Prediction:
         self._labels: dict[str, Array | None] = {}
         for name, node in roots.items():
             if name in graph.class_values:
-                self._labels[name] = np.array(encoding.labels[graph.class_values[name]])
+                self._labels[name] = _label_array(encoding.labels[graph.class_values[name]])
             elif class_count(node) is not None:
                 self._labels[name] = None
+        self._decisions = [name for name in flagged if name not in self._labels]
+        self._fills = {name: NO_CLASS for name, labels in self._labels.items() if _lacks(labels, NO_CLASS)}
         # By the types of the arrays, once they have been through the general path and its checks.
         self._direct: dict[tuple[object, ...], Executable | None] = {}
         spec = graph.header.inputs.get(keys[0]) if tuple(keys) == self.needed and len(keys) == 1 else None
@@ -71,7 +76,7 @@ class Prediction:
         if len(array) > self._evaluation.chunk:
             return None
         results = executable.run(self._instance.values | source, len(array))
-        return self._labelled(results) if self._labels else results
+        return self._labelled(results) if self._labels or self._decisions else results
 
     def __call__(self, data: Dataset) -> dict[str, Array]:
         given, types = {}, []
@@ -94,23 +99,37 @@ class Prediction:
                 self._direct[key] = self._evaluation.in_one_step(values)
         results = self._labelled(results)
         if data.blank is not None:
-            results |= {name: _blanked(results[name], data.blank) for name in self._by_row}
+            results |= {name: self._blanked(name, results[name], data.blank) for name in self._by_row}
         return results
 
     def _labelled(self, results: dict[str, Array]) -> dict[str, Array]:
         for name, labels in self._labels.items():
-            # A blank row may have computed anything.
-            indices = np.fmax(results[name], 0).astype(np.int64)
-            results[name] = indices if labels is None else np.asarray(labels[indices])
+            indices = results[name].astype(np.int64, copy=False)
+            results[name] = self._unless_nan(name, indices if labels is None else np.asarray(labels[indices]), indices)
+        for name in self._decisions:
+            results[name] = self._unless_nan(name, results[name], results[name])
         return results
 
+    def _unless_nan(self, name: str, values: Array, flagged: Array) -> Array:
+        blank = flagged < 0
+        return self._blanked(name, values, blank) if np.count_nonzero(blank) else values
 
-def _blanked(values: Array, blank: Array) -> Array:
-    """Text becomes empty, and floats NaN. Whole numbers, which are classes, have no NaN and so are masked."""
-    kind = values.dtype.kind
-    values = values.copy() if kind in "Uf" else np.ma.array(values, copy=True, fill_value=-1)
-    values[blank] = {"U": "", "f": np.nan}.get(kind, np.ma.masked)
-    return values
+    def _blanked(self, name: str, values: Array, blank: Array) -> Array:
+        return blanked(values, blank, self._fills.get(name, NO_INTEGER))
+
+
+def _flagged(roots: Mapping[str, Node], supplied: Container[Node]) -> dict[str, Node]:
+    return {name: flagged for name, node in roots.items() if (flagged := flagging_nan(node, supplied))}
+
+
+def _label_array(labels: list[Any]) -> Array:
+    """Numbers that neither int64 nor float64 can all hold are given as text."""
+    array = np.array(labels)
+    return array if array.dtype.kind in "if" and array.tolist() == labels else np.array(list(map(str, labels)))
+
+
+def _lacks(labels: Array | None, number: int) -> bool:
+    return labels is None or number not in labels.tolist()
 
 
 def named_value(instance: Instance, name: str) -> Node:

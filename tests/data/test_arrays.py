@@ -80,7 +80,7 @@ def test_usable_arrays_are_not_copied(model, dtype):
 
 @pytest.mark.parametrize(
     ("given", "kept"),
-    [("?", "u1"), ("i1", "i4"), ("u2", "i4"), ("u4", "i8"), ("u8", "f8"), ("f2", "f4"), (">f4", "f4"), ("O", "f8")],
+    [("?", "u1"), ("i1", "i4"), ("u2", "i4"), ("u4", "i8"), ("u8", "i8"), ("f2", "f4"), (">f4", "f4"), ("O", "f8")],
 )
 def test_other_arrays_are_converted(model, given, kept):
     x, model = np.eye(3).astype(given)[:, ::-1], model(Input("x", (N, 3)))

@@ -78,3 +78,13 @@ def test_freezing_keeps_dropout_as_it_is():
 def test_a_pattern_must_match_some_but_not_all(pattern, message):
     with pytest.raises(GraphdlError, match=message):
         loaded("param a = 1\nloss = a ** 2").fit(freeze=[pattern])
+
+
+def test_text_labels_start_from_a_model_whose_labels_are_those_numbers(tmp_path):
+    text = "input x: [N, 1]\ninput y: [N] of C\noutput p = x |> dense(C) |> softmax\nloss = cross_entropy(p, y)"
+    x, first, second = [[0.5], [1.5]], graphdl.loads(text), graphdl.loads(text)
+    first.fit({"x": x, "y": [7, 10]}, epochs=1)
+    first.save(tmp_path)
+    second.fit({"x": x, "y": ["07", "10"]}, epochs=0, init=str(tmp_path))
+    assert second.labels == {"C": [7, 10]}
+    np.testing.assert_array_equal(second.predict({"x": x})["p"], first.predict({"x": x})["p"])
