@@ -12,6 +12,7 @@ from graphdl.native.kernel import HostCall, Kernel
 from graphdl.native.split import blocked, is_separable, packed, partial_results
 from graphdl.native.tile import Tile, inner_exprs
 from graphdl.native.tiler import Tiler
+from graphdl.ops.sums import BLOCK
 
 # A task shorter than this gains less from another core than it loses in handing data over.
 TASK_CYCLES = 10_000
@@ -144,7 +145,7 @@ class _Partitioner:
             and len(kernel.reductions) == 1
         ):
             axis = max(longest.over, key=lambda axis: axis.extent)
-            size = max(axis.extent * (_LONG_REDUCTION // 4) // longest.steps, 1)
+            size = max(axis.extent * BLOCK // longest.steps, 1)
             blocks = _blocks(axis, size, tasks)
             clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
             stage = _stage([add_block], axis, blocks, tile.cycles)
