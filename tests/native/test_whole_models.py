@@ -41,7 +41,8 @@ def test_large_weight_gradients_are_right_for_short_last_batches(rows, monkeypat
     monkeypatch.setattr(emit._Emitter, "_prefetching_sweep", lambda *args: sweeps.append(args) or sweep(*args))
     # The code is generated even if it is cached, so that the sweeps are seen.
     monkeypatch.setattr(jit, "load", lambda key, target, make: make() and load(key, target, make))
-    settings = {"optimizer": "sgd(lr=0.001)", "batch": 37}
+    # A long update, since a short one is not run as a loop where the tiles are small.
+    settings = {"optimizer": "adam(lr=0.001, eps=1)", "batch": 37}
     got, expected = (trained(WIDE, (531,), rows, settings, backend=backend) for backend in ("native", "numpy"))
     assert sweeps
     for name, value in expected.items():
