@@ -2,9 +2,11 @@
 
 import io
 import json
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,14 @@ from graphdl.data import frames
 from graphdl.data.files import as_utf8, read_buffer
 from graphdl.data.integers import LONG
 from graphdl.data.settings import Settings
+from graphdl.data.spelling import read_integer
 from graphdl.data.table import Table
 from graphdl.data.text_column import arrow_strings
 from graphdl.errors import GraphdlError
 from graphdl.wording import one_line, quoted
 
 _SAMPLE_LINES = 100
+_LONG_WHOLE = re.compile(rb"\.0(?<=\d{16}\.0)")
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
@@ -43,10 +47,12 @@ def read_json(path: Path, settings: Settings) -> Table:
     if (plain := _plain_records(data)) is not None:
         return replace(frames.from_frame(plain, settings, ()), origin=origin, line_of=lambda row: row + 1)
     text = data.decode()
+    # A hook for floats makes `json` slower, so only a file that needs it gets it.
+    loads = partial(json.loads, parse_float=_exact) if settings.version > 1 and _LONG_WHOLE.search(data) else json.loads
     if text.lstrip().startswith("["):
-        return frames.from_records(_parsed(text, origin, 1), settings, origin)
+        return frames.from_records(_parsed(loads, text, origin, 1), settings, origin)
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
-    records = [_parsed(line, origin, number) for number, line in lines.items()]
+    records = [_parsed(loads, line, origin, number) for number, line in lines.items()]
     for number, record in zip(lines, records, strict=True):
         if not isinstance(record, dict):
             raise GraphdlError(f"{origin}, line {number}: {quoted(record)} is not a map from column to value")
@@ -105,9 +111,15 @@ def _arrow_type(values: Iterable[Any]) -> Any:
     return next((_ARROW_TYPES[kind] for kind in (float, int, str, bool) if kind in kinds), pa.int64())
 
 
-def _parsed(text: str, origin: str, line: int) -> Any:
+def _exact(number: str) -> float:
+    """A long id keeps its digits even if it is written with `.0`."""
+    value = float(number)
+    return (read_integer(number, ".") or value) if abs(value) >= LONG else value
+
+
+def _parsed(loads: Callable[[str], Any], text: str, origin: str, line: int) -> Any:
     try:
-        return json.loads(text)
+        return loads(text)
     except json.JSONDecodeError as error:
         place = f"{origin}, line {line + error.lineno - 1}, column {error.colno}"
         note = 'graphdl reads a record on each line, such as {"a": 1, "b": 2}, or one array of records'

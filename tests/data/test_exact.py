@@ -244,6 +244,11 @@ def test_an_array_that_would_lose_digits_is_refused(model, cells):
         model(X).fit({"x": cells})
 
 
+def test_long_ids_with_a_point_in_json_keep_their_digits(model, tmp_path):
+    (tmp_path / "t.jsonl").write_text("".join(f'{{"x": {each}.0}}\n' for each in IDS))
+    assert array_of(model(X), tmp_path / "t.jsonl") == ("int64", IDS)
+
+
 def test_ids_past_int64_are_classes(model):
     ids = [2**64 - 1, 2**64 - 2]
     frame = pd.DataFrame({"y": pd.array([*ids, None], "UInt64")})
