@@ -8,7 +8,7 @@ import numpy as np
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, Array, Dim, Kind, Node, Op, Shape, show
-from graphdl.lang.builtins import KEYWORDS, builtin_names
+from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
 from graphdl.ops.define import broadcast_shape
 
 _GROUP = "Registered from Python"

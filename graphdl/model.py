@@ -4,41 +4,30 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from graphdl import storage
-from graphdl.backends import Backend
-from graphdl.data import Dataset, Encoding, Prepared, encode
+from graphdl._util.memory import guarded
+from graphdl._util.notices import Info, warn
+from graphdl.backends import get_backend
+from graphdl.backends.native.runtime.profile import Profile
+from graphdl.data import Dataset, Prepared, encode
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import ModelGraph
+from graphdl.inference.evaluation import Evaluation
+from graphdl.inference.evaluator import Evaluator
+from graphdl.inference.prediction import Prediction
 from graphdl.lang import ModelFile
-from graphdl.lang.literals import from_python
-from graphdl.memory import guarded
-from graphdl.native.profile import Profile
-from graphdl.notices import Info, warn
-from graphdl.training import (
-    Binding,
-    Evaluation,
-    History,
-    Instance,
-    Prediction,
-    Progress,
-    Variables,
-    is_trainable,
-    printer,
-    read_settings,
-)
-from graphdl.training.binding import restored
+from graphdl.lang.elaborate.literals import from_python
+from graphdl.state.variables import Variables
+from graphdl.training import BoundModel, History, Progress
 from graphdl.training.checkpoints import data_version_in, held, latest
-from graphdl.training.fitting import Fitter
-
-if TYPE_CHECKING:
-    from graphdl.views.sample import Sample
+from graphdl.training.fitting import fit
+from graphdl.training.history import printer
 
 _PICKLED_NAME = "model.safetensors"
 
@@ -58,13 +47,7 @@ def load(
     `consts` overrides consts by name, and settings by keys such as "train.epochs". No data is read yet.
     A `profile` collects the time of each native kernel.
     """
-    return load_on(Backend(backend, threads, profile), _path(path), _overrides(consts, precision))
-
-
-def load_on(backend: Backend, path: Path, overrides: dict[str, Any]) -> "Model":
-    if storage.is_saved_model(path):
-        return Model(restored(path, overrides, backend))
-    return Model(Binding(ModelFile.from_path(path, overrides), backend))
+    return Model(BoundModel.load(_path(path), _overrides(consts, precision), get_backend(backend, threads, profile)))
 
 
 @guarded
@@ -79,7 +62,7 @@ def loads(
     """A model from its text. Its paths are relative to the working folder."""
     if not isinstance(text, str):
         raise GraphdlError(f"loads takes a model's text, not a {type(text).__name__}", notes=["load takes a path"])
-    return Model(Binding(ModelFile.from_text(text, _overrides(consts, precision)), Backend(backend, threads)))
+    return Model(BoundModel.of(ModelFile.from_text(text, _overrides(consts, precision)), get_backend(backend, threads)))
 
 
 def _unpickled(saved: bytes, backend: str, threads: int | None) -> "Model":
@@ -113,9 +96,9 @@ class Model:
     the sets in that, or nothing: then it is the training set that the file's `data` block names.
     """
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
-        self._fitter = Fitter(binding)
+    def __init__(self, bound: BoundModel) -> None:
+        # For graphdl's own commands, views and exporters. It is no part of the API.
+        self.bound = bound
         self._lock = threading.RLock()
         # What was filled, dropped or otherwise worth knowing in the data that was last read.
         self.notices: list[str] = []
@@ -125,32 +108,32 @@ class Model:
     @property
     def declarations(self) -> ModelGraph:
         """The elaborated file. Sizes such as `F` are names until data has been seen (see `prepare`)."""
-        return self._binding.instance.graph
+        return self.bound.graph
 
     @property
     def trainable(self) -> bool:
         """Whether it has a loss and parameters."""
-        return is_trainable(self.declarations)
+        return self.declarations.is_trainable
 
     @property
     def params(self) -> MutableMapping[str, Array]:
         """The parameters by name, to read and write."""
-        return Variables(self._sized, "parameter")
+        return Variables("parameter", lambda: self._sized().graph.params, self.bound.state, self.bound.initialise)
 
     @property
     def state(self) -> MutableMapping[str, Array]:
         """The `state` variables by name, to read and write."""
-        return Variables(self._sized, "state")
+        return Variables("state", lambda: self._sized().graph.state, self.bound.state, self.bound.initialise)
 
     @property
     def labels(self) -> dict[str, list[Any]]:
         """The labels of each class size, such as `C`, in the order of their indices."""
-        return {size: list(labels) for size, labels in self._binding.encoding.labels.items()}
+        return {size: list(labels) for size, labels in self.bound.encoding.labels.items()}
 
     @property
     def columns(self) -> dict[str, list[str]]:
         """For each input from a table, a name for each number that it takes from a row, such as `island=Dream`."""
-        return {name: self._binding.encoding.names(name) for name in self._binding.encoding.features}
+        return {name: self.bound.encoding.names(name) for name in self.bound.encoding.features}
 
     @property
     def graph(self) -> Any:
@@ -166,7 +149,7 @@ class Model:
         `data` stands in for `data.train`, and `inputs` gives a file for single inputs.
         """
         with self._lock:
-            prepared = self._binding.prepare(data, inputs)
+            prepared = self.bound.prepare(data, inputs)
         self._note(prepared.notices, inputs or data)
         return prepared
 
@@ -190,17 +173,19 @@ class Model:
         """
         if not (progress is None or callable(progress)):
             raise GraphdlError("progress must be a function", notes=["verbose=True prints the progress"])
-        read_settings(self._binding.header.train, settings)  # a mistake in them is found before the data is read
         report = progress or (printer() if verbose else None)
         folder = None if checkpoint is None else _path(checkpoint)
         if resume and folder is None:
             raise GraphdlError("resume needs the folder to go on from", notes=['give checkpoint="FOLDER" too'])
-        with self._lock, held(folder) if folder else nullcontext():
+        with self._lock, ExitStack() as stack:
+            chosen = self.bound.settings(settings)  # a mistake in them is found before a folder is made
+            if folder:
+                stack.enter_context(held(folder))
             if folder and not resume and latest(folder):
                 raise GraphdlError(f"{folder} already holds a run", notes=["resume=True goes on from it"])
-            prepared = self._binding.prepare_to_resume(data, settings, data_version_in(folder) if folder else None)
+            prepared = self.bound.prepare_to_resume(data, chosen, data_version_in(folder) if folder else None)
             self._note(prepared.notices, data)
-            history = self._fitter.fit(prepared, settings, report, train_scores, folder)
+            history = fit(self.bound, prepared, chosen, report, train_scores, folder)
         for notice in prepared.notices if verbose else ():
             if isinstance(notice, Info):
                 print(f"note: {notice}", file=sys.stderr)
@@ -215,7 +200,7 @@ class Model:
         """
         asked = None if outputs is None else _names(outputs)
         keys = tuple(data) if type(data) is dict or isinstance(data, Mapping) else ()
-        prediction = self._binding.predictions.get((asked, keys)) or self._prediction(data, asked, keys)
+        prediction = self.bound.predictions.get((asked, keys)) or self._prediction(data, asked, keys)
         if results := prediction.again(data):
             self.notices = []
             return results
@@ -230,30 +215,20 @@ class Model:
     @guarded
     def evaluate(self, data: object = None) -> dict[str, float]:
         """The loss and the metrics on the whole set, such as `model.evaluate(prepared.test)`. Empty if it has none."""
-        return {name: float(score) for name, score in self._compute(Instance.scores, data).items()}
+        return {name: float(score) for name, score in self._compute(Evaluator.scores, data).items()}
 
     @guarded
     def gradients(self, data: object = None) -> tuple[float, dict[str, Array]]:
         """The loss on the whole set with `training` false, and its gradient by each parameter."""
-        slopes = self._compute(Instance.slopes, data)
-        loss = float(slopes.pop("@loss"))
-        return loss, {name: slope.astype(self._binding.instance.precision) for name, slope in slopes.items()}
+        found = self._compute(Evaluator.gradients, data)
+        loss = float(found.pop("@loss"))
+        return loss, {name: gradient.astype(self.bound.state.precision) for name, gradient in found.items()}
 
     @guarded
     def save(self, path: str | Path) -> None:
         """Write one file that `load` can use with nothing else."""
         with self._lock:
-            binding, instance = self._binding, self._checked()
-            instance.initialise()
-            saved = storage.SavedModel(
-                binding.file.sources,
-                binding.file.overrides,
-                binding.encoding,
-                binding.is_fitted,
-                instance.precision,
-                {name: value for name, value in instance.values.items() if not name.startswith("@")},
-            )
-            storage.write(_path(path), saved)
+            self._checked().save(_path(path))
 
     @guarded
     def diagram(
@@ -265,16 +240,17 @@ class Model:
         the first row of the data on a small graph.
         """
         from graphdl.views.diagram import diagram
+        from graphdl.views.sample import sample
 
         is_read = data is not None or (values and self.declarations.inputs)
         train = self.prepare(data).train if is_read else None
-        return diagram(self.declarations, expand, backward, partial(sample_of, self, train, 1) if values else None)
+        return diagram(self.declarations, expand, backward, partial(sample, self.bound, train, 1) if values else None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy holds what `save` writes."""
         with TemporaryDirectory() as folder:
             self.save(path := Path(folder, _PICKLED_NAME))
-            backend = self._binding.instance.backend
+            backend = self.bound.state.backend
             return _unpickled, (path.read_bytes(), backend.name, backend.threads)
 
     def _repr_svg_(self) -> str | None:
@@ -296,66 +272,33 @@ class Model:
         else:
             warn(notices)
 
-    def _sized(self, data: object = None) -> Instance:
+    def _sized(self, data: object = None) -> BoundModel:
         with self._lock:
-            self._binding.learn_sizes(data)
-            return self._binding.instance
+            self.bound.learn_sizes(data)
+            return self.bound
 
-    def _checked(self, data: object = None) -> Instance:
-        instance = self._sized(data)
-        self._binding.check()
-        return instance
+    def _checked(self, data: object = None) -> BoundModel:
+        self._sized(data).check()
+        return self.bound
 
     def _prediction(self, data: object, asked: tuple[str, ...] | None, keys: tuple[str, ...]) -> Prediction:
         with self._lock:
-            instance, binding = self._checked(data), self._binding
-            if (asked, keys) not in binding.predictions:
-                binding.predictions[asked, keys] = Prediction(instance, binding.encoding, asked, keys)
-            return binding.predictions[asked, keys]
+            bound = self._checked(data)
+            if (asked, keys) not in bound.predictions:
+                bound.predictions[asked, keys] = Prediction(bound.evaluator, bound.encoding, asked, keys)
+            return bound.predictions[asked, keys]
 
-    def _compute(self, choose: Callable[[Instance], Evaluation], data: object) -> dict[str, Array]:
+    def _compute(self, choose: Callable[[Evaluator], Evaluation], data: object) -> dict[str, Array]:
+        bound = self.bound
         if data is None or isinstance(data, Prepared | Dataset):
             dataset = self.prepare(data).train
         else:
-            instance, binding = self._sized(data), self._binding
-            evaluation = choose(instance)
-            needed = [*evaluation.inputs, *instance.row_counter(evaluation, data if isinstance(data, Mapping) else ())]
+            evaluator = self._sized(data).evaluator
+            evaluation = choose(evaluator)
+            needed = [*evaluation.inputs, *evaluator.row_counter(evaluation, data if isinstance(data, Mapping) else ())]
             dataset, notices = encode(
-                data, binding.header, binding.encoding, needed, keep_rows=False, answers=instance.graph.answers
+                data, bound.header, bound.encoding, needed, keep_rows=False, answers=bound.graph.answers
             )
             self._note(notices, data)
-        self._binding.check({"given": dataset})
-        instance = self._binding.instance
-        return instance.compute(choose(instance), dataset)
-
-
-# For graphdl's own views and exporters. They are no part of the API.
-
-
-@guarded
-def sample_of(model: Model, data: Dataset | None, rows: int) -> "Sample":
-    """Every variable's value at the first rows of a prepared set, or at random inputs."""
-    from graphdl.views.sample import sample
-
-    with model._lock:
-        return sample(model._binding, data, rows)
-
-
-def file_of(model: Model) -> ModelFile:
-    """The model's text and overrides."""
-    return model._binding.file
-
-
-def read_data_as(model: Model, run: Path) -> None:
-    """Make a model that is about to resume the run in a folder read data by that run's rules."""
-    model._binding.data_version = data_version_in(run) or model._binding.data_version
-
-
-def parts_of(model: Model) -> tuple[Instance, Encoding]:
-    """The graph with its values, and how the data is read."""
-    return model._checked(), model._binding.encoding
-
-
-def check(model: Model, prepared: Prepared | None = None) -> None:
-    """Raise now what the first use of the model, or of this data, would."""
-    model._binding.check(prepared.sets if prepared else None)
+        bound.check({"given": dataset})
+        return bound.evaluator.compute(choose(bound.evaluator), dataset)

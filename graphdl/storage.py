@@ -11,11 +11,11 @@ import numpy as np
 import safetensors.numpy
 from zlib_ng.zlib_ng import crc32
 
+from graphdl._util.writing import staged
 from graphdl.data import Encoding
 from graphdl.errors import GraphdlError, Source
 from graphdl.graph import Array, show
 from graphdl.graph.model import Call, ModelGraph
-from graphdl.writing import staged
 
 FORMAT = 2
 FILE_NAME = "model.safetensors"

@@ -1,10 +1,11 @@
 import json
+import signal
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from graphdl.backends import NAMES, Backend
+from graphdl.backends import NAMES, get_backend
 from graphdl.cli import main
 from graphdl.transforms import Types, build_program
 
@@ -17,9 +18,15 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored, which would hang the tests that send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(params=NAMES)
 def backend(request):
-    return Backend(request.param)
+    return get_backend(request.param)
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@ from collections import Counter
 import numpy as np
 from scipy import stats
 
-from graphdl.backends import Backend
+from graphdl.backends import get_backend
 
 
 def shuffled(name, count, seed, epoch):
     rows = np.empty(count, np.int64)
-    Backend(name).shuffle(np.arange(count), rows, seed, epoch)
+    get_backend(name).shuffle(np.arange(count), rows, seed, epoch)
     return tuple(rows.tolist())
 
 

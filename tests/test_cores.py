@@ -1,6 +1,6 @@
 import pytest
 
-from graphdl import cgroups, cores
+from graphdl._util import cgroups, cores
 
 V1 = "cpu/{}/cpu.cfs_quota_us"
 
@@ -54,7 +54,7 @@ def test_a_joblib_worker_takes_its_share():
     joblib = pytest.importorskip("joblib")
 
     def threads():
-        from graphdl.cores import usable_cores
+        from graphdl._util.cores import usable_cores
 
         return usable_cores()
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl import cgroups, memory
-from graphdl.training import Instance
+from graphdl._util import cgroups, memory
+from graphdl.inference.evaluator import Evaluator
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what a process may have")
@@ -27,7 +27,7 @@ def test_the_room_is_the_tightest_limit_less_what_is_used(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_the_optimisers_memory_counts(monkeypatch, backend):
-    monkeypatch.setattr(memory, "room", lambda _: memory.Room(100e6, "a test"))
+    monkeypatch.setattr("graphdl.graph.memory.room", lambda _: memory.Room(100e6, "a test"))
     model = graphdl.loads("param w: [3000, 3000] = 0\nloss = sum((w - 1) ** 2)", backend=backend)
     with pytest.raises(graphdl.GraphdlError, match="optimiser's memory needs at least 108 MB") as refusal:
         model.fit(epochs=1)
@@ -35,7 +35,7 @@ def test_the_optimisers_memory_counts(monkeypatch, backend):
 
 
 def test_an_unforeseen_lack_of_memory_is_a_graphdl_error(monkeypatch):
-    monkeypatch.setattr(Instance, "compute", lambda *_: np.empty(1 << 58))
+    monkeypatch.setattr(Evaluator, "compute", lambda *_: np.empty(1 << 58))
     model = graphdl.loads("param w = 1\noutput y = w\nloss = y")
     for call in (model.predict, model.evaluate, model.gradients):
         with pytest.raises(graphdl.GraphdlError, match="out of memory"):

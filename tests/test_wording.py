@@ -1,4 +1,4 @@
-from graphdl.wording import listed, printable, quoted
+from graphdl._util.wording import listed, printable, quoted
 
 
 def test_what_could_steer_a_terminal_is_spelt_out():

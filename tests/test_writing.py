@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import graphdl
-from graphdl import writing
+from graphdl._util import writing
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX permissions and signals")
 

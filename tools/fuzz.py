@@ -18,9 +18,9 @@ import atheris
 
 with atheris.instrument_imports(include=["graphdl"]):
     import graphdl
-    from graphdl.data.array_files import read_idx
+    from graphdl.data.readers.array_files import read_idx
     from graphdl.graph import OPS
-    from graphdl.lang.builtins import builtin_names
+    from graphdl.lang.elaborate.builtins import builtin_names
     from graphdl.model import load, loads
     from graphdl.transforms import gradients, to_primitives
 

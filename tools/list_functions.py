@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from graphdl.graph import show
-from graphdl.lang.builtins import builtin_names
-from graphdl.lang.reference import entry
+from graphdl.lang.elaborate.builtins import builtin_names
+from graphdl.lang.tooling.reference import entry
 from graphdl.ops import EXAMPLE_SHAPES
 
 _OPENING = """# Functions

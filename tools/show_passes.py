@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 
 import graphdl
+from graphdl.backends.native.codegen.timing import describe
+from graphdl.backends.native.compiler import plan
+from graphdl.backends.native.ir.kernel import Kernel
+from graphdl.backends.native.passes.lower import lower
+from graphdl.backends.native.schedule.allocate import allocate
+from graphdl.backends.native.schedule.phases import Phase
+from graphdl.backends.native.target import Target
 from graphdl.graph import Program, show, walk
-from graphdl.native.allocate import allocate
-from graphdl.native.compiler import plan
-from graphdl.native.kernel import Kernel
-from graphdl.native.lower import lower
-from graphdl.native.phases import Phase
-from graphdl.native.target import Target
-from graphdl.native.timing import describe
 from graphdl.training.optimizers import Sgd
-from graphdl.training.step import build_step
+from graphdl.training.train_step import build_step
 
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma")
 

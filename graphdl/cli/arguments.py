@@ -181,10 +181,10 @@ def _jobs(text: str) -> int:
 
 
 def _threads(text: str) -> int:
-    from graphdl.backends import Backend
+    from graphdl.backends import get_backend
 
     try:
-        Backend(threads=int(text))
+        get_backend(threads=int(text))
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a whole number, but got {text!r}") from None
     except GraphdlError as error:

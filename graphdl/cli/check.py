@@ -3,9 +3,10 @@
 from graphdl.cli.request import Request
 from graphdl.cli.terminal import note, say
 from graphdl.errors import GraphdlError
-from graphdl.model import Model, sample_of
-from graphdl.views.notices import doubts
-from graphdl.views.slopes import ENTRIES_CHECKED, checked_variables, disagreements, subject
+from graphdl.lang.elaborate.lints import doubts
+from graphdl.model import Model
+from graphdl.views.gradients import ENTRIES_CHECKED, checked_variables, disagreements, subject
+from graphdl.views.sample import sample
 from graphdl.views.summary import summary
 
 _ROWS = 4
@@ -27,7 +28,7 @@ def check_model(request: Request, with_gradients: bool) -> None:
 def _check_gradients(request: Request, model: Model) -> None:
     name, _ = subject(model.declarations)
     data = request.training_set(model)
-    point = sample_of(model, data, _ROWS)
+    point = sample(model.bound, data, _ROWS)
     variables, samples = checked_variables(point.graph)
     checked = {node.attrs["name"]: node for node in variables}
     found = disagreements(point)

@@ -22,10 +22,10 @@ def run(options: Namespace) -> None:
 
 
 def _backend(options: Namespace) -> "Backend":
-    from graphdl.backends import Backend
-    from graphdl.native.profile import Profile
+    from graphdl.backends import get_backend
+    from graphdl.backends.native.runtime.profile import Profile
 
-    return Backend(options.backend, options.threads, Profile() if options.profile else None)
+    return get_backend(options.backend, options.threads, Profile() if options.profile else None)
 
 
 def sweep(options: Namespace) -> None:
@@ -68,25 +68,25 @@ def fmt(options: Namespace) -> None:
 
 
 def lsp(options: Namespace) -> None:
-    from graphdl.extras import needing
+    from graphdl._util.extras import needing
 
     with needing("lsp"):
-        from graphdl.editor.server import server
+        from graphdl.lang.tooling.language_server import server
 
     server.start_io()
 
 
 def export(options: Namespace) -> None:
-    from graphdl.cli.protected import ProtectedFiles
-    from graphdl.cli.replacing import replacing
+    from graphdl._util.wording import listed
     from graphdl.cli.saved import require_saved
     from graphdl.interop import to_onnx
-    from graphdl.model import file_of, load
-    from graphdl.wording import listed
+    from graphdl.model import load
+    from graphdl.runs.protected import ProtectedFiles
+    from graphdl.runs.replacing import replacing
 
     require_saved(options.saved)
     model = load(options.saved)
-    ProtectedFiles.of(options.saved, file_of(model)).check([options.file])
+    ProtectedFiles.of(options.saved, model.bound.file).check([options.file])
     exported = to_onnx(model, options.output or None)
     with replacing(options.file) as stream:
         stream.write(exported.SerializeToString())

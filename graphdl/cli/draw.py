@@ -3,12 +3,11 @@
 import sys
 from argparse import Namespace
 
-from graphdl.cli.protected import ProtectedFiles
-from graphdl.cli.replacing import replacing
 from graphdl.cli.request import Request
 from graphdl.cli.terminal import native_warnings_dropped
 from graphdl.errors import GraphdlError
-from graphdl.model import file_of
+from graphdl.runs.protected import ProtectedFiles
+from graphdl.runs.replacing import replacing
 from graphdl.views.diagram import render
 
 
@@ -16,7 +15,7 @@ def draw(options: Namespace) -> None:
     request = Request.of(options)
     model = request.sized_model()
     if options.file:
-        ProtectedFiles.of(request.path, file_of(model), request.given_files).check([options.file])
+        ProtectedFiles.of(request.path, model.bound.file, request.given_files).check([options.file])
     data = request.training_set(model) if options.values else None
     if options.values and request.is_saved_without_data and model.declarations.inputs:
         raise GraphdlError("--values needs a row of data, and a saved model holds none", notes=["add --data FILE"])

@@ -4,8 +4,8 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
+from graphdl._util.writing import faults_named
 from graphdl.cli.terminal import notify, say
-from graphdl.writing import faults_named
 
 
 def copy_examples(folder: Path) -> None:

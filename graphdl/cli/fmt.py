@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from graphdl.cli.replacing import replacing
 from graphdl.cli.terminal import notify, say
 from graphdl.errors import GraphdlError, Source
-from graphdl.lang import limits
-from graphdl.lang.files import decoded_source, read_content
-from graphdl.lang.formatter import formatted
+from graphdl.lang.syntax import limits
+from graphdl.lang.syntax.files import decoded_source, read_content
+from graphdl.lang.tooling.formatter import formatted
+from graphdl.runs.replacing import replacing
 
 _STANDARD_INPUT = Path("-")
 

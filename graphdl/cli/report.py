@@ -10,23 +10,22 @@ import numpy as np
 
 from graphdl import data as datasets
 from graphdl import storage
-from graphdl.backends import Backend
-from graphdl.cli.protected import ProtectedFiles
-from graphdl.cli.record import Record, data_checksum, read_record
-from graphdl.cli.replacing import replacing
-from graphdl.cli.run_folder import HISTORY_FILE, MODEL_FILE
+from graphdl._util.memory import guarded
+from graphdl._util.wording import spelt
+from graphdl.backends import get_backend
 from graphdl.cli.saved import data_source, require_saved
 from graphdl.cli.terminal import native_warnings_dropped, note, say
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Call
-from graphdl.memory import guarded
-from graphdl.training import Binding, read_settings
-from graphdl.training.binding import restored
+from graphdl.runs.folder import HISTORY_FILE, MODEL_FILE
+from graphdl.runs.protected import ProtectedFiles
+from graphdl.runs.record import Record, data_checksum, read_record
+from graphdl.runs.replacing import replacing
+from graphdl.training import BoundModel, read_settings
 from graphdl.views.report.evidence import Evidence
 from graphdl.views.report.page import report_page
-from graphdl.wording import spelt
 
 _HOW = "so the plots of predictions and the layers' gradients are left out: graphdl report --data FILE adds them"
 
@@ -37,27 +36,27 @@ def write_report(options: Namespace) -> None:
     require_saved(saved)
     folder = saved if saved.is_dir() else saved.parent
     is_run = saved.is_dir() or saved.name == MODEL_FILE
-    binding = restored(saved, {}, Backend(options.backend))
+    model = BoundModel.load(saved, {}, get_backend(options.backend))
     file = options.file or (folder / "report.html" if is_run else saved.with_suffix(".html"))
-    ProtectedFiles.of(saved, binding.file, [options.data, *(path for _, path in options.input)]).check([file])
-    instance = binding.instance
+    ProtectedFiles.of(saved, model.file, [options.data, *(path for _, path in options.input)]).check([file])
+    evaluator = model.evaluator
     record = read_record(folder) if is_run else None
-    params = {name: instance.values[name] for name in instance.graph.params}
+    params = {name: evaluator.state.arrays()[name] for name in evaluator.graph.params}
     if record and record.params_checksum != storage.checksum(params):
         record = None
 
-    evidence = Evidence(folder.resolve().name if is_run else saved.stem, instance, binding.encoding)
-    evidence.settings = _settings(binding, record)
+    evidence = Evidence(folder.resolve().name if is_run else saved.stem, evaluator, model.encoding)
+    evidence.settings = _settings(model, record)
     if is_run:
         evidence.history = _history(folder / HISTORY_FILE)
     if record:
         evidence.scores, evidence.rows = record.scores, record.rows
-        evidence.sets = _same_data(binding, folder, record, options)
+        evidence.sets = _same_data(model, folder, record, options)
     else:
         evidence.notices.append("no run.json describes this model, so the scores of its run are not known")
     if not evidence.sets and (options.data or options.input):
-        _add_given_data(evidence, binding, options)
-    elif not evidence.sets and instance.graph.inputs:
+        _add_given_data(evidence, model, options)
+    elif not evidence.sets and evaluator.graph.inputs:
         lack = "the run's data has moved or changed" if record else "a saved model holds no data"
         evidence.notices.append(f"{lack}, {_HOW}")
 
@@ -69,36 +68,36 @@ def write_report(options: Namespace) -> None:
     say(f"wrote {file}")
 
 
-def _same_data(binding: Binding, folder: Path, record: Record, options: Namespace) -> dict[str, Dataset]:
+def _same_data(model: BoundModel, folder: Path, record: Record, options: Namespace) -> dict[str, Dataset]:
     """The sets of the run, or none if they cannot be had exactly. The options may say where its files are now."""
     folder = folder.resolve()
     source = options.data.resolve() if options.data else record.data and folder / record.data
     inputs = {name: folder / file for name, file in record.inputs.items()}
     inputs |= {name: Path(file).resolve() for name, file in options.input}
-    header = binding.header if record.model_folder is None else binding.file.header
+    header = model.header if record.model_folder is None else model.file.header
     # Paths that came from --set start where the run did.
     start = folder / record.working_folder
     with suppress(GraphdlError, OSError), chdir(start if start.is_dir() else folder):
-        graph, home = binding.instance.graph, folder / (record.model_folder or "")
+        graph, home = model.graph, folder / (record.model_folder or "")
         sets = datasets.prepare(
-            header, graph.targets, home, source=source, inputs=inputs, encoding=binding.encoding, answers=graph.answers
+            header, graph.targets, home, source=source, inputs=inputs, encoding=model.encoding, answers=graph.answers
         ).sets
         if data_checksum(sets) == record.data_checksum:
             return sets
     return {}
 
 
-def _add_given_data(evidence: Evidence, binding: Binding, options: Namespace) -> None:
+def _add_given_data(evidence: Evidence, model: BoundModel, options: Namespace) -> None:
     """Nobody knows which of these rows were trained on, so they are one set."""
     graph = evidence.graph
     source = data_source(options, graph, may_supply=False)
     given, notices = datasets.encode(
-        source, binding.header, binding.encoding, graph.inputs, keep_rows=False, answers=graph.answers
+        source, model.header, model.encoding, graph.inputs, keep_rows=False, answers=graph.answers
     )
     evidence.sets, evidence.rows = {"given": given}, {**evidence.rows, "given": given.rows}
     evidence.notices += notices
     if graph.loss or graph.metrics:
-        evidence.scores = {**evidence.scores, "given": evidence.instance.score(given)}
+        evidence.scores = {**evidence.scores, "given": evidence.evaluator.score(given)}
 
 
 def _history(file: Path) -> dict[str, Array]:
@@ -112,15 +111,15 @@ def _history(file: Path) -> dict[str, Array]:
         return {}
 
 
-def _settings(binding: Binding, record: Record | None) -> dict[str, str]:
+def _settings(model: BoundModel, record: Record | None) -> dict[str, str]:
     """The settings as they were in the end: with the overrides, and the choices that were left to graphdl."""
-    header = binding.file.header
+    header = model.file.header
     shown: dict[str, object] = {"train.seed": read_settings(header.train).seed}
     if record and record.optimizer:
         shown["train.optimizer"] = Call(record.optimizer)
     for block, settings in {"train": header.train, "data": header.data}.items():
         shown |= {f"{block}.{key}": setting.value for key, setting in settings.items() if not _is_data(setting.value)}
-    shown |= {name: value for name, value in binding.file.overrides.items() if not _is_data(value)}
+    shown |= {name: value for name, value in model.file.overrides.items() if not _is_data(value)}
     return {name: spelt(value, _in_full) for name, value in sorted(shown.items())}
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from graphdl.cli.terminal import note
 from graphdl.data import Dataset
-from graphdl.data.files import absence_notes, is_image
+from graphdl.data.readers.files import absence_notes, is_image
+from graphdl.data.readers.sources import Opener
 from graphdl.data.settings import read_settings
-from graphdl.data.sources import Opener
 from graphdl.errors import GraphdlError, SizeNeededError
 from graphdl.graph import size_names
 from graphdl.graph.model import Header, ModelGraph
 from graphdl.lang import parse_value
-from graphdl.model import Model, check, load
+from graphdl.model import Model, load
 from graphdl.storage import is_saved_model
 
 SETS = ("train", "validation", "test")
@@ -72,7 +72,7 @@ class Request:
                 note([f"there is no file {absent[0]}, so the data is not checked in full", *absence_notes(absent[0])])
             elif "train" in header.data:
                 raise
-        check(model, prepared)
+        model.bound.check(prepared.sets if prepared else None)
         return model
 
     def training_set(self, model: Model) -> Dataset | None:

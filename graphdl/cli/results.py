@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from graphdl._util.wording import counted
+from graphdl.backends.native.runtime.profile import Timings
 from graphdl.graph import Array
-from graphdl.native.profile import Timings
-from graphdl.training.folds import CrossValidation
+from graphdl.training.history import CrossValidation
 from graphdl.views.profile import profile_table, records
 from graphdl.views.text import table
-from graphdl.wording import counted
 
 _LARGEST_PARAM_IN_JSON = 100
 _LARGEST_PARAM_IN_TEXT = 16

@@ -2,23 +2,24 @@
 
 from pathlib import Path
 
+from graphdl._util.wording import counted
 from graphdl.backends import Backend
-from graphdl.cli.outputs import check_destination, require_values, write_outputs
 from graphdl.cli.progress import show_curve, shown_progress
-from graphdl.cli.protected import ProtectedFiles
-from graphdl.cli.record import RECORD_FILE, write_record
 from graphdl.cli.request import Request
 from graphdl.cli.results import Result
-from graphdl.cli.run_folder import HISTORY_FILE, claimed_folder, resumed_folder, save_model
 from graphdl.cli.terminal import note
 from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
-from graphdl.model import Model, check, file_of, load_on, read_data_as
-from graphdl.training.checkpoints import latest
+from graphdl.model import Model
+from graphdl.runs.folder import HISTORY_FILE, claimed_folder, resumed_folder, save_model
+from graphdl.runs.outputs import check_destination, require_values, write_outputs
+from graphdl.runs.protected import ProtectedFiles
+from graphdl.runs.record import RECORD_FILE, write_record
+from graphdl.training import BoundModel
+from graphdl.training.checkpoints import data_version_in, latest
 from graphdl.training.fitting import untrained_notices
-from graphdl.wording import counted
 
 
 def run_model(
@@ -30,11 +31,11 @@ def run_model(
     resume: bool = False,
 ) -> Result:
     """Train and save the model if it can be trained, then score it and give its outputs."""
-    model = load_on(backend, request.path, request.overrides)
+    model = Model(BoundModel.load(request.path, request.overrides, backend))
     if not resume:
-        check(model)
+        model.bound.check()
     if resume and (folder := resumed_folder(request.path.stem, out)):
-        read_data_as(model, folder)
+        model.bound.data_version = data_version_in(folder) or model.bound.data_version
     try:
         prepared = model.prepare(request.data, inputs=request.inputs)
     except GraphdlError as error:
@@ -58,7 +59,7 @@ def run_prepared(
     names = _output_names(graph, asked, is_brief=model.trainable and not file)
     shapes = {name: graph.values[name].shape for name in names}
     if file or out:
-        protected = ProtectedFiles.of(request.path, file_of(model), request.given_files)
+        protected = ProtectedFiles.of(request.path, model.bound.file, request.given_files)
         protected.check([out / HISTORY_FILE, out / RECORD_FILE] if out and model.trainable else [])
         if file:
             check_destination(file, shapes, protected, prepared.files)

@@ -3,18 +3,18 @@
 from argparse import Namespace
 from pathlib import Path
 
-from graphdl.cli import tables
-from graphdl.cli.image_outputs import takes_images
-from graphdl.cli.outputs import check_destination, check_one_table, require_values, with_files, write_outputs
-from graphdl.cli.protected import ProtectedFiles
 from graphdl.cli.results import values_to_json
 from graphdl.cli.terminal import note, say
-from graphdl.data.files import is_image
-from graphdl.data.image_folder import ImageFolder
+from graphdl.data.readers.files import is_image
+from graphdl.data.readers.image_folder import ImageFolder
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import N, Shape
 from graphdl.graph.model import ModelGraph
-from graphdl.model import Model, file_of, load
+from graphdl.model import Model, load
+from graphdl.runs import table_outputs
+from graphdl.runs.image_outputs import takes_images
+from graphdl.runs.outputs import check_destination, check_one_table, require_values, with_files, write_outputs
+from graphdl.runs.protected import ProtectedFiles
 from graphdl.storage import is_saved_model
 
 
@@ -28,7 +28,7 @@ def predict(options: Namespace) -> None:
     images = _image_files(paths)
     if file:
         check_destination(
-            file, shapes, ProtectedFiles.of(options.saved, file_of(model), [options.data, *paths]), images
+            file, shapes, ProtectedFiles.of(options.saved, model.bound.file, [options.data, *paths]), images
         )
     elif is_table:
         check_one_table(shapes)
@@ -44,7 +44,7 @@ def predict(options: Namespace) -> None:
     if options.json:
         say(values_to_json(with_files(outputs, shapes, images)))
     elif not file:
-        tables.print_csv(tables.columns(with_files(outputs, shapes, images), labels))
+        table_outputs.print_csv(table_outputs.columns(with_files(outputs, shapes, images), labels))
 
 
 def scores(options: Namespace) -> dict[str, float]:

@@ -11,14 +11,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from graphdl.backends import Backend
-from graphdl.cli import sweep_results, tables
-from graphdl.cli.protected import ProtectedFiles
-from graphdl.cli.replacing import replacing
+from graphdl._util.extras import needing
+from graphdl.backends import Backend, get_backend
+from graphdl.cli import sweep_results
 from graphdl.cli.request import Request
 from graphdl.cli.results import to_json, to_text
 from graphdl.cli.run import run_prepared
-from graphdl.cli.run_folder import MODEL_FILE
 from graphdl.cli.sweep_folder import (
     BEST_FOLDER,
     LEDGER_FILE,
@@ -33,18 +31,21 @@ from graphdl.cli.terminal import note, notify, say
 from graphdl.cluster import launched_ranks
 from graphdl.data.settings import VERSION
 from graphdl.errors import GraphdlError
-from graphdl.extras import needing
 from graphdl.lang import parse_value
-from graphdl.lang.files import Files
+from graphdl.lang.syntax.files import Files
 from graphdl.model import Model
+from graphdl.runs import table_outputs
+from graphdl.runs.folder import MODEL_FILE
+from graphdl.runs.protected import ProtectedFiles
+from graphdl.runs.replacing import replacing
 from graphdl.storage import is_saved_model
-from graphdl.sweep.bench import Job
-from graphdl.sweep.ledger import Entry, FileLedger, Ledger, OtherRulesError
 from graphdl.sweep.plan import Plan, make_plan
 from graphdl.sweep.schedule import POLL_SECONDS, Schedule
 from graphdl.sweep.space import Space
 from graphdl.sweep.trial import Ranking, Trial
-from graphdl.training import Binding
+from graphdl.sweep.trial_runner import Job
+from graphdl.sweep.trial_store import Entry, FileLedger, Ledger, OtherRulesError
+from graphdl.training import BoundModel
 from graphdl.training.checkpoints import latest
 from graphdl.training.fingerprint import Fact
 
@@ -63,7 +64,7 @@ def sweep(options: Namespace) -> None:
 
 
 def _sweep(options: Namespace, data_version: int) -> None:
-    backend = Backend(options.backend, options.threads)
+    backend = get_backend(options.backend, options.threads)
     plan = _plan(options, backend, data_version)
     note(plan.notices)
     facts = plan.facts | {"the use of --storage": Fact("on" if options.storage else "off")}
@@ -132,7 +133,7 @@ def _ledger(options: Namespace, plan: Plan, folder: Path, identity: str) -> Ledg
     if not options.storage:
         return FileLedger(folder / LEDGER_FILE)
     with needing("optuna"):
-        from graphdl.sweep.shared import SharedLedger
+        from graphdl.sweep.optuna_store import SharedLedger
     return SharedLedger(options.storage, options.study or "graphdl", identity, plan.facts, plan.ranking, plan.mistake)
 
 
@@ -161,7 +162,7 @@ def _publish(plan: Plan, ranked: list[Trial], folder: Path, is_printed: bool) ->
     if is_printed:
         say(sweep_results.to_text(plan, ranked))
     with replacing(folder / TABLE_FILE) as stream:
-        tables.write_csv(stream, sweep_results.columns(plan, ranked))
+        table_outputs.write_csv(stream, sweep_results.columns(plan, ranked))
     if best.failure:
         raise GraphdlError(f"every trial failed. With {best.options}: {best.failure}")
     if math.isnan(best.scores.get(plan.ranking.name, math.nan)):
@@ -195,7 +196,7 @@ def _last_run(path: Path, plan: Plan, best: Trial, run: Path, backend: Backend) 
     """An ordinary run, which finds its training done if the trial left a checkpoint here. It scores the test set."""
     job = plan.bench.job
     _, data = plan.bench.set_up(best.point)
-    model = Model(Binding(job.file_at(best.point), backend, is_new=False))
+    model = Model(BoundModel.of(job.file_at(best.point), backend, is_new=False))
     prepared = model.prepare(replace(data.prepared, notices=[]))
     request = Request(path, job.overrides_at(best.point), job.data, job.inputs)
     if not latest(run):

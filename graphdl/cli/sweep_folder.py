@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from graphdl import writing
-from graphdl.cli.run_folder import locked_folder, resumed_folder
+from graphdl._util import writing
 from graphdl.cli.terminal import note
 from graphdl.errors import GraphdlError
-from graphdl.sweep.ledger import require_same, values_of
+from graphdl.runs.folder import locked_folder, resumed_folder
+from graphdl.sweep.trial_store import require_same, values_of
 from graphdl.training.fingerprint import Fact, data_version
 
 LEDGER_FILE = "trials.jsonl"

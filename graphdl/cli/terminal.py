@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from graphdl.wording import printable
+from graphdl._util.wording import printable
 
 
 def say(text: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from graphdl.extras import needing
+from graphdl._util.extras import needing
 
 if TYPE_CHECKING:
     from graphdl.backends import Backend

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from graphdl._util.interrupts import Interrupts
 from graphdl.backends import Backend
 from graphdl.cluster.link import WORLD, abort, all_arrive, pkl5
 from graphdl.cluster.wire import FlatProgram
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Executable, Program, aligned_zeros
-from graphdl.interrupts import Interrupts
 from graphdl.ops import Role
 
 # A rank that has failed waits so long for the others. If they are still in an exchange, they are waiting for it.

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from graphdl.backends.native.ir.expr import dense_strides
 from graphdl.cluster.link import MPI, WORLD
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, Program, Shape, bind, located, per_row
-from graphdl.native.expr import dense_strides
 from graphdl.ops import Role, variable
 from graphdl.ops.affine import Coordinate
 from graphdl.ops.casts import cast

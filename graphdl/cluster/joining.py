@@ -5,17 +5,16 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib.metadata import version
 from statistics import fmean
 
 from threadpoolctl import threadpool_limits
 
-from graphdl.backends import Backend
+from graphdl._util.cores import allowed_cores, machine_cores, usable_cores
+from graphdl.backends import Backend, get_backend
 from graphdl.cluster.calls import Ranks
 from graphdl.cluster.link import MPI, WORLD
 from graphdl.cluster.splitting import ClusterBackend
-from graphdl.cores import allowed_cores, machine_cores, usable_cores
 from graphdl.errors import GraphdlError
 
 
@@ -25,7 +24,7 @@ def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
         library = MPI.get_vendor()[0]
         message = f"{count} ranks were started, but {library}, which mpi4py has loaded, sees {WORLD.size}"
         raise GraphdlError(message, notes=[f"start the job with {library}'s own mpiexec"])
-    ranks = Ranks(replace(backend, threads=_own_cores(backend.threads)))
+    ranks = Ranks(get_backend(backend.name, _own_cores(backend.threads), backend.profile))
     release = version("graphdl")
     releases, commands = WORLD.allgather(release), WORLD.gather(command)
     with threadpool_limits(ranks.backend.threads):
@@ -40,7 +39,7 @@ def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
             for rank in (rank for rank, theirs in enumerate(commands) if theirs != command):
                 notes = ["all ranks train one model together; graphdl sweep trains many"]
                 raise GraphdlError(f"rank {rank} was given other arguments than rank 0", notes=notes)
-            yield ClusterBackend(backend.name, ranks.backend.threads, backend.profile, count, ranks)
+            yield ClusterBackend(backend.name, ranks.backend.threads, backend.profile, count, others=ranks)
         finally:
             ranks.dismiss()
 

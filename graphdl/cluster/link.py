@@ -5,8 +5,8 @@ import sys
 from time import perf_counter, sleep
 from typing import NoReturn
 
+from graphdl._util.wording import printable
 from graphdl.errors import GraphdlError
-from graphdl.wording import printable
 
 try:
     from mpi4py import MPI

@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from graphdl.backends import Backend
+from graphdl.backends.base import CpuBackend
 from graphdl.cluster.calls import Job, Part, Ranks
 from graphdl.cluster.exchange import BATCH_ROWS, with_exchanges
 from graphdl.graph import Array, Executable, Program, has_rows
@@ -15,13 +15,17 @@ from graphdl.transforms.stages import FIRST_ROW
 
 
 @dataclass(frozen=True)
-class ClusterBackend(Backend):
-    others: Ranks | None = None
+class ClusterBackend(CpuBackend):
+    """Wraps this rank's own back end, which `others` holds."""
+
+    others: Ranks = field(kw_only=True)
+
+    def shuffle(self, rows: Array, into: Array, seed: int, epoch: int) -> None:
+        self.others.backend.shuffle(rows, into, seed, epoch)
 
     def compile(self, program: Program, rows: int = 0) -> Executable:
-        assert self.others is not None
         if not any(map(has_rows, program.inputs.values())):
-            return super().compile(program, rows)
+            return self.others.backend.compile(program, rows)
         return (_SplitBatches if program.updates else _SplitSteps)(program, rows, self.ranks, self.others)
 
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.data.arrays import STORAGE_TYPES
+from graphdl._util.wording import counted
 from graphdl.data.dataset import Dataset
-from graphdl.data.encoding import Encoding
-from graphdl.data.reading import Reading
+from graphdl.data.preprocessing.arrays import STORAGE_TYPES
+from graphdl.data.preprocessing.encoding import Encoding
+from graphdl.data.preprocessing.reading import Reading
+from graphdl.data.readers.sources import Opener
 from graphdl.data.settings import VERSION, Settings, check_input_names, read_settings
-from graphdl.data.sources import Opener
 from graphdl.data.splits import fold_rows, split_rows
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, bind
 from graphdl.graph.model import Header
-from graphdl.wording import counted
 
 # Makes a fold's training and validation sets, with an encoding of its own, which the argument may adjust.
 Fold = Callable[[Callable[[Encoding], Encoding] | None], "Prepared"]

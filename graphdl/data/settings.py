@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
-from graphdl.data.spelling import Label, clean, read_label
+from graphdl._util.wording import quoted
+from graphdl.data.readers.spelling import Label, clean, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph.model import Call, Header, Setting
-from graphdl.lang.values import as_wholes
-from graphdl.wording import quoted
+from graphdl.lang.elaborate.values import as_wholes
 
 # The version of the rules by which data is read. A model keeps the version that it was trained under.
 VERSION = 2

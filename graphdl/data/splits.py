@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from graphdl._util.wording import counted
 from graphdl.data.settings import Settings
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
-from graphdl.wording import counted
 
 
 def split_rows(rows: Array, classes: Array | None, settings: Settings) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from graphdl.cores import usable_cores
+from graphdl._util.cores import usable_cores
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
+from graphdl._util.wording import counted
 from graphdl.errors import GraphdlError, did_you_mean
-from graphdl.wording import counted
 
 
 def matched_arguments(

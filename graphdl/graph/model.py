@@ -114,6 +114,15 @@ class ModelGraph:
     calls: tuple[BlockCall, ...]
 
     @property
+    def variables(self) -> dict[str, Variable]:
+        """The parameters and the state."""
+        return {**self.params, **self.state}
+
+    @property
+    def is_trainable(self) -> bool:
+        return self.loss is not None and bool(self.params)
+
+    @property
     def results(self) -> list[Node]:
         """All that the model is there to compute."""
         return [*self.outputs.values(), *filter(None, [self.loss]), *self.metrics.values(), *self.updates.values()]

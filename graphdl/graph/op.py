@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from graphdl._util.wording import spelt
 from graphdl.errors import GraphdlError
 from graphdl.graph.arguments import matched_arguments
 from graphdl.graph.dtypes import TypeRule, gives_float
 from graphdl.graph.interval import Interval
 from graphdl.graph.node import OPS, Node
 from graphdl.graph.size import Shape, Size, is_whole
-from graphdl.wording import spelt
 
 # (incoming gradient, the node, its operands..., its attrs as keywords) -> gradient of one operand
 GradientRule = Callable[..., Node]

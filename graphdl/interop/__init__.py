@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphdl.extras import needing
+from graphdl._util.extras import needing
 from graphdl.model import Model
 
 if TYPE_CHECKING:

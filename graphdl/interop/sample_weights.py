@@ -16,18 +16,19 @@ from graphdl.graph import Array, Dim, N, Node, bind, located, size_names, walk
 from graphdl.graph.model import Input, ModelGraph, Variable
 from graphdl.graph.walk import with_expansion
 from graphdl.lang import ModelFile
-from graphdl.model import Model, check, file_of, parts_of
+from graphdl.model import Model
 from graphdl.ops.leaves import variable
 from graphdl.ops.structural import regroup, spread
-from graphdl.training import Binding, History
+from graphdl.training import BoundModel, History
 
 _WEIGHTS, _MEAN = "sample weight", "mean sample weight"
 
 
 def fit_weighted(model: Model, data: Mapping[str, Array], weights: Array, **settings: Any) -> tuple[Model, History]:
     """A trained copy of a model that has not been fitted, and its history."""
-    check(model, model.prepare(data))
-    trained = Model(Binding(_WeightedFile(file_of(model)), parts_of(model)[0].backend, is_new=False))
+    sets = model.prepare(data).sets
+    model.bound.check(sets)
+    trained = Model(BoundModel.of(_WeightedFile(model.bound.file), model.bound.state.backend, is_new=False))
     history = trained.fit({**data, _WEIGHTS: weights, _MEAN: np.array(weights.mean())}, **settings)
     # A copy is built from the model's text, so it takes no weights.
     return copy.copy(trained), history

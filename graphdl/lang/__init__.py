@@ -1,6 +1,6 @@
 """The .dlm language: from text to a ModelGraph."""
 
-from graphdl.lang.literals import parse_value
-from graphdl.lang.model_file import ModelFile
+from graphdl.lang.elaborate.literals import parse_value
+from graphdl.lang.elaborate.model_file import ModelFile
 
 __all__ = ["ModelFile", "parse_value"]

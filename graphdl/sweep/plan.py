@@ -8,11 +8,11 @@ from graphdl import storage
 from graphdl.backends import Backend
 from graphdl.data.settings import read_settings as read_data_settings
 from graphdl.errors import GraphdlError
-from graphdl.sweep.bench import Bench, Data, Job, UnfairError, unfair_split
 from graphdl.sweep.scoring import Terms, choose_ranking
 from graphdl.sweep.space import Space
 from graphdl.sweep.trial import BY_LOSS, Ranking
-from graphdl.training import Binding, read_settings
+from graphdl.sweep.trial_runner import Bench, Data, Job, UnfairError, unfair_split
+from graphdl.training import BoundModel, read_settings
 from graphdl.training.fingerprint import Fact, fingerprint
 
 _SPLIT_KEYS = ("validation", "test", "split", "seed")
@@ -42,31 +42,31 @@ def make_plan(job: Job, space: Space, count: int, asked: Ranking | None, backend
     bench = Bench(job, backend)
     try:
         sound = _sound_probes(bench, space)
-        binding, data = next(sound)
+        model, data = next(sound)
     except GraphdlError as error:
         error.notes += notices if "hold out" in error.message else []
         raise
-    graph, prepared = binding.instance.graph, data.prepared
+    graph, prepared = model.graph, data.prepared
     assert graph.loss is not None
     ranking, terms = choose_ranking(graph, asked), Terms(graph.loss)
     yardstick = terms.yardstick if ranking.name == BY_LOSS.name else None
     bench.job = replace(job, held_out=data.held_out, yardstick=yardstick)
 
-    settings = read_settings(binding.header.train)
-    facts = fingerprint(binding.file, settings, str(settings.precision), False, prepared)
+    settings = read_settings(model.header.train)
+    facts = fingerprint(model.file, settings, False, prepared)
     facts["train.epochs"] = Fact(str(settings.epochs))
     facts["held out"] = Fact(data.held_out, "the choice of held-out rows")
     facts["space"] = Fact(storage.checksum({}, {"": ascii(space.axes)}), "what --set sweeps over")
     facts["the ranking"] = Fact(f"--{'maximize' if ranking.is_maximized else 'minimize'} {ranking.name}")
     checksums: dict[str, str] = {}
     starts: list[str] = []
-    mistake = _mistake(binding, data)
-    for each, its_data in chain([(binding, data)], sound):
+    mistake = _mistake(model, data)
+    for each, its_data in chain([(model, data)], sound):
         mistake = mistake and _mistake(each, its_data)
         if its_data.key not in checksums:
             checksums[its_data.key] = _checksum(its_data)
-            donor = each.donor({})
-            starts += [storage.checksum(storage.read(donor.path).tensors)] if donor else []
+            start = each.settings().warm_start
+            starts += [storage.checksum(storage.read(start.path).tensors)] if start else []
     if mistake:
         bench = Bench(replace(bench.job, is_new=False), backend)
     facts["all data"] = Fact(" ".join(checksums.values()), "the data")
@@ -78,9 +78,9 @@ def make_plan(job: Job, space: Space, count: int, asked: Ranking | None, backend
     return Plan(space, count, ranking, bench, facts, scored_on, [*prepared.notices, *notices], mistake)
 
 
-def _mistake(binding: Binding, data: Data) -> GraphdlError | None:
+def _mistake(model: BoundModel, data: Data) -> GraphdlError | None:
     try:
-        binding.check(data.prepared.sets)
+        model.check(data.prepared.sets)
     except GraphdlError as error:
         return error
     return None
@@ -105,21 +105,21 @@ def _with_validation(job: Job, space: Space) -> tuple[Job, list[str]]:
     return replace(job, overrides=job.overrides | {"data.validation": share}), [notice]
 
 
-def _sound_probes(bench: Bench, space: Space) -> Iterator[tuple[Binding, Data]]:
+def _sound_probes(bench: Bench, space: Space) -> Iterator[tuple[BoundModel, Data]]:
     """A fault at some points is left for their trials to report. If every point has one, the first is raised."""
     errors, is_found = [], False
     size = int(space.size) if space.is_grid else 0
     further = (space.point(at) for at in range(0, size, -(-size // _MOST_FURTHER_PROBES) or 1) if not is_found)
     for point in chain(space.probes(), further):
         try:
-            fitter, data = bench.set_up(point)
+            model, data = bench.set_up(point)
         except UnfairError:
             raise
         except GraphdlError as error:
             errors.append(error)
             continue
         is_found = True
-        yield fitter.binding, data
+        yield model, data
     if not is_found:
         raise errors[0]
 

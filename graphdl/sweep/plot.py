@@ -10,11 +10,11 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from graphdl._util.wording import one_line, shortened
 from graphdl.sweep.plan import Plan
 from graphdl.sweep.space import Range
 from graphdl.sweep.trial import Trial
 from graphdl.views.report.markup import figure, plot_style
-from graphdl.wording import one_line, shortened
 
 _MOST_PANELS = 12
 _COLUMNS = 3

@@ -3,17 +3,17 @@
 import shutil
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphdl.backends import Backend
-from graphdl.cores import machine_cores, usable_cores
-from graphdl.extras import needing
-from graphdl.sweep.ledger import Ledger
+from graphdl._util.cores import machine_cores, usable_cores
+from graphdl._util.extras import needing
+from graphdl.backends import Backend, get_backend
 from graphdl.sweep.plan import Plan
 from graphdl.sweep.space import Point
 from graphdl.sweep.trial import Trial
+from graphdl.sweep.trial_store import Ledger
 from graphdl.sweep.workers import OwnProcess, Processes, Workers
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Schedule:
         cores = backend.threads or machine_cores()
         self._jobs = min(jobs or cores, self._count)
         share = max(1, cores // max(1, min(self._jobs, len(self._open))))
-        self._backend = replace(backend, threads=min(share, backend.threads or usable_cores()))
+        self._backend = get_backend(backend.name, threads=min(share, backend.threads or usable_cores()))
         self._search = None if plan.space.is_grid or not self._open else self._new_search()
 
     def run(self, report: Callable[[int, int, Trial], None]) -> list[Trial]:

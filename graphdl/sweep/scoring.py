@@ -1,15 +1,15 @@
 """What trials are compared by. A penalty is left out of the loss, since a smaller one would always look better."""
 
+from graphdl._util.wording import listed
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Node, as_node, dependents, walk
 from graphdl.graph.model import ModelGraph
+from graphdl.inference.evaluator import Evaluator
 from graphdl.ops import Role
 from graphdl.ops.define import unmoved
 from graphdl.ops.leaves import in_role
 from graphdl.sweep.trial import BY_LOSS, Ranking
-from graphdl.training import Instance
-from graphdl.wording import listed
 
 _IS_MAXIMIZED = dict.fromkeys(("accuracy", "auc", "f1", "precision", "r2", "recall"), True)
 _IS_MAXIMIZED |= dict.fromkeys(("binary_cross_entropy", "cross_entropy", "huber", "mae", "mse", "rmse", "sse"), False)
@@ -28,13 +28,13 @@ def choose_ranking(graph: ModelGraph, asked: Ranking | None) -> Ranking:
     return asked or next((Ranking(name, _IS_MAXIMIZED[op]) for name, op in ops.items() if op in _IS_MAXIMIZED), BY_LOSS)
 
 
-def scores(instance: Instance, data: Dataset) -> dict[str, float]:
+def scores(evaluator: Evaluator, data: Dataset) -> dict[str, float]:
     """The metrics, and the loss without its penalties."""
-    loss, found = instance.graph.loss, instance.score(data)
+    loss, found = evaluator.graph.loss, evaluator.score(data)
     assert loss is not None
     if penalties := Terms(loss).penalties:
-        bare = instance.evaluation("bare loss", lambda: {"loss": loss}, dict.fromkeys(penalties, as_node(0)))
-        found["loss"] = float(instance.compute(bare, data)["loss"])
+        bare = evaluator.evaluation("bare loss", lambda: {"loss": loss}, dict.fromkeys(penalties, as_node(0)))
+        found["loss"] = float(evaluator.compute(bare, data)["loss"])
     return found
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
+from graphdl._util.wording import quoted
 from graphdl.errors import GraphdlError
-from graphdl.lang.syntax import normalised
-from graphdl.wording import quoted
+from graphdl.lang.syntax.ast import normalised
 
 MOST_TRIALS = 10_000
 _USUAL_TRIALS = 20

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Protocol
 
 from graphdl.backends import Backend
-from graphdl.sweep.bench import Bench, Job, UnfairError
 from graphdl.sweep.trial import Trial
+from graphdl.sweep.trial_runner import Bench, Job, UnfairError
 
 # How long a worker that is stopped may take to write its checkpoint
 _GRACE_SECONDS = 10.0

@@ -11,7 +11,7 @@ from graphdl.training.settings import Settings
 class Batches:
     """The steps of one fit, numbered from 0 across its epochs. With no rows, an epoch is one step."""
 
-    def __init__(self, data: Dataset, settings: Settings, epochs_before: int, backend: Backend) -> None:
+    def __init__(self, data: Dataset, settings: Settings, backend: Backend) -> None:
         self._backend = backend
         self.size = min(settings.batch or data.rows, data.rows)
         # The rows to compile for. Sets of about one size share their code, with under a quarter of it to spare.
@@ -21,11 +21,10 @@ class Batches:
         self.per_epoch = -(-data.rows // self.size) if data.rows else 1
         self._rows = np.arange(data.rows, dtype=np.int64) if data.index is None else data.index
         self._seed = settings.seed if settings.shuffle and self.per_epoch > 1 else None
-        self._epochs_before = epochs_before
         # The epoch that the last call ended in, which the next one is likely to go on with.
         self._latest = (-1, self._rows)
 
-    def take(self, start: int, stop: int) -> tuple[Array, Array]:
+    def take(self, start: int, stop: int, epochs_before: int) -> tuple[Array, Array]:
         """The row numbers of these steps one after another, and the bounds of each step among them."""
         count = len(self._rows)
         first, last = start // self.per_epoch, (stop - 1) // self.per_epoch
@@ -39,7 +38,7 @@ class Batches:
                 if epoch == self._latest[0] or self._seed is None:
                     rows[:] = self._latest[1]
                 else:
-                    self._backend.shuffle(self._rows, rows, self._seed, self._epochs_before + epoch)
+                    self._backend.shuffle(self._rows, rows, self._seed, epochs_before + epoch)
             self._latest = (last, orders[-1])
             order = orders.reshape(-1)
         return order[bounds[0] : bounds[-1]], bounds - bounds[0]

@@ -13,7 +13,8 @@ from time import perf_counter
 
 import safetensors
 
-from graphdl import storage, writing
+from graphdl import storage
+from graphdl._util import writing
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.training.fingerprint import Fact, changes, data_version
@@ -75,8 +76,6 @@ class Checkpoints:
     describe: Callable[[], Mapping[str, Fact]]
     # Why the latest one could not be written. Training goes on without it.
     failure: str | None = None
-    # The tensors to go on from, once `load` has found any.
-    resumed: dict[str, Array] | None = None
     _due: float = 0.0
 
     @cached_property
@@ -100,12 +99,12 @@ class Checkpoints:
             self.failure = error.message
         self._due = perf_counter() + max(_LEAST_SECONDS_BETWEEN, (perf_counter() - began) * _SPACING)
 
-    def load(self) -> None:
+    def load(self) -> dict[str, Array] | None:
         """Read the latest one, if there is any. It is refused if anything that it depends on has changed."""
         writing.remove_partial_files(self.folder)
         path = latest(self.folder)
         if path is None:
-            return
+            return None
         damaged = GraphdlError(f"the checkpoint {path} is damaged", notes=["start a new run in another folder"])
         try:
             tensors, metadata = storage.read_tensors(path)
@@ -120,4 +119,4 @@ class Checkpoints:
         if found := changes(json.loads(metadata["facts"]), self._facts):
             message, span = f"cannot resume {self.folder}: {'; '.join(found)}", next(filter(None, found.values()), None)
             raise GraphdlError(message, span, ["only epochs may change: undo the rest, or start a new run"])
-        self.resumed = tensors
+        return tensors

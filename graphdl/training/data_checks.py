@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphdl.backends import Backend
+from graphdl._util.wording import counted
+from graphdl.backends import get_backend
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
 from graphdl.graph import has_rows
-from graphdl.lang.checks import DataCheck
-from graphdl.training.evaluation import Evaluation
-from graphdl.wording import counted
+from graphdl.inference.evaluation import Evaluation
+from graphdl.lang.elaborate.checks import DataCheck
 
 
 def check_data(check: DataCheck, sets: Mapping[str, Dataset]) -> None:
     """Raise an error that names the first row to break the rule. A set that lacks an input is passed over."""
-    evaluation = Evaluation({"broken": check.broken}, Backend("numpy"), "float64")
+    evaluation = Evaluation({"broken": check.broken}, get_backend("numpy"), "float64")
     for name, data in sets.items():
         if not evaluation.inputs.keys() <= data.arrays.keys():
             continue

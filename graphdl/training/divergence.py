@@ -1,75 +1,91 @@
-"""When training has met a number that is not finite: find the step and the cause, and go back to good parameters."""
+"""Divergence: when training meets a number that is not finite, find the step and the cause, and go back."""
 
 import bisect
+from time import perf_counter
 
 import numpy as np
 
+from graphdl._util.interrupts import Interrupts
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, walk
 from graphdl.graph.model import ModelGraph
-from graphdl.interpret import Formulas
-from graphdl.training.causes import action_of, first_not_finite, kind_of
+from graphdl.ops.interpret import Formulas
+from graphdl.state import Snapshot, TrainState
+from graphdl.training.non_finite import action_of, first_not_finite, kind_of
 from graphdl.training.optimizers import RATE
-from graphdl.training.run import Run, Snapshot
+from graphdl.training.step_runner import CALL_SECONDS, StepRunner
+
+# Snapshots take at most one part in this many of the time.
+_SNAPSHOT_SPACING = 200
 
 
-def is_sound(run: Run, graph: ModelGraph) -> bool:
-    """State may be infinite, as a running minimum starts. An optimiser's infinite memory would stall it unseen."""
-    has_nan_state = any(np.isnan(run.values[name]).any() for name in graph.state)
-    others = run.program.updates.keys() - graph.state.keys()
-    return not has_nan_state and all(np.isfinite(run.values[name]).all() for name in others)
+class DivergenceGuard:
+    """Keeps snapshots of finite states, from which it replays the steps that led to a divergence."""
 
+    def __init__(self, runner: StepRunner, state: TrainState, graph: ModelGraph, interrupts: Interrupts) -> None:
+        self._runner, self._state, self._graph, self._interrupts = runner, state, graph, interrupts
+        began = perf_counter()
+        self._snapshots, self._recent = [state.snapshot(runner.program.updates, state.start)], Snapshot()
+        self._saved = perf_counter()
+        self._spacing = max(CALL_SECONDS, (self._saved - began) * _SNAPSHOT_SPACING)
 
-def recover(
-    run: Run, graph: ModelGraph, snapshots: list[Snapshot], first_loss: float, best: Snapshot | None
-) -> GraphdlError:
-    """Leave the run at good parameters, and give the error to raise.
+    def check(self, has_finite_losses: bool, is_scored: bool, is_over: bool) -> None:
+        """Raise the error if the latest steps diverged. The variables are looked at only now and then."""
+        is_due = perf_counter() - self._saved > self._spacing
+        if not has_finite_losses or ((is_over or is_due or is_scored) and not self._runner.is_finite()):
+            with self._interrupts.allowed():
+                raise self._recover()
+        if is_due and not is_over:
+            self._snapshots[1:] = [self._state.snapshot(self._runner.program.updates, self._recent)]
+            self._saved = perf_counter()
 
-    The snapshots are sound ones, oldest first, and the first is from the start of the fit.
-    """
-
-    def replay(stop: int) -> Array:
-        run.restore([snapshot for snapshot in snapshots if snapshot.step <= stop][-1])
+    def _replay(self, stop: int) -> Array:
+        """Put the state before this step, and give the losses on the way."""
+        self._state.restore([snapshot for snapshot in self._snapshots if snapshot.step <= stop][-1])
         losses = [np.zeros(0)]
-        while run.step < stop:
-            losses.append(run.advance(stop - run.step)[0])
+        while self._state.step < stop:
+            losses.append(self._runner.advance(stop - self._state.step)[0])
         return np.concatenate(losses)
 
-    def has_failed_after(step: int) -> bool:
-        return not (np.isfinite(replay(step + 1)).all() and is_sound(run, graph))
+    def _recover(self) -> GraphdlError:
+        """Leave the state at good parameters, and give the error to raise."""
+        state, runner, first = self._state, self._runner, self._snapshots[0]
 
-    failed = bisect.bisect_left(range(run.step - 1), True, snapshots[-1].step, key=has_failed_after)
-    replay(failed)
-    error = _explain(run, graph)
+        def has_failed_after(step: int) -> bool:
+            return not (np.isfinite(self._replay(step + 1)).all() and runner.is_finite())
 
-    # After a sudden fault the step before it is the best there is. After a blow-up it is of no use.
-    kept = max(failed - 1, snapshots[0].step)
-    replay(kept)
-    is_sudden = kept > snapshots[0].step and run.advance(1)[0][0] <= first_loss
-    if best is not None:
-        run.restore(best)
-        error.notes.append("training stopped, and went back to the parameters of its best epoch")
-    elif is_sudden:
-        replay(kept)
-        error.notes.append("training stopped, and went back to the last parameters that gave a finite loss")
-    else:
-        run.restore(snapshots[0])
-        error.notes.append("training stopped, and went back to the parameters that it began with")
-    if failed:
-        error.notes.append("a lower learning rate, clip = 1, or inputs scaled by zscore may help")
-    return error
+        failed = bisect.bisect_left(range(state.step - 1), True, self._snapshots[-1].step, key=has_failed_after)
+        self._replay(failed)
+        error = _explain(runner, state.step, self._graph)
+
+        # After a sudden failure the step before it is the best there is. After a blow-up it is of no use.
+        kept = max(failed - 1, first.step)
+        self._replay(kept)
+        is_sudden = kept > first.step and runner.advance(1)[0][0] <= state.log.first_loss
+        if state.best is not None:
+            state.restore(state.best)
+            error.notes.append("training stopped, and went back to the parameters of its best epoch")
+        elif is_sudden:
+            self._replay(kept)
+            error.notes.append("training stopped, and went back to the last parameters that gave a finite loss")
+        else:
+            state.restore(first)
+            error.notes.append("training stopped, and went back to the parameters that it began with")
+        if failed:
+            error.notes.append("a lower learning rate, clip = 1, or inputs scaled by zscore may help")
+        return error
 
 
-def _explain(run: Run, graph: ModelGraph) -> GraphdlError:
+def _explain(runner: StepRunner, step: int, graph: ModelGraph) -> GraphdlError:
     """Take the failing step in NumPy, and follow what is not finite back to where it arose."""
-    epoch, step = divmod(run.step, run.batches.per_epoch)
+    epoch, step = divmod(step, runner.batches.per_epoch)
     opening = f"training diverged in step {step + 1} of epoch {epoch + 1}"
-    values, bounds = run.inputs(1)
+    values, bounds = runner.arguments(1)
     rows = int(bounds[-1])
-    computed = Formulas(walk(run.program.roots))(values | {RATE.attrs["name"]: values[RATE.attrs["name"]][0]}, rows)
+    computed = Formulas(walk(runner.program.roots))(values | {RATE.attrs["name"]: values[RATE.attrs["name"]][0]}, rows)
 
-    loss = run.program.outputs["loss"]
-    for name, root in [(None, loss), *run.program.updates.items()]:
+    loss = runner.program.outputs["loss"]
+    for name, root in [(None, loss), *runner.program.updates.items()]:
         if cause := first_not_finite(root, computed):
             found = kind_of(computed[cause])
             if cause.op.name == "variable":
@@ -81,7 +97,7 @@ def _explain(run: Run, graph: ModelGraph) -> GraphdlError:
             else:
                 culprit = f"the gradient of this gives {found}"
             what = "the loss" if name is None else f"the update of {_owner(name)}"
-            notes = [f"this last batch has only {rows} of {run.batches.size} rows"] * (rows < run.batches.size)
+            notes = [f"this last batch has only {rows} of {runner.batches.size} rows"] * (rows < runner.batches.size)
             return GraphdlError(f"{opening}: {what} is not finite, because {culprit}", cause.origin.span, notes)
     # Native code rounds in another order, so it can overflow a step sooner than NumPy.
     assert graph.loss is not None

@@ -8,14 +8,16 @@ from zlib_ng.zlib_ng import crc32
 from graphdl.data import Prepared
 from graphdl.data.settings import VERSION
 from graphdl.errors import Span
-from graphdl.lang import ModelFile, syntax
-from graphdl.lang.parser import parse
+from graphdl.lang import ModelFile
+from graphdl.lang.syntax import ast
+from graphdl.lang.syntax.parser import parse
 from graphdl.storage import checksum
-from graphdl.training.optimizers import Adam
 from graphdl.training.settings import USUAL_PATIENCE, Settings, name_of
 from graphdl.training.solvers import Solver
 
 _DATA_VERSION = "the version of the rules for reading data"
+
+_SETTINGS = ("optimizer", "batch", "shuffle", "seed", "patience", "clip", "precision", "init", "freeze")
 
 
 class Fact(NamedTuple):
@@ -27,13 +29,9 @@ class Fact(NamedTuple):
     may_follow: str | None = None
 
 
-def fingerprint(
-    file: ModelFile, settings: Settings, precision: str, train_scores: bool, data: Prepared
-) -> dict[str, Fact]:
-    """The number of epochs, or of a solver's iterations, is left out, since it may grow."""
-    chosen = {key: value for key, value in vars(settings).items() if key not in ("epochs", "stepwise_keys")}
-    chosen["precision"] = precision
-    optimizer = settings.optimizer or Adam()
+def fingerprint(file: ModelFile, settings: Settings, train_scores: bool, data: Prepared) -> dict[str, Fact]:
+    """The facts of a run. The number of epochs, or of a solver's iterations, is left out, since it may grow."""
+    chosen, optimizer = {key: getattr(settings, key) for key in _SETTINGS}, settings.optimizer
     chosen["optimizer"] = f"{name_of(optimizer)}()" if isinstance(optimizer, Solver) else optimizer
     facts = _model_facts(file) | {f"train.{key}": Fact(str(value).lower()) for key, value in chosen.items()}
     if settings.patience is None:
@@ -65,23 +63,23 @@ def data_version(before: Mapping[str, str]) -> int:
 
 def _model_facts(file: ModelFile) -> dict[str, Fact]:
     facts: dict[str, Fact] = {}
-    consts: dict[str, syntax.Definition] = {}
+    consts: dict[str, ast.Definition] = {}
     words: set[object] = set()
     for number, source in enumerate(file.sources.values()):
         for statement in parse(source):
-            if isinstance(statement, syntax.Definition) and statement.kind == "const":
+            if isinstance(statement, ast.Definition) and statement.kind == "const":
                 consts[f"{number} {statement.name.text}"] = statement
                 words.update(_flattened(statement.value))
-            elif not isinstance(statement, syntax.Settings):
+            elif not isinstance(statement, ast.Settings):
                 parts = list(_flattened(statement))
                 words.update(parts)
                 facts[f"statement {len(facts)}"] = Fact(_digest(parts), "the model", statement.span)
-    overrides = {syntax.normalised(name): value for name, value in file.overrides.items()}
+    overrides = {ast.normalised(name): value for name, value in file.overrides.items()}
     for key, const in consts.items():
         name = const.name.text
         # A const that only the settings read is compared through those.
         if name in words:
-            literal = const.value.value if isinstance(const.value, syntax.Literal) else list(_flattened(const.value))
+            literal = const.value.value if isinstance(const.value, ast.Literal) else list(_flattened(const.value))
             facts[f"const {key}"] = Fact(_digest(overrides.get(name, literal)), f"the const {name}")
     return facts
 

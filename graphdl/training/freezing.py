@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from graphdl._util.wording import listed, quoted
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import Node, located, walk, with_expansion
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import Role, variable
 from graphdl.ops.control import if_training, training_branch
-from graphdl.wording import listed, quoted
 
 
 def with_frozen(graph: ModelGraph, patterns: Sequence[str]) -> ModelGraph:

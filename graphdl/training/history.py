@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from graphdl._util.writing import faults_named
 from graphdl.graph import Array
-from graphdl.training.folds import CrossValidation
-from graphdl.writing import faults_named
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,30 @@ class Progress:
     loss: float
     # The latest whole-set scores by their names in the history, such as `validation_loss`. It may be empty.
     scores: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The scores of the folds, each on the rows that it held out."""
+
+    scores: list[dict[str, float]]
+    # The held-out rows of all the folds together
+    rows: int
+    # With patience, the median of the epochs at which the folds were at their best
+    epochs: int | None
+
+    @property
+    def mean(self) -> dict[str, float]:
+        return self._summary(np.mean)
+
+    @property
+    def deviation(self) -> dict[str, float]:
+        """The sample standard deviation over the folds."""
+        return self._summary(lambda values: np.std(values, ddof=1))
+
+    def _summary(self, reduce: Callable[[list[float]], np.floating]) -> dict[str, float]:
+        with np.errstate(all="ignore"):
+            return {name: float(reduce([fold[name] for fold in self.scores])) for name in self.scores[0]}
 
 
 @dataclass(eq=False)
@@ -86,3 +109,14 @@ def printer() -> Callable[[Progress], None]:
             print(f"epoch {progress.epoch}/{progress.epochs}  loss {progress.loss:.4g}{scores}", file=sys.stderr)
 
     return report
+
+
+def is_falling_fast(losses: Array) -> bool:
+    """Whether the loss fell in each of the last tenths of the run, by over 2% in the very last, and is not yet ~0."""
+    tenth = max(1, len(losses) // 10)
+    count = min(4, len(losses) // tenth)
+    if count < 2 or not np.isfinite(losses).all():
+        return False
+    means = (losses[-count * tenth :].reshape(count, tenth) / tenth).sum(axis=1)
+    drop, level = means[-2] - means[-1], abs(means[-1])
+    return bool((np.diff(means) < 0).all() and drop > 0.02 * level and max(2 * drop, level) > 0.02 * abs(losses[0]))

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphdl._util.wording import spelt
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph.arguments import matched_arguments
 from graphdl.graph.model import Call, Setting
 from graphdl.lang import parse_value
-from graphdl.training.optimizers import OPTIMIZERS, Optimizer, Sgd
-from graphdl.training.schedules import SCHEDULES
+from graphdl.training.optimizers import OPTIMIZERS, Adam, Optimizer, Sgd
+from graphdl.training.optimizers.schedules import SCHEDULES
 from graphdl.training.solvers import SOLVERS, GradientDescent, Solver
-from graphdl.wording import spelt
+from graphdl.training.warm_start import WarmStart
 
 PRECISIONS = ("float32", "float64")
 # When `epochs` is not given
@@ -28,8 +29,9 @@ _OPTIMIZERS: dict[str, type[Optimizer | Solver]] = {**OPTIMIZERS, **SOLVERS}
 
 @dataclass(frozen=True)
 class Settings:
-    # None leaves the choice to the loss.
-    optimizer: Optimizer | Solver | None = None
+    """The settings of a fit. `defaults.resolved` chooses the optimiser and the precision, unless they are given."""
+
+    optimizer: Optimizer | Solver = Adam()  # noqa: RUF009
     epochs: int = 1000
     # None is all rows.
     batch: int | None = 32
@@ -37,13 +39,19 @@ class Settings:
     seed: int = 0
     patience: int | None = None
     clip: float | None = None
-    # None leaves the choice to the optimiser.
     precision: str | None = None
     # The path of a saved model to start from, and patterns of the names to leave as they are.
     init: str | None = None
     freeze: tuple[str, ...] = ()
-    # The keys that were given and that only stepwise optimisers read.
-    stepwise_keys: tuple[str, ...] = ()
+    # The keys that the user gave
+    given: frozenset[str] = frozenset()
+    # The model that `init` names, if this fit starts from it
+    warm_start: WarmStart | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def stepwise_keys(self) -> tuple[str, ...]:
+        """The given keys that only stepwise optimisers read."""
+        return tuple(key for key in _STEPWISE_KEYS if key in self.given)
 
 
 class _Kind(NamedTuple):
@@ -126,7 +134,7 @@ def read_settings(block: Mapping[str, Setting], keywords: Mapping[str, Any] | No
             found[key] = (
                 _optimizer(setting) if key == "optimizer" else _KEYS[key].read(key, setting.value, setting.span)
             )
-    found["stepwise_keys"] = tuple(key for key in _STEPWISE_KEYS if key in found)
+    found["given"] = frozenset(found)
     if "epochs" not in found:
         found.setdefault("patience", USUAL_PATIENCE)
         # On all rows an epoch is a single step. A schedule keeps the usual length, which `cosine` spans.

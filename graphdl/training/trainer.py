@@ -1,161 +1,210 @@
-"""What training keeps from one fit to the next: compiled steps, the optimiser's memory and the count of epochs."""
+"""The trainer, which runs an optimiser or a solver, and the callbacks that it calls."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
-from graphdl.data import Dataset
-from graphdl.graph import Array, Executable, aligned_zeros, bind, variables
-from graphdl.ops.random import SEED, STEP
-from graphdl.recent import derived
-from graphdl.training.batches import Batches
-from graphdl.training.checkpoints import Checkpoints
+from graphdl._util.interrupts import Interrupts
+from graphdl.data import Dataset, Prepared
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array
+from graphdl.inference.evaluator import Evaluator
+from graphdl.training.divergence import DivergenceGuard
 from graphdl.training.freezing import with_frozen
-from graphdl.training.glimpse import Glimpse
-from graphdl.training.history import History, Progress
-from graphdl.training.instance import Instance
-from graphdl.training.loop import Loop, Pace
-from graphdl.training.optimizers import Adam, Optimizer
-from graphdl.training.requirements import require_data, require_sizes
-from graphdl.training.run import Run, Snapshot
+from graphdl.training.history import History, is_falling_fast
+from graphdl.training.optimizers import Optimizer
 from graphdl.training.settings import Settings, name_of
-from graphdl.training.solvers import Search, Solver
-from graphdl.training.step import CLIP, Step, all_rows, build_step
+from graphdl.training.solvers import Problem, Solver
+from graphdl.training.step_runner import StepRunner
+
+
+class Callback:
+    """Hooks into a fit. For a solver, one iteration counts as a step and as an epoch."""
+
+    def on_epoch_end(self, trainer: "Trainer", loss: float) -> None:
+        """Called after an epoch of steps has been scored, with the loss of the last set that was."""
+
+    def on_steps_end(self, trainer: "Trainer") -> None:
+        """Called after each call of the back end, which takes about 50 ms of steps."""
+
+    def on_interrupt(self, trainer: "Trainer") -> None:
+        """Called before Ctrl-C or SIGTERM ends the fit."""
+
+    def on_train_end(self, trainer: "Trainer", history: History) -> None:
+        """Called last, and free to add to the history."""
+
+    def should_stop(self, trainer: "Trainer") -> bool:
+        return False
 
 
 class Trainer:
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
-        self._epochs = 0
-        self._step_count = aligned_zeros((), "float64")
-        self._memory_owner: Hashable = None
-        self._memory: dict[str, Array] = {}
-        self._steps: dict[Hashable, Step] = {}
-        self._compiled: dict[Hashable, tuple[Executable, Pace]] = {}
-        # Its memory is used again by each fit, which is several times quicker than asking for more.
-        self._start = Snapshot()
+    """One fit, with settings that are resolved. It goes on from the state's present parameters."""
 
-    def restart(self) -> None:
-        """Keep only the compiled steps."""
-        self._epochs, self._memory_owner = 0, None
-        self._step_count[...] = 0
-
-    def fit(
+    def __init__(
         self,
-        train: Dataset,
-        validation: Dataset | None,
+        evaluator: Evaluator,
+        data: Prepared,
         settings: Settings,
-        progress: Callable[[Progress], None] | None = None,
-        train_scores: bool = False,
-        checkpoints: Checkpoints | None = None,
-    ) -> History:
-        """Go on from the present parameters. With no optimiser named, it is Adam.
+        callbacks: Sequence[Callback],
+        train_scores: bool,
+    ) -> None:
+        self.evaluator, self.state, self.train, self.settings = evaluator, evaluator.state, data.train, settings
+        self._callbacks, self._interrupts = callbacks, Interrupts()
+        self.is_solver = isinstance(settings.optimizer, Solver)
+        # The sets to score after each epoch. Patience watches the last of them.
+        self.scored: dict[str, Dataset] = {} if data.validation is None else {"validation": data.validation}
+        if train_scores or (settings.patience and not self.scored and not self.is_solver):
+            self.scored = {"train": data.train, **self.scored}
+        self.runner: StepRunner | None = None
+        self.steps_per_epoch, self.last_step = 1, 1
+        self.is_over = False
 
-        If `checkpoints` holds one, it goes on from that.
-        """
-        optimizer = settings.optimizer or Adam()
+    @property
+    def epochs_begun(self) -> int:
+        return -(-self.state.step // self.steps_per_epoch)
+
+    def fit(self, checkpoint: Mapping[str, Array] | None = None) -> History:
+        """Train, from the tensors of a checkpoint if they are given. A solver always starts again."""
+        optimizer = self.settings.optimizer
         if isinstance(optimizer, Optimizer):
-            scored = {} if validation is None else {"validation": validation}
-            if train_scores or (settings.patience and validation is None):
-                scored = {"train": train, **scored}
-            history = self._take_steps(optimizer, train, scored, settings, progress, checkpoints)
-        elif settings.epochs:
-            search = Search(self._unfrozen_part(settings.freeze), train, validation, progress, train_scores)
-            history = self._solve(optimizer, search, settings)
-            if checkpoints:
-                # A solver always starts again, so this only lets a later resume see what has changed.
-                checkpoints.write({"iterations": np.array(search.iterations)}, is_last=True)
+            history = self._fit_by_steps(optimizer, checkpoint)
         else:
-            history = History()
+            history = self._solve(optimizer) if self.settings.epochs else History()
         history.optimizer = name_of(optimizer)
         return history
 
-    def _unfrozen_part(self, patterns: tuple[str, ...]) -> Instance:
-        """The instance as a solver should see it. The values are shared."""
-        instance = self._instance
-        if not patterns:
-            return instance
-        part = Instance(with_frozen(instance.graph, patterns), instance.backend, "float64", instance.seed)
-        part.values = instance.values
-        return part
+    def checkpoint(self) -> dict[str, Array]:
+        """The tensors from which the fit can go on, or none if there is nothing sound to save."""
+        if self.runner is None:
+            # These only let a later resume see what has changed.
+            return {"iterations": np.array(self.state.step)} if self.is_over else {}
+        return self.state.to_tensors() if self.state.step and self.runner.is_finite() else {}
 
-    def _solve(self, solver: Solver, search: Search, settings: Settings) -> History:
-        name, precision = name_of(solver), self._instance.precision
-        if settings.stepwise_keys:
-            search.notices.append(
-                f"{name}() uses all rows until it is done, and ignores {', '.join(settings.stepwise_keys)}"
+    def interruptible(self) -> AbstractContextManager[None]:
+        """Lets Ctrl-C through, for work that does not change the state."""
+        return self._interrupts.allowed(self._on_interrupt)
+
+    def _fit_by_steps(self, optimizer: Optimizer, checkpoint: Mapping[str, Array] | None) -> History:
+        self.runner = runner = StepRunner(self.evaluator, self.train, self.settings, optimizer)
+        self.steps_per_epoch = runner.batches.per_epoch
+        self.last_step = self.settings.epochs * self.steps_per_epoch
+        if checkpoint:
+            self._resume(checkpoint)
+        epochs = None
+        try:
+            with self._interrupts.held_back():
+                self._take_steps(runner)
+                epochs = self.epochs_begun  # a callback may go back to an earlier one
+                return self._finish(self._step_history())
+        finally:
+            self.state.end_fit(self.epochs_begun if epochs is None else epochs)
+
+    def _resume(self, checkpoint: Mapping[str, Array]) -> None:
+        if (step := int(checkpoint["step"])) > self.last_step:
+            reached = -(-step // self.steps_per_epoch)
+            raise GraphdlError(
+                f"cannot resume with epochs = {self.settings.epochs}: the run has reached epoch {reached}"
             )
-        self._memory_owner = None
-        self._instance.prepare_to_train("float64")
+        self.state.resume(checkpoint)
+        if self.settings.patience is None:
+            self.state.forget_best(self.scored)
+
+    def _take_steps(self, runner: StepRunner) -> None:
+        guard = DivergenceGuard(runner, self.state, self.evaluator.graph, self._interrupts)
+        self._score_epoch()  # if the run was stopped while it did so
+        while not self._check_if_over():
+            has_finite_losses = self._advance(runner)
+            is_scored = has_finite_losses and self._score_epoch()
+            guard.check(has_finite_losses, is_scored, self._check_if_over())
+            for callback in self._callbacks:
+                callback.on_steps_end(self)
+            with self.interruptible():
+                pass
+
+    def _advance(self, runner: StepRunner) -> bool:
+        """Make one call of the back end, and say whether its losses were finite."""
+        state, first, per_epoch = self.state, self.state.step, self.steps_per_epoch
+        # The first checkpoint comes after the first epoch.
+        stop = (first // per_epoch + 1) * per_epoch if self.scored or first < per_epoch else self.last_step
         try:
-            return search.run(solver, name, self._epochs)
-        finally:
-            self._epochs += search.iterations
-            self._instance.prepare_to_train(precision)
+            with self._interrupts.allowed_in_compiler(self._on_interrupt):
+                losses, rows = runner.advance(stop - first)
+        except GraphdlError:
+            state.restore(state.start)  # such as an index out of range: the steps before it read bad data too
+            raise
+        state.log.add_steps(np.arange(first, state.step) // per_epoch, losses, rows)
+        return bool(np.isfinite(losses).all())
 
-    def _take_steps(
-        self,
-        optimizer: Optimizer,
-        train: Dataset,
-        scored: dict[str, Dataset],
-        settings: Settings,
-        progress: Callable[[Progress], None] | None,
-        checkpoints: Checkpoints | None,
-    ) -> History:
-        instance, resumed = self._instance, checkpoints.resumed if checkpoints else None
-        if resumed:
-            self._epochs = int(resumed["epochs before"])
-        batches = Batches(train, settings, self._epochs, self._instance.backend)
-        stored = {name: array.dtype.name for name, array in train.arrays.items()}
-        key = (optimizer, settings.clip is None, instance.precision, settings.freeze, *stored.items())
-        if key not in self._steps:
-            self._steps[key] = self._new_step(key, optimizer, settings, train, stored)
-        step = self._steps[key]
-        if (key, batches.capacity) not in self._compiled:
-            backend = instance.backend
-            self._compiled[key, batches.capacity] = backend.compile(step.program, batches.capacity), Pace(backend.ranks)
-        executable, pace = self._compiled[key, batches.capacity]
+    def _score_epoch(self) -> bool:
+        """Score the sets if an epoch has just ended, and say whether one had."""
+        if not self.scored or self.state.step // self.steps_per_epoch == self.state.log.epochs_scored:
+            return False
+        with self.interruptible():
+            scores = {part: self.evaluator.score(data) for part, data in self.scored.items()}
+        self.state.log.add_scores(scores)
+        for callback in self._callbacks:
+            callback.on_epoch_end(self, [*scores.values()][-1]["loss"])
+        return True
 
-        values = instance.values | self._optimizer_memory(step, (optimizer, instance.precision, settings.freeze))
-        values |= train.arrays | {all_rows(name): array for name, array in train.arrays.items()}
-        values[STEP.attrs["name"]] = self._step_count
-        values[SEED.attrs["name"]] = np.array(float(settings.seed))
-        values[CLIP.attrs["name"]] = np.array(settings.clip or 0.0)
-        if step.totals:
-            values |= instance.compute(instance.evaluation(key, lambda: step.totals), train)
+    def _check_if_over(self) -> bool:
+        self.is_over = self.state.step == self.last_step or any(each.should_stop(self) for each in self._callbacks)
+        return self.is_over
 
-        run = Run(step.program, executable, values, batches, optimizer.lr, settings.epochs)
-        loop = Loop(run, instance, settings, scored, progress, self._epochs, Glimpse(instance, train))
-        if resumed:
-            loop.resume(resumed)
+    def _step_history(self) -> History:
+        history = self._history(mean_batch_loss=self.state.log.mean_losses(slice(self.epochs_begun)))
+        watched = history.get("validation_loss", history["mean_batch_loss"])
+        if self.state.step == self.last_step and is_falling_fast(watched):
+            history.notices.append(
+                f"the loss was still falling fast after {history.epochs} epochs: more epochs, a higher learning rate "
+                "or, for a small model, a solver such as lbfgs() may help"
+            )
+        return history
+
+    def _solve(self, solver: Solver) -> History:
+        state, settings, precision = self.state, self.settings, self.state.precision
+        evaluator = (
+            Evaluator(with_frozen(self.evaluator.graph, settings.freeze), state) if settings.freeze else self.evaluator
+        )
+        problem = Problem(evaluator, self.train, self._accept)
+        if ignored := ", ".join(settings.stepwise_keys):
+            problem.notices.append(f"{name_of(solver)}() uses all rows until it is done, and ignores {ignored}")
+        self.last_step = solver.most_iterations
+        state.begin_fit(None)
+        state.make_trainable("float64")
         try:
-            return loop.train(pace, self._start, checkpoints)
+            is_converged = problem.solve(solver, name_of(solver))
+            self.is_over = True
+            for callback in self._callbacks:
+                callback.on_steps_end(self)
+            history = self._history()
+            history.notices, history.converged = problem.notices, is_converged
         finally:
-            self._epochs += loop.epochs_begun
+            state.end_fit(state.step)
+            state.make_trainable(precision)
+        return self._finish(history)
 
-    def _new_step(
-        self, key: Hashable, optimizer: Optimizer, settings: Settings, train: Dataset, stored: dict[str, str]
-    ) -> Step:
-        graph, precision, clipped = self._instance.graph, self._instance.precision, settings.clip is not None
-        assert graph.loss is not None
-        roots = [graph.loss, *graph.updates.values()]
+    def _accept(self, params: Mapping[str, Array], loss: float | None) -> None:
+        """End an iteration of a solver. The state always holds its last parameters, even after Ctrl-C."""
+        for name, value in params.items():
+            self.state.assign(name, value)
+        is_known = loss is not None and "train" not in self.scored
+        sets = self.scored if is_known else {"train": self.train, **self.scored}
+        scores = {part: self.evaluator.score(data) for part, data in sets.items()}
+        self.state.log.add_scores(scores if loss is None else {"train": {"loss": loss}} | scores)
+        self.state.advance(1)
+        for callback in self._callbacks if self.state.step < self.last_step else ():
+            callback.on_steps_end(self)
 
-        def build() -> Step:
-            require_sizes(roots)
-            require_data(variables(roots), train)
-            return build_step(with_frozen(graph, settings.freeze), optimizer, clipped, precision, stored)
+    def _history(self, **columns: Array) -> History:
+        scores = {name: np.array(column) for name, column in self.state.log.scores.items()}
+        return History({"epoch": np.arange(1, self.epochs_begun + 1) + self.state.epoch, **columns, **scores})
 
-        return derived(build, roots, key)
+    def _finish(self, history: History) -> History:
+        for callback in self._callbacks:
+            callback.on_train_end(self, history)
+        return history
 
-    def _optimizer_memory(self, step: Step, owner: Hashable) -> dict[str, Array]:
-        """It starts afresh when anything but the learning rate has changed."""
-        if self._memory_owner != owner:
-            self._memory_owner = owner
-            types = {name: node.dtype for name, node in step.program.updates.items()}
-            shapes = {node.attrs["name"]: bind(node.shape, {}) for node in step.memory}
-            self._memory = {
-                name: aligned_zeros(shape, types[name], skew=1 + at % 3)
-                for at, (name, shape) in enumerate(shapes.items())
-            }
-            self._start = Snapshot()
-        return self._memory
+    def _on_interrupt(self) -> None:
+        for callback in self._callbacks:
+            callback.on_interrupt(self)

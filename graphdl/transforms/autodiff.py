@@ -12,7 +12,7 @@ from graphdl.ops.define import composite
 from graphdl.ops.shapes import zeros
 from graphdl.ops.structural import broadcast, full, unbroadcast
 from graphdl.transforms.singularities import Infinite, Singularities
-from graphdl.transforms.stand_ins import Reading
+from graphdl.transforms.substitutions import Reading
 
 
 def gradients(

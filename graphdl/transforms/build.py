@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from graphdl import interpret
 from graphdl.graph import Array, Node, Program, located, variables, walk
 from graphdl.graph.program import Check, overflow_name
+from graphdl.ops import interpret
 from graphdl.ops.arithmetic import logical_not
 from graphdl.ops.control import require
 from graphdl.ops.reductions import sum_

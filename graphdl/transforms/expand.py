@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from graphdl.graph import Node
-from graphdl.transforms.stand_ins import Reading
+from graphdl.transforms.substitutions import Reading
 
 
 def expand(roots: Iterable[Node], training: bool = False, given: Mapping[Node, Node] | None = None) -> list[Node]:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdl.graph import Array, Node, bind
-from graphdl.interpret import Interpreter
 from graphdl.ops import variable
 from graphdl.transforms.autodiff import gradients
-from graphdl.transforms.build import build_program
+from graphdl.transforms.build import InNumPy, to_primitives
 
 _STEP = 1e-5
 _TOLERANCE = 1e-5
@@ -49,8 +48,8 @@ def check_gradients(
     point["@weights"] = np.asarray(random.uniform(0.5, 1.5, bind(y.shape, {"N": rows})))
     names = [node.attrs["name"] for node in wrt]
     derived = dict(zip(names, gradients(y, wrt, weights, training), strict=True))
-    slopes = Interpreter(build_program(derived, training=training)).run(point, rows)
-    forward = Interpreter(build_program({"y": y * weights}, training=training, given=held))
+    slopes = _in_numpy(derived, training)(point, rows)
+    forward = _in_numpy({"y": y * weights}, training, held)
 
     def disagreement(name: str, index: tuple[int, ...]) -> Disagreement | None:
         array, gradient = point[name], float(slopes[name][index])
@@ -59,7 +58,7 @@ def check_gradients(
         sides = []
         for offset in (reach, -reach):
             array[index] = centre + offset
-            sides.append(forward.run(point, rows)["y"])
+            sides.append(forward(point, rows)["y"])
         array[index] = centre
         with np.errstate(all="ignore"):
             estimate = float(np.sum(sides[0] - sides[1])) / (2 * reach)
@@ -72,3 +71,7 @@ def check_gradients(
         for flat in np.sort(random.choice(point[name].size, min(samples, point[name].size), replace=False)):
             found.append(disagreement(name, tuple(map(int, np.unravel_index(flat, point[name].shape)))))
     return [each for each in found if each]
+
+
+def _in_numpy(roots: Mapping[str, Node], training: bool, given: Mapping[Node, Node] | None = None) -> InNumPy:
+    return InNumPy(dict(zip(roots, to_primitives(roots.values(), training, given), strict=True)))

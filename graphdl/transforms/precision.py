@@ -11,11 +11,10 @@ from functools import reduce
 
 import numpy as np
 
-from graphdl import interpret
 from graphdl.graph import Kind, Node, as_node, dependents, located, walk
 from graphdl.graph.dtypes import gives_whole
 from graphdl.graph.interval import ANY, Interval
-from graphdl.ops import Role, structural
+from graphdl.ops import Role, interpret, structural
 from graphdl.ops.arithmetic import add, mod, not_equal, subtract
 from graphdl.ops.casts import cast, convert, is_float
 from graphdl.ops.define import unmoved

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from graphdl import interpret
 from graphdl.graph import Array, Kind, Node, Shape, Size, as_node, bind, per_row, product, rewrite, size_names
-from graphdl.ops import affine
+from graphdl.ops import affine, interpret
 from graphdl.ops.affine import Coordinate, IndexMap
 from graphdl.ops.arithmetic import abs_, negative, sqrt
 from graphdl.ops.casts import convert

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import graphviz
 
-from graphdl.wording import printable
+from graphdl._util.wording import printable
 
 ORANGE = "#c2410c"
 COLUMN = "cluster column"

@@ -5,15 +5,15 @@ from collections.abc import Callable, Container
 import graphviz
 import networkx as nx
 
+from graphdl._util.wording import counted
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, has_rows, product, show
 from graphdl.graph.model import ModelGraph
 from graphdl.views.arrange import COLUMN, ORANGE, Arrow, Boxes, arrange, literal
 from graphdl.views.condense import columns, condense
+from graphdl.views.gradients import slopes, subject
 from graphdl.views.layers import Layer, Look, fold
 from graphdl.views.sample import Sample
-from graphdl.views.slopes import slopes, subject
-from graphdl.wording import counted
 
 _FONT = "Helvetica"
 _MUTED = "#4b5563"

@@ -1,6 +1,6 @@
 """A profile as a table: each kernel's time, rate and source line."""
 
-from graphdl.native.profile import KernelTime, Timings
+from graphdl.backends.native.runtime.profile import KernelTime, Timings
 from graphdl.views.text import table
 
 _SMALLEST_SHARE = 0.005

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphdl.backends import Backend
+from graphdl.backends import get_backend
+from graphdl.backends.numpy import Interpreter
 from graphdl.data import Dataset
 from graphdl.graph import Array, Node, bind, has_rows, size_names
 from graphdl.graph.model import ModelGraph
-from graphdl.interpret import Interpreter
-from graphdl.training import Binding, Instance
+from graphdl.inference.evaluator import Evaluator
+from graphdl.state import TrainState
+from graphdl.training import BoundModel
 from graphdl.transforms import Types, build_program
 
 _RANDOM_ROWS = 64
@@ -32,20 +34,19 @@ class Sample:
         return {node: results[str(number)] for number, node in enumerate(nodes)}
 
 
-def sample(binding: Binding, data: Dataset | None, rows: int) -> Sample:
-    """The first rows of the data, or random ones. Missing statistics are fitted, but not kept in the instance."""
-    instance = binding.instance
-    graph = instance.graph
+def sample(model: BoundModel, data: Dataset | None, rows: int) -> Sample:
+    """The first rows of the data, or random ones. Missing statistics are fitted, but not kept in the model."""
+    graph = model.graph
     if unknown := size_names(tuple((*x.shape, x.attrs.get("classes")) for x in graph.inputs.values())) - {"N"}:
-        graph = binding.file.elaborate({**dict.fromkeys(unknown, _RANDOM_SIZE), **binding.encoding.sizes})
+        graph = model.file.elaborate({**dict.fromkeys(unknown, _RANDOM_SIZE), **model.encoding.sizes})
     data = data or Dataset({name: _random(node) for name, node in graph.inputs.items()}, _RANDOM_ROWS)
-    scratch = Instance(graph, Backend("numpy"), "float64", instance.seed)
-    scratch.values |= instance.values
-    scratch.fit_statistics(data)
-    scratch.initialise()
+    scratch = TrainState(get_backend("numpy"), "float64", model.state.seed)
+    scratch.load(model.state.arrays(), model.state.variables)
+    Evaluator(graph, scratch).fit_statistics(data)
+    scratch.initialise(graph.variables)
     chosen = slice(rows) if data.index is None else data.index[:rows]
     inputs = {name: array[chosen] if has_rows(graph.inputs[name]) else array for name, array in data.arrays.items()}
-    return Sample(graph, scratch.values | inputs, min(rows, data.rows))
+    return Sample(graph, scratch.arguments() | inputs, min(rows, data.rows))
 
 
 def _random(node: Node) -> Array:

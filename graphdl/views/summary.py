@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from graphdl._util.wording import grouped, printable
 from graphdl.graph import Dim, Kind, Node, bind, product, show, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import variable
@@ -10,7 +11,6 @@ from graphdl.ops.structural import contract, multiplications, reduce
 from graphdl.transforms import to_primitives
 from graphdl.views.layers import Look, fold
 from graphdl.views.text import table
-from graphdl.wording import grouped, printable
 
 
 def summary(graph: ModelGraph) -> str:

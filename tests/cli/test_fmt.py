@@ -39,7 +39,7 @@ def test_nothing_to_format(graphdl):
 
 
 def test_a_layout_that_changes_a_token_is_not_written(graphdl, monkeypatch):
-    monkeypatch.setattr("graphdl.lang.formatter._Layout._has_space_before", lambda *_: False)
+    monkeypatch.setattr("graphdl.lang.tooling.formatter._Layout._has_space_before", lambda *_: False)
     assert "would change the meaning" in graphdl("fmt m.dlm", "const a = 1").err
     assert Path("m.dlm").read_text() == "const a = 1"
 

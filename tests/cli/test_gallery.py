@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage, optimize
 
 from graphdl import load
-from graphdl.data.array_files import read_idx
+from graphdl.data.readers.array_files import read_idx
 from tools import get_fashion_mnist, make_example_data
 
 DEBIAN_COPY = Path("/usr/share/datasets/fashion-mnist")

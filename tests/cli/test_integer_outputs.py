@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from graphdl.cli.outputs import write_outputs
 from graphdl.cli.results import Result, to_json, to_text, values_to_json
 from graphdl.graph import N
-from graphdl.training.blanks import NO_CLASS, NO_INTEGER, blanked
+from graphdl.inference.blanks import NO_CLASS, NO_INTEGER, blanked
+from graphdl.runs.outputs import write_outputs
 
 LONG = [2**62 + 1, None, -(2**60) - 1]
 BLANK = np.array([False, True, False])

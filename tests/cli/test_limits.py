@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from graphdl.lang import limits
+from graphdl.lang.syntax import limits
 
 resource = pytest.importorskip("resource")
 

@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from graphdl import load
-from graphdl.cli.run_folder import MODEL_FILE, claimed_folder
 from graphdl.errors import GraphdlError
+from graphdl.runs.folder import MODEL_FILE, claimed_folder
 
 LINE = """
 const rate = 0.1

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.data import files, mapped
+from graphdl.data.readers import files, mapped
 
 X = np.random.default_rng(0).integers(1, 200, (3000, 8), np.uint8)
 SAVERS = {

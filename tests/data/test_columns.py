@@ -4,7 +4,8 @@ import unicodedata
 import numpy as np
 import pytest
 
-from graphdl.data import Encoding, table_feed
+from graphdl.data import Encoding
+from graphdl.data.preprocessing import table_feed
 from graphdl.errors import GraphdlError
 from graphdl.graph import N, Size
 from graphdl.graph.model import Columns, Input

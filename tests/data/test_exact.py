@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphdl
-from graphdl.data import plain_table, text_table
+from graphdl.data.readers import plain_table, text_table
 from graphdl.errors import GraphdlError
 from graphdl.graph import N, Size
 from graphdl.graph.model import Input
@@ -50,7 +50,7 @@ def source(tmp_path, monkeypatch):
             pq.write_table(pa.table(columns), path)
         elif kind.endswith("jsonl"):
             path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-            monkeypatch.setattr("graphdl.data.typed_files._SAMPLE_LINES", 1 if kind == "long jsonl" else 10**9)
+            monkeypatch.setattr("graphdl.data.readers.typed_files._SAMPLE_LINES", 1 if kind == "long jsonl" else 10**9)
         elif kind == "json":
             path.write_text(json.dumps(rows))
         elif kind == "pandas":

@@ -11,7 +11,8 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 import graphdl
-from graphdl.data import arrays, mapped
+from graphdl.data.preprocessing import arrays
+from graphdl.data.readers import mapped
 from graphdl.errors import GraphdlError
 
 NAMES = ["a", "b", "kind", "y"]

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphdl.data import plain_table, text_table, typed_files
+from graphdl.data.readers import plain_table, text_table, typed_files
+from graphdl.data.readers.table import CellError, NumberColumn
 from graphdl.data.settings import read_settings
-from graphdl.data.table import CellError, NumberColumn
 from graphdl.errors import GraphdlError
 from graphdl.graph.model import Header
 

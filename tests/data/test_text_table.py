@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import graphdl
+from graphdl.data.readers.text_table import read_text_table
 from graphdl.data.settings import Settings
-from graphdl.data.text_table import read_text_table
 from graphdl.errors import GraphdlError
 
 CLEAN = "a,b,kind,y\n1.5,2000,red,1\n-2.25,3,blue,0\n0.5,4,red,1\n7,5,blue,3\n"

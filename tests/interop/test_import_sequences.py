@@ -5,7 +5,7 @@ import pytest
 
 import graphdl
 from graphdl.errors import Source
-from graphdl.lang.formatter import formatted
+from graphdl.lang.tooling.formatter import formatted
 
 pytest.importorskip("onnx")
 torch = pytest.importorskip("torch")

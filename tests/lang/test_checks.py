@@ -8,7 +8,7 @@ import pytest
 
 import graphdl
 from graphdl import GraphdlError
-from graphdl.editor.analysis import analyse
+from graphdl.lang.tooling.editor import analyse
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 2))

@@ -5,9 +5,9 @@ import pytest
 
 from graphdl.graph import walk
 from graphdl.lang import ModelFile
-from graphdl.lang.files import source_of
-from graphdl.lang.formatter import formatted
-from graphdl.lang.tables import lalr_parser
+from graphdl.lang.syntax.files import source_of
+from graphdl.lang.syntax.lalr import lalr_parser
+from graphdl.lang.tooling.formatter import formatted
 
 ROOT = Path(__file__).parents[2]
 GALLERY = sorted((ROOT / "models").glob("*.dlm"))

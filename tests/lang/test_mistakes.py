@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from graphdl.errors import GraphdlError
-from graphdl.lang import ModelFile, limits
-from graphdl.lang.syntax import spelling
+from graphdl.lang import ModelFile
+from graphdl.lang.syntax import limits
+from graphdl.lang.syntax.ast import spelling
 
 # A mistake, the text that the carets are under, and a part of the message. `x` is an input of shape [N, 4].
 MISTAKES = [

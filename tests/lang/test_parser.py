@@ -1,9 +1,9 @@
 import pytest
 
 from graphdl.errors import Source
-from graphdl.lang.parser import parse
-from graphdl.lang.syntax import spelling
-from graphdl.lang.tables import load_parser
+from graphdl.lang.syntax.ast import spelling
+from graphdl.lang.syntax.lalr import load_parser
+from graphdl.lang.syntax.parser import parse
 
 TEXT = "y = (a + b) * f(x[1:, 0], k=2)"
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from graphdl.backends.native.executable import NativeExecutable
+from graphdl.backends.numpy import Interpreter
 from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, N, bind, variables
-from graphdl.interpret import Interpreter
-from graphdl.native.executable import NativeExecutable
 from graphdl.ops import Role, variable
 from graphdl.ops.random import fresh_streams
 from graphdl.transforms import Types, build_program, gradients

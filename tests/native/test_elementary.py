@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import special
 
+from graphdl.backends.native.executable import NativeExecutable
 from graphdl.graph import OPS, N
-from graphdl.native.executable import NativeExecutable
 from graphdl.ops import variable
 from graphdl.transforms import Types, build_program
 

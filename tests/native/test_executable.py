@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from graphdl.backends.native.executable import NativeExecutable
+from graphdl.backends.native.runtime import jit
 from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, N, Size
-from graphdl.native import jit
-from graphdl.native.executable import NativeExecutable
 from graphdl.ops import Role, variable
 from graphdl.transforms import Types, build_program, gradients
 from tests.native.random_graphs import assert_agree, random_values
@@ -101,11 +101,11 @@ def test_one_routine_serves_every_shorter_batch(monkeypatch):
 
 SCRIPT = """
 import sys, numpy as np
-from graphdl.native.executable import NativeExecutable
+from graphdl.backends.native.executable import NativeExecutable
 from graphdl.ops import variable
 from graphdl.transforms import build_program
 print(NativeExecutable(build_program({"y": variable("x", ()) * 3}), 0).run({"x": np.array(2.0)})["y"])
-print("compiled" if "graphdl.native.compiler" in sys.modules else "cached")
+print("compiled" if "graphdl.backends.native.compiler" in sys.modules else "cached")
 """
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.native import codegen, jit
-from graphdl.native.target import host
+from graphdl.backends.native.codegen import machine_code
+from graphdl.backends.native.runtime import jit
+from graphdl.backends.native.target import host
 
 MODULE = "define i64 @twice(i64 %x) {\n  %y = add i64 %x, %x\n  ret i64 %y\n}"
 # Reversing mixes rows, so the short last batch needs code of its own.
@@ -22,10 +23,10 @@ DATA = {"x": np.linspace(0, 1, 10)}
 
 def test_a_child_process_gives_the_same_code(monkeypatch):
     expected = jit.machine_code(MODULE, host())
-    monkeypatch.setattr(codegen, "_MOST_CHARACTERS_IN_PROCESS", 0)
+    monkeypatch.setattr(machine_code, "_MOST_CHARACTERS_IN_PROCESS", 0)
     with pytest.raises(RuntimeError, match="parsing error"):
         jit.machine_code("nonsense", host())
-    monkeypatch.delattr(codegen, "_compiled")
+    monkeypatch.delattr(machine_code, "_compiled")
     assert jit.machine_code(MODULE, host()) == expected
 
 
@@ -33,8 +34,8 @@ def test_a_child_process_gives_the_same_code(monkeypatch):
 def test_ctrl_c_kills_the_child_process(monkeypatch, tmp_path):
     endless = "import os, signal, sys\nsys.stdin.read()\nos.kill(os.getppid(), signal.SIGINT)\nsignal.pause()"
     (tmp_path / "endless.py").write_text(endless)
-    monkeypatch.setattr(codegen, "__file__", str(tmp_path / "endless.py"))
-    monkeypatch.setattr(codegen, "_MOST_CHARACTERS_IN_PROCESS", 0)
+    monkeypatch.setattr(machine_code, "__file__", str(tmp_path / "endless.py"))
+    monkeypatch.setattr(machine_code, "_MOST_CHARACTERS_IN_PROCESS", 0)
     children, start = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *x, **options: children.append(start(*x, **options)) or children[0])
     with pytest.raises(KeyboardInterrupt):
@@ -44,7 +45,7 @@ def test_ctrl_c_kills_the_child_process(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("rows", [4, 2])
 def test_training_stops_in_the_compiler_and_resumes_to_the_same_bits(monkeypatch, tmp_path, rows):
-    from graphdl.native import executable
+    from graphdl.backends.native import executable
 
     routine = executable.Routine
 

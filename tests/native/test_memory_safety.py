@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphdl.native import executable, routine
-from graphdl.native.compiler import plan
-from graphdl.native.expr import START, TASK, Axis, Const
-from graphdl.native.phases import Phase
-from graphdl.native.target import host
+from graphdl.backends.native import executable
+from graphdl.backends.native.compiler import plan
+from graphdl.backends.native.ir.expr import START, TASK, Axis, Const
+from graphdl.backends.native.runtime import routine
+from graphdl.backends.native.schedule.phases import Phase
+from graphdl.backends.native.target import host
 from tests.native.random_graphs import RandomGraph, random_values
 from tests.native.test_executable import network
 from tests.native.test_random_graphs import AVX2

@@ -2,10 +2,10 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from graphdl.native import jit
-from graphdl.native.compiler import generate
-from graphdl.native.executable import NativeExecutable
-from graphdl.native.target import Target, host
+from graphdl.backends.native.compiler import generate
+from graphdl.backends.native.executable import NativeExecutable
+from graphdl.backends.native.runtime import jit
+from graphdl.backends.native.target import Target, host
 from tests.native.random_graphs import RandomGraph, assert_agree, random_values
 
 AVX2 = Target(llvm.get_process_triple(), "haswell", "+avx2,+fma")

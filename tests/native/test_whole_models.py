@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.native import emit, jit
+from graphdl.backends.native.codegen import emit
+from graphdl.backends.native.runtime import jit
 
 CONVNET = """
 input x: [N, 13, 11, 3]

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphdl.sweep.bench import Bench
-from graphdl.training import Instance
+from graphdl.inference.evaluator import Evaluator
+from graphdl.sweep.trial_runner import Bench
 
 NETWORK = """
 const lr = 0.01
@@ -84,8 +84,8 @@ def trained(monkeypatch):
 @pytest.fixture
 def scored(monkeypatch):
     """The number of rows of each set that this process computes anything on. The test set has 12."""
-    sizes, compute = [], Instance.compute
-    monkeypatch.setattr(Instance, "compute", lambda self, what, on: sizes.append(on.rows) or compute(self, what, on))
+    sizes, compute = [], Evaluator.compute
+    monkeypatch.setattr(Evaluator, "compute", lambda self, what, on: sizes.append(on.rows) or compute(self, what, on))
     return sizes
 
 

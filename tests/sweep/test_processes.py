@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from graphdl.backends import Backend
-from graphdl.lang.files import Files
-from graphdl.sweep.bench import Job
+from graphdl.backends import get_backend
+from graphdl.lang.syntax.files import Files
 from graphdl.sweep.trial import Trial
+from graphdl.sweep.trial_runner import Job
 from graphdl.sweep.workers import Processes
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
@@ -52,7 +52,7 @@ def test_after_a_kill_only_the_unfinished_trials_run(start, wait_for, sweep, tra
 def test_a_trial_whose_process_dies_twice_fails():
     job = Job(Files.at(Path("net.dlm")).sources, Path(), {}, None, {})
     others = set(multiprocessing.active_children())
-    with closing(Processes(2, job, Backend(threads=1), Path("s"))) as workers:
+    with closing(Processes(2, job, get_backend(threads=1), Path("s"))) as workers:
         workers.start(Trial(1, {"epochs": "90000000"}))
         ended = []
         for _ in range(2):
@@ -67,7 +67,7 @@ def test_a_worker_that_misses_its_signal_ends_with_its_trial(monkeypatch):
     monkeypatch.setattr("graphdl.sweep.workers._GRACE_SECONDS", 60)
     job = Job(Files.at(Path("net.dlm")).sources, Path(), {}, None, {})
     others = set(multiprocessing.active_children())
-    with closing(Processes(2, job, Backend(threads=1), Path("s"))) as workers:
+    with closing(Processes(2, job, get_backend(threads=1), Path("s"))) as workers:
         workers.start(Trial(1, {"epochs": "1"}))
         (worker,) = set(multiprocessing.active_children()) - others
         monkeypatch.setattr(type(worker), "terminate", lambda _: None)

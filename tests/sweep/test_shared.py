@@ -11,7 +11,7 @@ from graphdl.sweep.trial import BY_LOSS
 from graphdl.training.fingerprint import Fact
 
 optuna = pytest.importorskip("optuna")
-shared = pytest.importorskip("graphdl.sweep.shared")
+shared = pytest.importorskip("graphdl.sweep.optuna_store")
 
 
 def ledger(worker, place="j.log"):

@@ -7,8 +7,8 @@ import pytest
 
 import graphdl as api
 from graphdl import data, storage
-from graphdl.native import jit
-from graphdl.training import trainer
+from graphdl.backends.native.runtime import jit
+from graphdl.training import step_runner
 
 
 def counting(monkeypatch, module, name):
@@ -42,7 +42,7 @@ def test_each_fold_equals_a_fresh_model(sweep):
 
 @pytest.mark.parametrize("fixed", ["", "--set 'data.validation=folds(3)'"])
 def test_learning_rates_compile_and_read_no_more_than_one_run(sweep, graphdl, monkeypatch, tmp_path, fixed):
-    compiled, steps = counting(monkeypatch, jit, "machine_code"), counting(monkeypatch, trainer, "build_step")
+    compiled, steps = counting(monkeypatch, jit, "machine_code"), counting(monkeypatch, step_runner, "build_step")
     read = counting(monkeypatch, data, "prepare")
     rates = ",".join(str(number / 100) for number in range(1, 21))
     counts = []

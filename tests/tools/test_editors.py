@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from graphdl.lang.highlight import DlmLexer
+from graphdl.lang.tooling.highlight import DlmLexer
 
 ROOT = Path(__file__).parents[2]
 EXTENSION = ROOT / "tools/editors/vscode"

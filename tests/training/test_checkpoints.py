@@ -5,7 +5,7 @@ import pytest
 
 import graphdl
 from graphdl import GraphdlError
-from graphdl.training import checkpoints, loop
+from graphdl.training import callbacks, checkpoints, step_runner, trainer
 
 MODEL = """
 const hidden = 8
@@ -23,7 +23,8 @@ DATA = {"x": RANDOM.normal(size=(40, 3)), "y": RANDOM.normal(size=40)}
 
 @pytest.fixture(autouse=True)
 def a_report_after_every_step(monkeypatch):
-    monkeypatch.setattr(loop, "CALL_SECONDS", 0)
+    monkeypatch.setattr(step_runner, "CALL_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "_SECONDS_BETWEEN_REPORTS", 0)
 
 
 def stop_after(steps):
@@ -124,5 +125,5 @@ def test_a_change_is_refused_before_any_fold_is_trained(tmp_path):
 
 def test_a_fit_with_no_folder_hashes_and_copies_nothing_for_checkpoints(monkeypatch):
     monkeypatch.setattr("graphdl.training.fitting.fingerprint", pytest.fail)
-    monkeypatch.setattr(loop.Loop, "_tensors", pytest.fail)
+    monkeypatch.setattr(trainer.Trainer, "checkpoint", pytest.fail)
     assert graphdl.loads(MODEL, backend="numpy").fit(DATA, epochs=2).epochs == 2

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import graphdl
-from graphdl.training import evaluation
+from graphdl.inference import evaluation
 
 INPUTS = "input x: [N, 3]\ninput y: [N]\n"
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.backends import Backend
+from graphdl.backends import get_backend
 from graphdl.data import Dataset
-from graphdl.training import glimpse, loop, read_settings
+from graphdl.training import callbacks, divergence, read_settings, step_runner
 from graphdl.training.batches import Batches
 
 NETWORK = """
@@ -31,8 +31,8 @@ def assert_same_params(a, b):
 
 def test_each_epoch_takes_every_row_once_in_a_new_order():
     index = np.arange(100, 145)
-    batches = Batches(Dataset({}, 45, index), read_settings({}, {"batch": 10}), 0, Backend("numpy"))
-    rows, bounds = batches.take(0, 15)
+    batches = Batches(Dataset({}, 45, index), read_settings({}, {"batch": 10}), get_backend("numpy"))
+    rows, bounds = batches.take(0, 15, 0)
     assert np.diff(bounds).tolist() == [10, 10, 10, 10, 5] * 3
     assert (np.sort(rows.reshape(3, 45)) == index).all()
     assert len({tuple(order) for order in rows.reshape(3, 45)}) == 3
@@ -42,7 +42,10 @@ def test_results_do_not_depend_on_where_calls_or_fits_are_cut(data, backend, mon
     whole, parts = (graphdl.loads(NETWORK, backend=backend.name) for _ in range(2))
     losses = whole.fit(data, epochs=6, batch=7)["mean_batch_loss"]
     rng = np.random.default_rng(0)
-    monkeypatch.setattr(loop.Pace, "record", lambda pace, *_: setattr(pace, "steps", int(rng.integers(1, 12))))
+    advance = step_runner.StepRunner.advance
+    monkeypatch.setattr(
+        step_runner.StepRunner, "advance", lambda self, most: advance(self, min(most, int(rng.integers(1, 12))))
+    )
     histories = [parts.fit(data, epochs=epochs, batch=7) for epochs in (4, 2)]
     assert_same_params(whole, parts)
     np.testing.assert_array_equal(np.concatenate([history["mean_batch_loss"] for history in histories]), losses)
@@ -61,7 +64,7 @@ def test_new_rates_seeds_and_rows_compile_nothing(data, monkeypatch):
     model = graphdl.loads(NETWORK, backend="numpy")
     model.fit(data, epochs=1)
     model.predict(data)
-    monkeypatch.setattr(Backend, "compile", lambda *_: pytest.fail("compiled again"))
+    monkeypatch.setattr(type(get_backend("numpy")), "compile", lambda *_: pytest.fail("compiled again"))
     more = {name: np.concatenate([array] * 50) for name, array in data.items()}
     model.fit(more, epochs=1, seed=5, optimizer="adam(lr=0.1)")
     for rows in (0, 1, 2250):
@@ -138,8 +141,9 @@ def diverge(text, backend, data=None, **settings):
 @pytest.mark.parametrize("often", [False, True])
 def test_a_sudden_fault_is_named_and_the_last_good_parameters_stay(backend, monkeypatch, often):
     if often:
-        monkeypatch.setattr(loop, "CALL_SECONDS", 0)
-        monkeypatch.setattr(loop, "_SNAPSHOT_SPACING", 0)
+        monkeypatch.setattr(step_runner, "CALL_SECONDS", 0)
+        monkeypatch.setattr(divergence, "CALL_SECONDS", 0)
+        monkeypatch.setattr(divergence, "_SNAPSHOT_SPACING", 0)
     text = "param a = 20.5\nb = stop_gradient(log(a))\nloss = a + b"
     model, error = diverge(text, backend, optimizer="sgd(lr=1)", epochs=100)
     assert "epoch 22" in error.message
@@ -176,8 +180,9 @@ def test_a_bad_index_changes_no_parameter(backend):
 
 
 def test_progress_shows_training_metrics_without_changing_the_result(data, backend, monkeypatch):
-    monkeypatch.setattr(glimpse, "_FIRST_SECONDS", 0)
-    monkeypatch.setattr(loop, "CALL_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "_SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr(callbacks, "_FIRST_SCORE_SECONDS", 0)
+    monkeypatch.setattr(step_runner, "CALL_SECONDS", 0)
     reports = []
     shown, plain = (graphdl.loads(NETWORK, backend=backend.name) for _ in range(2))
     history = shown.fit(data, epochs=8, progress=reports.append)
@@ -190,8 +195,8 @@ def test_progress_shows_training_metrics_without_changing_the_result(data, backe
 
 @pytest.mark.parametrize("batch", ["all", 100])
 def test_sets_of_about_one_size_share_a_compiled_step(data, backend, batch, monkeypatch):
-    compiled, original = [], Backend.compile
-    monkeypatch.setattr(Backend, "compile", lambda *args: compiled.append(args) or original(*args))
+    compiled, original = [], type(backend).compile
+    monkeypatch.setattr(type(backend), "compile", lambda *args: compiled.append(args) or original(*args))
     model = graphdl.loads("input x: [N, 3]\nparam w: [3] = 0\nloss = mean((x - w) ** 2)", backend=backend.name)
     for rows in (45, 33, 40):
         model.fit({"x": data["x"][:rows]}, epochs=1, batch=batch, optimizer="sgd(lr=1.5)")

@@ -8,7 +8,7 @@ from graphdl.training import read_settings
 
 def test_defaults():
     settings = read_settings({})
-    assert (settings.optimizer, settings.stepwise_keys) == (None, ())
+    assert (settings.given, settings.stepwise_keys) == (set(), ())
     assert (settings.epochs, settings.patience, settings.batch, settings.shuffle, settings.seed) == (
         1000,
         10,

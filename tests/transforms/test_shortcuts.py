@@ -7,7 +7,7 @@ from graphdl.ops import variable
 from graphdl.ops.activations import relu
 from graphdl.ops.images import avgpool, conv, maxpool
 from graphdl.transforms import evaluate, gradients, to_primitives
-from graphdl.transforms.shortcuts import shortcuts
+from graphdl.transforms.conv_rewrites import shortcuts
 
 
 def random_network(rng):

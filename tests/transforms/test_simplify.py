@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from graphdl import interpret
 from graphdl.graph import OPS, N, as_node, walk
-from graphdl.ops import variable
+from graphdl.ops import interpret, variable
 from graphdl.ops.arithmetic import exp
 from graphdl.ops.shapes import index, ones, reshape, transpose
 from graphdl.transforms import gradients, to_primitives

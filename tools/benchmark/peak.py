@@ -3,10 +3,11 @@
 import ctypes
 from threading import Thread
 
-from graphdl.cores import usable_cores
-from graphdl.native import jit, vector
-from graphdl.native.ir import Function, Module
-from graphdl.native.target import host
+from graphdl._util.cores import usable_cores
+from graphdl.backends.native.codegen import vector
+from graphdl.backends.native.codegen.llvm_text import Function, Module
+from graphdl.backends.native.runtime import jit
+from graphdl.backends.native.target import host
 from tools.benchmark.measure import best_seconds
 
 _CHAINS, _TURNS = 12, 50_000_000

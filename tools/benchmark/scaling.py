@@ -51,14 +51,15 @@ def step_on_ranks(is_ours: bool, name: str, peer: str) -> float:
 
 
 def _graphdl_rank(name: str, folder: str) -> None:
-    from graphdl.backends import Backend
+    from graphdl.backends import get_backend
     from graphdl.cluster import on_all_ranks
-    from graphdl.model import load_on
+    from graphdl.model import Model
+    from graphdl.training import BoundModel
 
     network = STANDARD[name]
-    with on_all_ranks(lambda: Backend(threads=1), name) as backend:
+    with on_all_ranks(lambda: get_backend(threads=1), name) as backend:
         Path(folder, "model.dlm").write_text(network.source())
-        model = load_on(backend, Path(folder, "model.dlm"), {})
+        model = Model(BoundModel.load(Path(folder, "model.dlm"), {}, backend))
         data = model.prepare(dict(zip("xy", network.data(), strict=True)))
         model.fit(data, epochs=2, batch=network.batch)
         epochs = int(_SECONDS_PER_FIT / seconds(lambda: model.fit(data, epochs=1, batch=network.batch))) + 1

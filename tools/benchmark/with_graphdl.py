@@ -9,7 +9,7 @@ from tools.benchmark.networks import Network
 
 def trainer(network: Network, threads: int | None = None, steps: int | None = None) -> Callable[[int], object]:
     if os.environ.get("ATEN_CPU_CAPABILITY") == "avx2":
-        from graphdl.native import executable, target
+        from graphdl.backends.native import executable, target
 
         executable.host = lambda: target.Target(target.host().triple, "haswell", "+avx2,+fma")
     x, y = (array[: steps and steps * network.batch] for array in network.data())

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
+from graphdl._util.wording import one_line
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.interop.onnx_in.script import Unsupported
-from graphdl.wording import one_line
 
 
 def array_of(tensor: TensorProto) -> Array:

@@ -12,15 +12,15 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper
 from onnx.inliner import inline_local_functions
 
+from graphdl._util.wording import one_line
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, product, show
 from graphdl.interop.onnx_in import einsum, layers, pointwise, recurrent, tensors  # noqa: F401
 from graphdl.interop.onnx_in.attributes import array_of, attributes_of, called
 from graphdl.interop.onnx_in.folding import FOLDED, MOVES, folded
 from graphdl.interop.onnx_in.script import Last, Script, Unsupported, Value, refuse_if, typed
-from graphdl.lang.model_file import column_owner
+from graphdl.lang.elaborate.model_file import column_owner
 from graphdl.ops.casts import DTYPES
-from graphdl.wording import one_line
 
 _DTYPES: dict[int, str] = {helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
 _OLDEST_OPSET = 7

@@ -6,17 +6,17 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from graphdl import writing
-from graphdl.backends import Backend
+from graphdl._util import writing
+from graphdl._util.notices import warn
+from graphdl._util.wording import listed, one_line, printable
+from graphdl.backends import get_backend
 from graphdl.errors import GraphdlError, Source
 from graphdl.interop.onnx_in.convert import convert
 from graphdl.interop.onnx_size import require_room
 from graphdl.lang import ModelFile
-from graphdl.lang.formatter import formatted
+from graphdl.lang.tooling.formatter import formatted
 from graphdl.model import Model, load
-from graphdl.notices import warn
-from graphdl.training import Binding
-from graphdl.wording import listed, one_line, printable
+from graphdl.training import BoundModel
 
 
 def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
@@ -34,7 +34,7 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
     text = f"{comments}{converted.text}\ntrain {{ {', '.join(settings)} }}\n"
     text = formatted(Source(file.name, text))
 
-    model = Model(Binding(ModelFile.from_text(text, name=file.name), Backend("numpy")))
+    model = Model(BoundModel.of(ModelFile.from_text(text, name=file.name), get_backend("numpy")))
     for name, tensor in converted.tensors.items():
         (model.params if name in model.params else model.state)[name] = tensor
     if converted.tensors:

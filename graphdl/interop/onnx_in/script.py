@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from graphdl.graph import Array, Dim, Shape, show
-from graphdl.lang.builtins import KEYWORDS, builtin_names
-from graphdl.lang.hints import RESERVED
-from graphdl.lang.incremental import Draft
-from graphdl.lang.syntax import is_quotable
+from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
+from graphdl.lang.elaborate.incremental import Draft
+from graphdl.lang.syntax.ast import is_quotable
+from graphdl.lang.syntax.hints import RESERVED
 from graphdl.transforms import Types, result_types
 
 MOST_LITERAL_ENTRIES = 16

@@ -12,34 +12,36 @@ from graphdl.data import Encoding
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, dependents, has_rows, size_names, variables, walk
 from graphdl.graph.model import ModelGraph
+from graphdl.inference.prediction import named_value
 from graphdl.interop.onnx_out.dtypes import Typing
 from graphdl.interop.onnx_out.formulas import traced
 from graphdl.interop.onnx_out.rules import FLOAT_ONLY, RULES, has_rule
 from graphdl.interop.onnx_out.values import Values
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.interop.onnx_size import require_room
-from graphdl.model import Model, parts_of
+from graphdl.model import Model
 from graphdl.ops import Role
-from graphdl.training.prediction import named_value
-from graphdl.training.requirements import require_sizes
 from graphdl.transforms import evaluate
-from graphdl.transforms.stand_ins import Reading
+from graphdl.transforms.requirements import require_sizes
+from graphdl.transforms.substitutions import Reading
 
 OPSET = 19
 _IR_VERSION = 9
 
 
 def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
-    instance, encoding = parts_of(model)
-    outputs = instance.graph.outputs if asked is None else {name: named_value(instance, name) for name in asked}
+    bound = model.bound
+    bound.learn_sizes(None)
+    bound.check()
+    outputs = bound.graph.outputs if asked is None else {name: named_value(bound.graph, name) for name in asked}
     if not outputs:
         raise GraphdlError("there is nothing to export: the model has no output", notes=["mark a value with `output`"])
     require_sizes(list(outputs.values()))
-    instance.initialise()
+    bound.initialise()
     for name, node in variables(outputs.values()).items():
-        if node.attrs["role"] is Role.FITTED and name not in instance.values:
+        if node.attrs["role"] is Role.FITTED and name not in bound.state.statistics:
             raise GraphdlError("this needs a statistic of the training rows: fit the model first", node.origin.span)
-    return _to_onnx(instance.graph, outputs, instance.values, encoding, instance.precision)
+    return _to_onnx(bound.graph, outputs, bound.state.arguments(), bound.encoding, bound.state.precision)
 
 
 def _to_onnx(

@@ -1,10 +1,10 @@
 """Solvers: optimisers that use all rows at once, in float64, and run until they converge."""
 
-from graphdl.training.solvers.descent import GradientDescent
 from graphdl.training.solvers.exact import Exact, is_linear_least_squares
+from graphdl.training.solvers.gradient_descent import GradientDescent
 from graphdl.training.solvers.lbfgs import Lbfgs
-from graphdl.training.solvers.marquardt import LevenbergMarquardt, is_curve_fit
-from graphdl.training.solvers.search import Search, Solver, reads_training
+from graphdl.training.solvers.levenberg_marquardt import LevenbergMarquardt, is_curve_fit
+from graphdl.training.solvers.problem import Problem, Solver, reads_training
 
 SOLVERS: dict[str, type[Solver]] = {
     "exact": Exact,
@@ -17,7 +17,7 @@ __all__ = [
     "SOLVERS",
     "Exact",
     "GradientDescent",
-    "Search",
+    "Problem",
     "Solver",
     "is_curve_fit",
     "is_linear_least_squares",

@@ -1,4 +1,4 @@
-"""The loss as a function of one vector, for the solvers that follow its slope.
+"""The loss as a function of one vector, for the solvers that follow its gradient.
 
 An entry with an L1 penalty is written as the difference of two parts that are at least 0. The penalty is linear in
 those, so the loss is smooth, and the bounds give exact zeros.
@@ -9,28 +9,28 @@ from itertools import accumulate, pairwise, starmap
 import numpy as np
 
 from graphdl.graph import Array, variables
-from graphdl.recent import derived
-from graphdl.training.requirements import require_data
-from graphdl.training.solvers.search import Search
+from graphdl.graph.cache import derived
+from graphdl.training.solvers.problem import Problem
 from graphdl.transforms.least_squares import l1_weights
+from graphdl.transforms.requirements import require_inputs
 
-# A slope counts as 0 at this share of the first slope, or of the loss for a relative change of each entry.
+# A gradient counts as 0 at this share of the first gradient, or of the loss for a relative change of each entry.
 _FLAT = 1e-6
 
 
 class Objective:
-    """The loss and its slope at a point: all entries of the parameters, then the negative parts of those penalised."""
+    """The loss and its gradient at a point: all parameters, then the negative parts of those that are penalised."""
 
-    def __init__(self, search: Search) -> None:
-        self._instance, self._train = instance, train = search.instance, search.train
-        self._slopes = instance.slopes()
-        require_data(self._slopes.variables, train)
-        reached = variables([search.loss])
-        arrays = {name: instance.values[name] for name in instance.graph.params if name in reached}
+    def __init__(self, problem: Problem) -> None:
+        self._evaluator, self._train = evaluator, train = problem.evaluator, problem.train
+        self._gradients = evaluator.gradients()
+        require_inputs(self._gradients.variables, train.arrays)
+        reached = variables([problem.loss])
+        arrays = {name: evaluator.state.arguments()[name] for name in evaluator.graph.params if name in reached}
         self._shapes = {name: array.shape for name, array in arrays.items()}
         self._spans = list(starmap(slice, pairwise(accumulate((array.size for array in arrays.values()), initial=0))))
-        roots = derived(lambda: l1_weights(search.loss), [search.loss])
-        penalties = instance.compute(instance.evaluation("l1 weights", lambda: roots), train)
+        roots = derived("l1 weights", lambda: l1_weights(problem.loss), [problem.loss])
+        penalties = evaluator.compute(evaluator.evaluation("l1 weights", lambda: roots), train)
         weights = self._flat({name: np.zeros(shape) for name, shape in self._shapes.items()} | penalties)
         self._split = np.flatnonzero(weights > 0)
         self._weights, self._size = weights[self._split], len(weights)
@@ -39,20 +39,20 @@ class Objective:
         self.start = np.maximum(np.concatenate([entries, -entries[self._split]]), self.lowest)
 
     def __call__(self, point: Array) -> tuple[float, Array]:
-        """The loss is NaN wherever the slope is not finite."""
-        found = self._slopes(self._instance.values | self.params(point), self._train)
-        slope = self._flat(found)
-        smooth = slope[self._split] - self._weights * np.sign(point[self._split] - point[self._size :])
-        slope[self._split] = self._weights + smooth
-        loss = float(found["@loss"]) + self.excess(point) if np.isfinite(slope).all() else np.nan
-        return loss, np.concatenate([slope, self._weights - smooth])
+        """The loss is NaN wherever the gradient is not finite."""
+        found = self._gradients(self._evaluator.state.arguments() | self.params(point), self._train)
+        gradient = self._flat(found)
+        smooth = gradient[self._split] - self._weights * np.sign(point[self._split] - point[self._size :])
+        gradient[self._split] = self._weights + smooth
+        loss = float(found["@loss"]) + self.excess(point) if np.isfinite(gradient).all() else np.nan
+        return loss, np.concatenate([gradient, self._weights - smooth])
 
-    def why_stuck(self, point: Array, first_slope: Array) -> str | None:
+    def why_stuck(self, point: Array, first_gradient: Array) -> str | None:
         """Why a point from which no step is better is not a minimum, or None if it is one."""
-        loss, slope = self(point)
-        slope = np.abs(np.where(point > self.lowest, slope, np.minimum(slope, 0)))
-        is_flat = slope * np.maximum(np.abs(point), 1) <= _FLAT * abs(loss)
-        if (is_flat | (slope <= _FLAT * np.abs(first_slope).max(initial=0))).all():
+        loss, gradient = self(point)
+        gradient = np.abs(np.where(point > self.lowest, gradient, np.minimum(gradient, 0)))
+        is_flat = gradient * np.maximum(np.abs(point), 1) <= _FLAT * abs(loss)
+        if (is_flat | (gradient <= _FLAT * np.abs(first_gradient).max(initial=0))).all():
             return None
         return (
             "no step lowers the loss, yet its slope is not 0; "

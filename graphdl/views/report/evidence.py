@@ -12,10 +12,10 @@ import numpy as np
 from graphdl.data import Dataset, Encoding
 from graphdl.graph import Array, Node, has_rows, variables, walk
 from graphdl.graph.model import ModelGraph
+from graphdl.inference.evaluator import Evaluator
 from graphdl.ops import Role
 from graphdl.ops.control import class_count
 from graphdl.ops.define import unmoved
-from graphdl.training import Instance
 
 
 class Task(enum.Enum):
@@ -42,7 +42,7 @@ class Comparison:
 @dataclass
 class Evidence:
     title: str
-    instance: Instance
+    evaluator: Evaluator
     encoding: Encoding
     # By set, in the order train, validation, test. There are no sets when the data is not at hand.
     sets: Mapping[str, Dataset] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Evidence:
 
     @property
     def graph(self) -> ModelGraph:
-        return self.instance.graph
+        return self.evaluator.graph
 
     @property
     def held_out(self) -> tuple[str, Dataset]:
@@ -67,7 +67,7 @@ class Evidence:
 
     def values(self, nodes: list[Node], data: Dataset) -> list[Array]:
         roots = {str(position): node for position, node in enumerate(nodes)}
-        return list(self.instance.compute(self.instance.evaluation(tuple(nodes), lambda: roots), data).values())
+        return list(self.evaluator.compute(self.evaluator.evaluation(tuple(nodes), lambda: roots), data).values())
 
     @cached_property
     def comparison(self) -> Comparison | None:

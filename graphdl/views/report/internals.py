@@ -30,7 +30,7 @@ def _first_kernels(evidence: Evidence, nodes: list[Node]) -> Iterator[Section]:
     if first is None:
         return
     name = first.operands[1].attrs["name"]
-    weights = np.moveaxis(evidence.instance.values[name], -1, 0)[:_MOST_KERNELS]
+    weights = np.moveaxis(evidence.evaluator.state.arrays()[name], -1, 0)[:_MOST_KERNELS]
     if first.op.name == "conv":
         images = None if weights.ndim != 4 else weights if weights.shape[-1] == 3 else weights.mean(-1, keepdims=True)
     else:
@@ -44,7 +44,7 @@ def _first_kernels(evidence: Evidence, nodes: list[Node]) -> Iterator[Section]:
 
 
 def _explained_variance(evidence: Evidence) -> Iterator[Section]:
-    for name, ratios in evidence.instance.values.items():
+    for name, ratios in evidence.evaluator.state.arrays().items():
         if name in evidence.graph.fitted and name.endswith(".explained_variance_ratio"):
             drawing, (axes,) = figure(size=(5.5, 3.2))
             components = np.arange(1, len(ratios) + 1)
@@ -57,9 +57,9 @@ def _explained_variance(evidence: Evidence) -> Iterator[Section]:
 
 
 def _health(evidence: Evidence, nodes: list[Node]) -> Section:
-    instance = evidence.instance
+    evaluator = evidence.evaluator
     data = sampled(evidence.learnt_from[1], _MOST_ROWS)
-    slopes = instance.compute(instance.slopes(), data)
+    slopes = evaluator.compute(evaluator.gradients(), data)
     relus = [node for node in nodes if node.op.name == "relu" and has_rows(node) and node.rank > 1]
     peaks = evidence.values([max_(node, tuple(range(node.rank - 1))) for node in relus], data) if relus else []
     dead: dict[str, list[str]] = {}
@@ -67,7 +67,7 @@ def _health(evidence: Evidence, nodes: list[Node]) -> Section:
         dead.setdefault(_nearest_weights(node), []).append(f"{np.mean(peak <= 0):.0%}")
     rows: list[list[object]] = [["parameter", "shape", "size", "size of its gradient", "dead units"]]
     for name in evidence.graph.params:
-        sizes = (number(float(np.sqrt(np.mean(np.square(x))))) for x in (instance.values[name], slopes[name]))
+        sizes = (number(float(np.sqrt(np.mean(np.square(x))))) for x in (evaluator.state.arrays()[name], slopes[name]))
         rows.append([name, list(slopes[name].shape), *sizes, ", ".join(dead.get(name, []))])
     where = f" on {data.rows:,} {evidence.learnt_from[0]} rows" if data.rows else ""
     caption = f"Sizes are root mean squares. Gradients are those of the loss{where}."

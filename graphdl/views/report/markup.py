@@ -11,7 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from graphdl.wording import printable
+from graphdl._util.wording import printable
 
 # Users' names stay text: a browser draws them in its own fonts, and `$` starts no formula.
 _STYLE: dict[Any, Any] = {

@@ -9,7 +9,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
 from graphdl.errors import GraphdlError
-from graphdl.lang.highlight import DlmLexer
+from graphdl.lang.tooling.highlight import DlmLexer
 from graphdl.views.diagram import diagram, render
 from graphdl.views.report.evidence import Evidence
 from graphdl.views.report.internals import internal_sections
@@ -97,7 +97,7 @@ def _curves(evidence: Evidence) -> Iterator[Section]:
 
 
 def _parameters(evidence: Evidence) -> Iterator[Section]:
-    values = {name: evidence.instance.values[name] for name in evidence.graph.params}
+    values = {name: evidence.evaluator.state.arrays()[name] for name in evidence.graph.params}
     if 0 < sum(value.size for value in values.values()) <= _MOST_PARAMETER_ENTRIES:
         rows = [
             [f"{name}{list(at) if at else ''}", f"{entry:.6g}"]

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import ListedColormap
 
+from graphdl._util.wording import printable, shortened
 from graphdl.data import Dataset
 from graphdl.graph import Array, Node
 from graphdl.ops.define import unmoved
 from graphdl.views.report.evidence import Comparison, Evidence, Task, row_inputs, row_width, sampled
 from graphdl.views.report.markup import Section, figure, inline, legend, table
 from graphdl.views.report.pictures import as_images, picture_grid
-from graphdl.wording import printable, shortened
 
 _MOST_POINTS = 1500
 _MOST_CLASSES = 40

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from graphdl.training.solvers.triangle import Triangle
+from graphdl.training.solvers.incremental_qr import IncrementalQR
 
 
 def tall(kind):
@@ -28,7 +28,7 @@ def tall(kind):
 )
 def test_pieces_give_the_triangle_of_the_whole(kind):
     matrix = tall(kind)
-    triangle = Triangle(6, len(matrix))
+    triangle = IncrementalQR(6, len(matrix))
     for piece in np.split(matrix, 20):
         triangle.extend(len(piece), [(0, piece[:, :2]), (2, piece[:, 2:])])
     expected = linalg.qr(matrix, mode="r")[0][:6]

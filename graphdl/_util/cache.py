@@ -1,0 +1,45 @@
+"""The user's cache of parse tables and compiled programs. A damaged or unwritable one costs only time."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from graphdl._util.writing import remove_partial_files, staging_folder
+
+_MOST_FILES = 2000
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("GRAPHDL_CACHE") or user_cache_path("graphdl", appauthor=False))
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def read(key: str) -> bytes | None:
+    """LLVM crashes on a truncated object, so each entry starts with its checksum."""
+    try:
+        entry = (_folder() / f"{key}.entry").read_bytes()
+    except OSError:
+        return None
+    content = entry[_DIGEST_BYTES:]
+    return content if entry[:_DIGEST_BYTES] == _digest(key, content) else None
+
+
+def write(key: str, content: bytes) -> None:
+    folder = _folder()
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove_partial_files(folder)
+        with staging_folder(folder) as staging:
+            Path(staging, key).write_bytes(_digest(key, content) + content)
+            Path(staging, key).replace(folder / f"{key}.entry")
+        entries = list(folder.glob("*.entry"))
+        if len(entries) > _MOST_FILES:
+            for oldest in sorted(entries, key=lambda entry: entry.stat().st_mtime)[: _MOST_FILES // 2]:
+                oldest.unlink()

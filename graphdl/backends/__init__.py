@@ -1,0 +1,25 @@
+"""Back ends, which run programs: NumPy, the reference, and native code."""
+
+from collections.abc import Callable
+
+from graphdl.backends.base import Backend, Buffer
+from graphdl.backends.native.backend import NativeBackend
+from graphdl.backends.native.runtime.profile import Profile
+from graphdl.backends.numpy import NumPyBackend
+from graphdl.errors import GraphdlError, did_you_mean
+
+__all__ = ["NAMES", "Backend", "Buffer", "Profile", "get_backend"]
+
+_BACKENDS: dict[str, Callable[..., Backend]] = {"native": NativeBackend, "numpy": NumPyBackend}
+NAMES = tuple(_BACKENDS)
+_MOST_THREADS = 1024
+
+
+def get_backend(name: str = "native", threads: int | None = None, profile: Profile | None = None) -> Backend:
+    """The back end of this name."""
+    if name not in NAMES:
+        message = f"there is no back end named {name}: choose {' or '.join(NAMES)}"
+        raise GraphdlError(message, notes=did_you_mean(str(name), NAMES))
+    if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
+        raise GraphdlError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
+    return _BACKENDS[name](name, threads, profile)

@@ -1,0 +1,192 @@
+"""Emit the driver: the loop over steps, and the phases that call kernels with their buffers."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from graphdl.backends.native.codegen.denormals import flushed_denormals
+from graphdl.backends.native.codegen.emit import emit_kernel
+from graphdl.backends.native.codegen.llvm_text import Function, Int, Module
+from graphdl.backends.native.codegen.timing import timed
+from graphdl.backends.native.ir.expr import Buffer, Home
+from graphdl.backends.native.ir.kernel import HostCall, Kernel
+from graphdl.backends.native.runtime.frame import Word, argument_word
+from graphdl.backends.native.schedule.allocate import Memory
+from graphdl.backends.native.schedule.partition import Stage
+from graphdl.backends.native.schedule.phases import Phase
+from graphdl.backends.native.schedule.tiler import Tiler
+
+Source = tuple[str, str | int]
+
+# An instruction takes some 30 µs to compile, which is this share of ten seconds of training.
+_STEP_SHARE_PER_INSTRUCTION = 3e-6
+# In a step of more cycles than this, the few that it takes to call a kernel are not worth optimising.
+_LONG_STEP = 200_000
+_TASK_PARAMETERS = ["ptr %table", "i64 %task", "i64 %thread"]
+
+
+class Driver:
+    """`advances` gives the bytes by which an argument moves on with each row, and with each step."""
+
+    def __init__(
+        self, tiler: Tiler, memory: Memory, advances: Mapping[Source, tuple[int, int]], is_timed: bool
+    ) -> None:
+        self.module = Module()
+        # With `is_timed`, the kernel that each counter after the first is for.
+        self.timed_kernels: list[Kernel] = []
+        self._is_timed = is_timed
+        self.arguments: dict[Source, int] = {}
+        self._tiler, self._memory, self._advances = tiler, memory, advances
+        self._kernels: dict[str, str] = {}
+        self._prices: dict[str, float] = {}
+        self._is_long = False
+
+    def emit(self, phases: Sequence[Phase | HostCall], row_count: Buffer) -> None:
+        stages = [stage for phase in phases if isinstance(phase, Phase) for stage in phase.stages]
+        cycles = sum(stage.cycles for stage in stages)
+        self._prices, self._is_long = _prices(stages, cycles), cycles > _LONG_STEP
+        names = [self._phase(phase) if isinstance(phase, Phase) else "" for phase in phases]
+        steps = Function(self.module, "steps", ["ptr %table"], is_rough=self._is_long)
+
+        def step(number: str, _: list[str]) -> None:
+            bounds = steps.word("%table", Word.BOUNDS, "ptr")
+            first = steps.word(bounds, number)
+            rows = steps.subtract(steps.word(bounds, steps.add(number, 1)), first)
+            steps.set_word("%table", Word.ROWS, rows)
+            steps.set_word(self._pointer(steps, row_count), 0, rows)
+            for source, (per_row, per_step) in self._advances.items():
+                if source in self.arguments:
+                    word = argument_word(self.arguments[source])
+                    moved = steps.add(steps.multiply(first, per_row), steps.multiply(number, per_step))
+                    pointer = steps.offset(steps.word("%table", word, "ptr"), moved)
+                    steps.set_word("%table", word + 1, pointer, "ptr")
+            host_calls = 0
+            for phase, name in zip(phases, names, strict=True):
+                if isinstance(phase, Phase):
+                    _run_phase(steps, phase, name, rows)
+                else:
+                    failed = steps.let(f"call i64 {steps.word('%table', Word.HOST, 'ptr')}(i64 {host_calls})")
+                    steps.leave_if(steps.test(failed, "ne", 0))
+                    host_calls += 1
+
+        steps.loop(steps.word("%table", Word.FIRST_STEP), steps.word("%table", Word.END_STEP), 1, step)
+        steps.do("ret void")
+        entry = Function(self.module, "run", ["ptr %table"])
+        with flushed_denormals(entry, self._tiler.target), self._timed(entry, None, 0):
+            entry.do("call void @steps(ptr %table)")
+        entry.do("ret void")
+
+    def _timed(self, function: Function, kernel: Kernel | None, rows: Int) -> AbstractContextManager[None]:
+        if not self._is_timed:
+            return nullcontext()
+        self.timed_kernels += [kernel] if kernel else []
+        counters = function.word("%table", Word.COUNTERS, "ptr")
+        return timed(function, self._tiler.target, counters, len(self.timed_kernels) if kernel else 0, rows)
+
+    def _function(self, kind: str) -> Function:
+        return Function(self.module, f"{kind}{len(self.module.functions)}", _TASK_PARAMETERS, is_rough=self._is_long)
+
+    def _phase(self, phase: Phase) -> str:
+        """A function that runs one bundle."""
+        shared = {id(stage): self._stage_function(stage) for stage in phase.stages if stage.blocks.tasks > 1}
+        if _is_one_stage(phase):
+            return shared[id(phase.stages[0])]
+        function = self._function("phase")
+        labels = [function.label() for _ in phase.bundles]
+        cases = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(labels))
+        function.do(f"switch i64 %task, label %{labels[0]} [{cases}]")
+        for label, bundle in zip(labels, phase.bundles, strict=True):
+            function.enter(label)
+            for stage, task in bundle:
+                if id(stage) in shared:
+                    function.do(f"call void @{shared[id(stage)]}(ptr %table, i64 {task}, i64 %thread)")
+                else:
+                    self._stage(function, stage, 0)
+            function.do("ret void")
+        return function.name
+
+    def _stage_function(self, stage: Stage) -> str:
+        function = self._function("stage")
+        self._stage(function, stage, "%task")
+        function.do("ret void")
+        return function.name
+
+    def _stage(self, function: Function, stage: Stage, task: Int) -> None:
+        blocks, rows = stage.blocks, function.word("%table", Word.ROWS)
+        extent = function.multiply(rows, blocks.per_row) if blocks.per_row else blocks.extent
+        first = function.multiply(task, blocks.span)
+        end = function.minimum(function.add(first, blocks.span), extent)
+
+        def call(kernels: list[Kernel], count: Int, start: Int) -> None:
+            for kernel in kernels:
+                pointers = "".join(f"ptr {self._pointer(function, b, kernel.bases[b])}, " for b in kernel.buffers)
+                with self._timed(function, kernel, count):
+                    function.do(f"call void @{self._kernel(kernel)}({pointers}i64 {count}, i64 {start}, i64 {task})")
+
+        def block(start: str, _: list[str]) -> None:
+            left = function.let(f"sub i64 {end}, {start}")
+            if not stage.tail:
+                call(stage.kernels, function.minimum(left, blocks.size) if blocks.per_row else rows, start)
+                return
+            for test, kernels in (("sge", stage.kernels), ("slt", stage.tail)):
+                with function.when(function.let(f"icmp {test} i64 {left}, {blocks.size}")):
+                    call(kernels, rows, start)
+
+        call(stage.setup, rows, 0)
+        if extent == blocks.size:
+            call(stage.kernels, rows, 0)
+        else:
+            function.loop(first, end, blocks.size, block)
+
+    def _pointer(self, function: Function, buffer: Buffer, entry: int = 0) -> str:
+        if buffer.source:
+            word = argument_word(self.arguments.setdefault(buffer.source, len(self.arguments)))
+            start = function.word("%table", word + (buffer.source in self._advances), "ptr")
+            return function.offset(start, entry * buffer.itemsize)
+        start = function.on_entry(f"getelementptr i64, ptr %table, i64 {Word[buffer.home.name]:d}")
+        start = function.on_entry(f"load ptr, ptr {start}")
+        if buffer.home is Home.SCRATCH:
+            start = function.on_entry(f"getelementptr [{self._memory.scratch_bytes} x i8], ptr {start}, i64 %thread")
+        return function.offset(start, self._memory.offsets[buffer] + entry * buffer.itemsize)
+
+    def _kernel(self, kernel: Kernel) -> str:
+        """Each distinct kernel is emitted once."""
+        if kernel.text not in self._kernels:
+            self._kernels[kernel.text] = f"kernel{len(self._kernels)}"
+            tile = self._tiler.best(kernel, may_pack=False, price=self._prices.get(kernel.text, 0))
+            emit_kernel(self.module, self._kernels[kernel.text], kernel, tile)
+        return self._kernels[kernel.text]
+
+
+def _prices(stages: list[Stage], step: float) -> dict[str, float]:
+    """The cycles that an instruction must save in one call of each kernel, to be worth its time to compile."""
+    calls: Counter[str] = Counter()
+    for stage in stages:
+        for kernel in stage.kernels + stage.tail:
+            calls[kernel.text] += -(-stage.blocks.extent // stage.blocks.size)
+    return {text: _STEP_SHARE_PER_INSTRUCTION * step / count for text, count in calls.items()}
+
+
+def _is_one_stage(phase: Phase) -> bool:
+    return len(phase.stages) == 1 and len(phase.bundles) == phase.stages[0].blocks.tasks > 1
+
+
+def _run_phase(function: Function, phase: Phase, name: str, rows: str) -> None:
+    count: Int = len(phase.bundles)
+    if count == 1:
+        function.do(f"call void @{name}(ptr %table, i64 0, i64 0)")
+        return
+    stage = phase.stages[0]
+    if _is_one_stage(phase) and stage.blocks.per_row and not stage.setup:
+        turns = function.add(function.multiply(rows, stage.blocks.per_row), stage.blocks.span - 1)
+        count = function.let(f"udiv i64 {turns}, {stage.blocks.span}")
+    team = function.word("%table", Word.TEAM)
+    is_shared = function.let(
+        f"and i1 {function.let(f'icmp ne i64 {team}, 0')}, {function.let(f'icmp sgt i64 {count}, 1')}"
+    )
+    with function.when(is_shared):
+        function.do(
+            f"call void {function.word('%table', Word.SHARE, 'ptr')}(i64 {team}, ptr @{name}, ptr %table, i64 {count})"
+        )
+    with function.when(function.let(f"xor i1 {is_shared}, true")):
+        function.loop(0, count, 1, lambda task, _: function.do(f"call void @{name}(ptr %table, i64 {task}, i64 0)"))

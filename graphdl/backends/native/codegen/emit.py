@@ -1,0 +1,265 @@
+"""Emit the loops of a kernel as an LLVM function, a register tile at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from graphdl.backends.native.codegen import vector
+from graphdl.backends.native.codegen.llvm_text import Function, Int, Module
+from graphdl.backends.native.codegen.long_sums import LongSums, block_of
+from graphdl.backends.native.codegen.values import COMBINERS, Scope, Spot, Values, value_key
+from graphdl.backends.native.codegen.vector import Vector
+from graphdl.backends.native.ir.expr import (
+    START,
+    TASK,
+    Apply,
+    Axis,
+    Buffer,
+    Load,
+    Lookup,
+    Position,
+    Reduce,
+    subexpressions,
+)
+from graphdl.backends.native.ir.kernel import Kernel
+from graphdl.backends.native.schedule.tile import Tile, inner_exprs, is_contiguous, tile_sizes
+from graphdl.ops.structural import reduction_identity
+
+# Short reduced loops are written out in full while they stay below this many operations.
+_UNROLLED_OPERATIONS = 64
+_FAR_BYTES = 1_000_000
+# Into the second cache, as data.
+_PREFETCH_HINTS = ("i32", 2), ("i32", 1)
+
+
+def emit_kernel(module: Module, name: str, kernel: Kernel, tile: Tile) -> None:
+    """The function takes the kernel's buffers, each from its base, then the number of rows, `START` and `TASK`."""
+    pointers = {buffer: f"%p{number}" for number, buffer in enumerate(kernel.buffers)}
+    parameters = [*(f"ptr noalias {pointer}" for pointer in pointers.values()), "i64 %n", "i64 %start", "i64 %task"]
+    function = Function(module, name, parameters)
+    _Emitter(function, kernel, tile, pointers).nest(_loop_order(kernel, tile), Scope({START: "%start", TASK: "%task"}))
+    function.do("ret void")
+
+
+def _loop_order(kernel: Kernel, tile: Tile) -> list[Axis]:
+    """Memory order, except that loops which reuse the operand in the lanes go innermost, while it is in cache."""
+    lane_operands = [
+        x for r in kernel.reductions for x in inner_exprs(r) if isinstance(x, Load) and tile.vector in x.axes
+    ]
+    reusing = {axis for axis in kernel.axes if lane_operands and all(axis not in x.axes for x in lane_operands)}
+    return sorted(kernel.axes, key=lambda axis: (axis in reusing, -abs(kernel.stores[0].index.step(axis))))
+
+
+def _far_loads(kernel: Kernel, tile: Tile) -> list[Load]:
+    """What an epilogue reads from beyond the cache, which can be on its way while a long reduction runs."""
+    if tile.vector is None or tile.rolled is None or sum(reduction.steps for reduction in kernel.reductions) < 16:
+        return []
+    streamed = [x for x in kernel.loads if x.axes >= {*kernel.axes} and x.axes <= {*kernel.axes, START, TASK}]
+    return [x for x in streamed if is_contiguous(x.index, tile.vector) and x.buffer.bytes > _FAR_BYTES]
+
+
+_Body = Callable[[Scope, list[Vector]], list[Vector]]
+
+
+class _Emitter:
+    def __init__(self, function: Function, kernel: Kernel, tile: Tile, pointers: Mapping[Buffer, str]) -> None:
+        self._function, self._kernel, self._tile = function, kernel, tile
+        self._values = Values(function, kernel, tile, pointers)
+        self._lanes = tile.lanes
+        self._far_loads = _far_loads(kernel, tile)
+
+    def nest(self, axes: Sequence[Axis], scope: Scope) -> list[Vector]:
+        if axes:
+            count = self._tile.counts.get(axes[0], 1)
+            return self._sweep(axes[0], count, scope, [], lambda inner, _: self.nest(axes[1:], inner))
+        spots = self._spots(scope, self._tile.vector)
+        for reduction in self._kernel.reductions:
+            self._reduce(reduction, scope, spots)
+        if self._tile.rolled and scope.counts[self._tile.rolled] > 2:
+            self._rolled_epilogue(self._tile.rolled, scope, spots)
+        else:
+            self._epilogue(scope, spots)
+        return []
+
+    def _prefetching_sweep(self, axis: Axis, scope: Scope, totals: list[Vector], body: _Body) -> list[Vector]:
+        """A reduced loop in as many parts as the tile has rows, each of which first asks for what its row will read.
+
+        Asking for it all at once would fill the queue to memory, and stall the arithmetic.
+        """
+        function, rolled = self._function, self._tile.rolled
+        assert rolled is not None
+        end = function.multiply("%n", axis.per_row) if axis.per_row else axis.extent
+        share = -(-axis.extent // scope.counts[rolled])
+        firsts = [spot for spot in self._spots(scope, self._tile.vector) if spot.offsets[rolled] == 0]
+
+        def part(row: str, totals: list[Vector]) -> list[Vector]:
+            inner = self._row(scope, rolled, row)
+            for load, spot in itertools.product(self._far_loads, firsts):
+                address = self._values.address(load.buffer, load.index, inner, spot)
+                to_write = int(load.buffer in self._kernel.writes)
+                function.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", to_write), *_PREFETCH_HINTS)
+            start = function.multiply(row, share)
+            turns = start, function.minimum(function.add(start, share), end), 1
+            return self._loop(turns, totals, lambda at, now: body(scope.inside(axis, at, 1), now))
+
+        return self._loop((0, scope.counts[rolled], 1), totals, part)
+
+    def _row(self, scope: Scope, axis: Axis, offset: str) -> Scope:
+        """One row of a tile, with none of the values that were remembered for the whole."""
+        inner = scope.inside(axis, self._function.add(scope.corner[axis], offset), 1)
+        inner.addresses, inner.values = {}, {}
+        return inner
+
+    def _epilogue(self, scope: Scope, spots: list[Spot]) -> None:
+        for spot in spots:
+            values = [self._values.value(store.value, scope, spot) for store in self._kernel.stores]
+            for store, value in zip(self._kernel.stores, values, strict=True):
+                self._values.store(store, value, scope, spot)
+
+    def _rolled_epilogue(self, axis: Axis, scope: Scope, spots: list[Spot]) -> None:
+        """Put the reductions' results on the stack, and finish them in a loop along one axis of the tile."""
+        function, count = self._function, scope.counts[axis]
+        firsts = [spot for spot in spots if spot.offsets[axis] == 0]
+        saved: dict[Hashable, tuple[Vector, str]] = {}
+        for reduction, spot in itertools.product(self._kernel.reductions, firsts):
+            results = [scope.values[value_key(reduction, spot.moved(axis, offset))] for offset in range(count)]
+            stack = function.allocate(f"[{count} x {results[0].type}]")
+            saved[value_key(reduction, spot)] = results[0], stack
+            for offset, result in enumerate(results):
+                function.do(f"store {result.typed}, ptr {function.offset(stack, offset, result.type)}")
+
+        def turn(offset: str, _: list[str]) -> None:
+            inner = self._row(scope, axis, offset)
+            for key, (like, stack) in saved.items():
+                inner.values[key] = like.made(f"load {like.type}, ptr {function.offset(stack, offset, like.type)}")
+            self._epilogue(inner, firsts)
+
+        function.loop(0, count, 1, turn)
+
+    def _sweep(
+        self,
+        axis: Axis,
+        count: int,
+        scope: Scope,
+        carried: list[Vector],
+        body: _Body,
+        unroll: bool = False,
+        long_sums: LongSums | None = None,
+    ) -> list[Vector]:
+        """Cover a loop with tiles of `count`, then with smaller ones. `long_sums` takes over each block's sums."""
+        function = self._function
+        end: Int = function.multiply("%n", axis.per_row) if axis.per_row else axis.extent
+        start: Int = 0
+
+        def turn(size: int, position: str, carried: list[Vector]) -> list[Vector]:
+            return body(scope.inside(axis, position, size), carried)
+
+        def block(sums: LongSums, stop: Int, first: str, carried: list[Vector]) -> list[Vector]:
+            last = function.minimum(function.add(first, count * sums.turns), stop)
+            return sums.take(self._loop((first, last, count), carried, partial(turn, count)))
+
+        for size in tile_sizes(axis.extent, axis.per_row, count):
+            if isinstance(start, int) and isinstance(end, int):
+                stop: Int = end - (end - start) % size
+            else:
+                left = function.let(f"sub nsw i64 {end}, {start}")
+                stop = function.let(f"sub nsw i64 {end}, {function.let(f'urem i64 {left}, {size}')}")
+            if isinstance(start, int) and isinstance(stop, int) and (unroll or stop - start <= size):
+                for position in range(start, stop, size):
+                    carried = body(scope.inside(axis, position, size), carried)
+            elif long_sums and size == count:
+                span = size * long_sums.turns
+                carried = self._loop((start, stop, span), carried, partial(block, long_sums, stop))
+            else:
+                carried = self._loop((start, stop, size), carried, partial(turn, size))
+            start = stop
+        return carried
+
+    def _loop(
+        self, turns: tuple[Int, Int, int], carried: list[Vector], body: Callable[[str, list[Vector]], list[Vector]]
+    ) -> list[Vector]:
+        def renamed(names: Sequence[str]) -> list[Vector]:
+            return [value.named(name) for value, name in zip(carried, names, strict=True)]
+
+        def turn(position: str, names: list[str]) -> list[str]:
+            return [value.name for value in body(position, renamed(names))]
+
+        return renamed(self._function.loop(*turns, turn, [(value.type, value.name) for value in carried]))
+
+    def _spots(self, scope: Scope, lane_axis: Axis | None) -> list[Spot]:
+        """The tile's vectors. The loop with the fewest goes innermost, so that its operand can stay in registers."""
+        ranges = {a: range(0, scope.counts[a], self._lanes if a is lane_axis else 1) for a in self._kernel.axes}
+        axes = sorted(ranges, key=lambda axis: -len(ranges[axis]))
+        spots = [dict(zip(axes, at, strict=True)) for at in itertools.product(*(ranges[axis] for axis in axes))]
+        if lane_axis is None:
+            return [Spot(offsets, None, 1) for offsets in spots]
+        return [Spot(at, lane_axis, min(self._lanes, scope.counts[lane_axis] - at[lane_axis])) for at in spots]
+
+    def _reduce(self, reduction: Reduce, scope: Scope, spots: list[Spot]) -> None:
+        lane_axis = self._tile.across.get(reduction)
+        sums = {value_key(reduction, spot): spot for spot in (self._spots(scope, None) if lane_axis else spots)}
+        indices = [expr.index for expr in inner_exprs(reduction) if isinstance(expr, Position)]
+        loops = sorted(reduction.over, key=lambda a: (a is lane_axis, -sum(abs(index.step(a)) for index in indices)))
+        across = lane_axis or self._tile.vector
+        strided = [index for index in indices if across and across in index.axes and not is_contiguous(index, across)]
+        operations = len(sums) * (len(inner_exprs(reduction)) + self._lanes * len(strided))
+        # A lookup is no vector: the load that it serves works it out.
+        values = [x for x in subexpressions(reduction.args) if not isinstance(x, Lookup)]
+        invariants = [x for x in values if x.axes.isdisjoint(reduction.over)]
+        for expr, spot in itertools.product(invariants, [] if lane_axis else sums.values()):
+            self._values.value(expr, scope, spot)
+
+        def nest(axes: list[Axis], scope: Scope, totals: list[Vector]) -> list[Vector]:
+            if not axes:
+                live = scope.counts[lane_axis] if lane_axis else 0
+                here = [replace(spot, axis=lane_axis, live=live) if lane_axis else spot for spot in sums.values()]
+                return [self._accumulate(reduction, *pair, scope) for pair in zip(totals, here, strict=True)]
+            turns = operations
+            for axis in axes:
+                turns *= -(-axis.extent // self._lanes) if axis is lane_axis else axis.extent
+            count = min(self._lanes, max(axes[0].extent, 1)) if axes[0] is lane_axis else 1
+            unroll = turns <= _UNROLLED_OPERATIONS
+            if self._far_loads and axes == loops and not long_sums:
+                return self._prefetching_sweep(axes[0], scope, totals, lambda inner, now: nest(axes[1:], inner, now))
+            blocked = long_sums if axes[0] is blocked_axis else None
+            return self._sweep(
+                axes[0], count, scope, totals, lambda inner, now: nest(axes[1:], inner, now), unroll, blocked
+            )
+
+        identity = reduction_identity(reduction.combiner, reduction.dtype)
+        starts = [vector.constant(self._function, reduction.dtype, self._lanes, identity)] * len(sums)
+        blocked_axis, block_turns = block_of(reduction, loops, lane_axis, self._lanes)
+        long_sums = LongSums(starts, block_turns) if blocked_axis else None
+        results = nest(loops, scope, starts)
+        totals = dict(zip(sums, long_sums.finish(results) if long_sums else results, strict=True))
+        if not lane_axis:
+            scope.values |= totals
+        for spot in spots if lane_axis else []:
+            each = [replace(spot.at_lane(lane), axis=None, live=1) for lane in range(spot.live)]
+            scope.values[value_key(reduction, spot)] = _combine_lanes(
+                reduction, [totals[value_key(reduction, s)] for s in each]
+            )
+
+    def _accumulate(self, reduction: Reduce, total: Vector, spot: Spot, scope: Scope) -> Vector:
+        (body,) = reduction.args
+        if reduction.combiner == "sum" and isinstance(body, Apply) and body.op.name == "multiply":
+            a, b = (self._values.value(arg, scope, spot) for arg in body.args)
+            updated = a.times_plus(b, total)
+        else:
+            updated = COMBINERS[reduction.combiner](total, self._values.value(body, scope, spot))
+        if spot.axis in reduction.over and spot.live < self._lanes:
+            return vector.first_lanes(self._function, self._lanes, spot.live).select(updated, total)
+        return updated
+
+
+def _combine_lanes(reduction: Reduce, totals: list[Vector]) -> Vector:
+    """Lane k of the result combines all the lanes of `totals[k]`, in an order that does not depend on k."""
+    lanes = totals[0].lanes
+    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(totals[::2], [*totals[1::2], totals[-1]], strict=False)
+        totals = [COMBINERS[reduction.combiner](a.shuffled(b, evens), a.shuffled(b, odds)) for a, b in pairs]
+    return totals[0]

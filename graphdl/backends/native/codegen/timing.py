@@ -1,0 +1,54 @@
+"""Emit the counters that a profile reads, and describe what they count."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graphdl.backends.native.codegen.llvm_text import Function, Int
+from graphdl.backends.native.ir.expr import Apply, Expr, Lookup, Reduce
+from graphdl.backends.native.ir.kernel import Kernel
+from graphdl.backends.native.runtime.profile import CALLS, COUNTERS, ROWS, TICKS, Site
+from graphdl.backends.native.schedule.tile import inner_exprs
+from graphdl.backends.native.target import Target
+
+_UNNAMED = ("cast", "mix", "top_bits")
+
+
+@contextmanager
+def timed(function: Function, target: Target, counters: str, site: int, rows: Int) -> Iterator[None]:
+    def now() -> str:
+        # Arm keeps its cycle counter from ordinary programs.
+        if target.is_arm:
+            return function.call("i64", "llvm.read_volatile_register.i64", ("metadata", '!{!"cntvct_el0"}'))
+        return function.call("i64", "llvm.readcyclecounter")
+
+    began = now()
+    yield
+    for counter, amount in {TICKS: function.let(f"sub i64 {now()}, {began}"), CALLS: 1, ROWS: rows}.items():
+        function.let(
+            f"atomicrmw add ptr {function.offset(counters, site * COUNTERS + counter, 'i64')}, i64 {amount} monotonic"
+        )
+
+
+def describe(kernel: Kernel) -> Site:
+    turns: dict[Expr, int] = {expr: each.steps for each in kernel.reductions for expr in (each, *inner_exprs(each))}
+    arithmetic = [
+        x for x in kernel.exprs if isinstance(x, Reduce) or (isinstance(x, Apply) and x.op.name not in _UNNAMED)
+    ]
+    flops = math.prod(axis.extent for axis in kernel.axes) * sum(turns.get(expr, 1) for expr in arithmetic)
+    names = [_name(expr) for expr in arithmetic if expr not in turns or isinstance(expr, Reduce)]
+    moving = "gather" if any(isinstance(expr, Lookup) for expr in kernel.exprs) else "copy" if kernel.loads else "fill"
+    rows = kernel.row_axis.extent // kernel.row_axis.per_row if kernel.row_axis else 0
+    return Site(kernel.origin, ", ".join(dict.fromkeys(names)) or moving, flops, rows)
+
+
+def _name(expr: Expr) -> str:
+    if isinstance(expr, Apply):
+        return expr.op.name
+    assert isinstance(expr, Reduce)
+    (body,) = expr.args
+    return (
+        "product"
+        if expr.combiner == "sum" and isinstance(body, Apply) and body.op.name == "multiply"
+        else expr.combiner
+    )

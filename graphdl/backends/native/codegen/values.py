@@ -1,0 +1,177 @@
+"""Emit the loads, arithmetic and stores inside a kernel's loops.
+
+A tile's values are computed spot by spot, and remembered by the loops along which they vary. That alone makes a
+product load each operand once per tile, so matmul, convolution and their gradients need no code of their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+
+from graphdl.backends.native.codegen import elementary, vector
+from graphdl.backends.native.codegen.llvm_text import Function, Int
+from graphdl.backends.native.codegen.vector import SCALARS, Vector
+from graphdl.backends.native.ir.expr import Apply, Axis, Buffer, Const, Expr, Index, Load, Lookup, Position, Reduce
+from graphdl.backends.native.ir.kernel import Kernel, Store
+from graphdl.backends.native.schedule.tile import Tile, is_contiguous, transposing_axis
+
+COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "sum": lambda a, b: a + b,
+    "max": elementary.maximum,
+    "min": elementary.minimum,
+}
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One vector of a tile: its offsets from the tile's corner, the loop in its lanes, and how many lanes count."""
+
+    offsets: Mapping[Axis, int]
+    axis: Axis | None
+    live: int
+
+    def moved(self, axis: Axis, offset: int) -> Spot:
+        return replace(self, offsets={**self.offsets, axis: offset})
+
+    def at_lane(self, lane: int) -> Spot:
+        return self.moved(self.axis, self.offsets.get(self.axis, 0) + lane) if self.axis else self
+
+
+class Scope:
+    """Where each open loop stands, the tile's size along it, and the values that are in reach."""
+
+    def __init__(self, corner: Mapping[Axis, Int], counts: Mapping[Axis, int] | None = None) -> None:
+        self.corner, self.counts = corner, counts or {}
+        self.values: dict[Hashable, Vector] = {}
+        self.addresses: dict[Hashable, str] = {}
+
+    def inside(self, axis: Axis, position: Int, count: int) -> Scope:
+        inner = Scope({**self.corner, axis: position}, {**self.counts, axis: count})
+        inner.values, inner.addresses = dict(self.values), dict(self.addresses)
+        return inner
+
+
+class Values:
+    def __init__(self, function: Function, kernel: Kernel, tile: Tile, pointers: Mapping[Buffer, str]) -> None:
+        self._function, self._kernel, self._tile, self._pointers = function, kernel, tile, pointers
+        self._lanes = tile.lanes
+
+    def value(self, expr: Expr, scope: Scope, spot: Spot) -> Vector:
+        key = value_key(expr, spot)
+        if key not in scope.values:
+            scope.values[key] = self._compute(expr, scope, spot)
+        return scope.values[key]
+
+    def _compute(self, expr: Expr, scope: Scope, spot: Spot) -> Vector:
+        function, lanes = self._function, self._lanes
+        match expr:
+            case Const():
+                return vector.constant(function, expr.dtype, lanes, expr.value)
+            case Load():
+                return self._load(expr, scope, spot)
+            case Position():
+                return self._position(expr, scope, spot)
+            case Reduce():
+                # Read from inside another reduction whose lanes run another way: repeat one lane of the result.
+                axis = self._tile.vector
+                assert axis is not None
+                lane = spot.offsets[axis] % lanes
+                whole = scope.values[value_key(expr, replace(spot.moved(axis, spot.offsets[axis] - lane), axis=axis))]
+                return whole.shuffled(whole, [lane] * lanes)
+        assert isinstance(expr, Apply)
+        assert expr.op.formula is not None
+        result: Vector = expr.op.formula(elementary, *(self.value(arg, scope, spot) for arg in expr.args))
+        return result.astype(expr.dtype)
+
+    def _lookup(self, lookup: Expr, scope: Scope, spot: Spot) -> str:
+        assert isinstance(lookup, Lookup)
+        key = value_key(lookup, single := replace(spot, axis=None, live=1))
+        if key not in scope.addresses:
+            wanted, size = (self.value(arg, scope, single).astype("int64").lane(0) for arg in lookup.args)
+            last = self._function.add(size, -1)
+            scope.addresses[key] = self._function.call("i64", "llvm.umin.i64", ("i64", wanted), ("i64", last))
+        return scope.addresses[key]
+
+    def _terms(self, index: Index, scope: Scope, spot: Spot) -> tuple[list[tuple[str, int]], int]:
+        """The index of the spot's first lane: its varying terms, outermost first, and its constant part."""
+        terms, fixed = [], index.offset
+        for axis, corner in scope.corner.items():
+            step = index.step(axis)
+            fixed += step * (spot.offsets.get(axis, 0) + (corner if isinstance(corner, int) else 0))
+            if step and isinstance(corner, str):
+                terms.append((corner, step))
+        terms += [(self._lookup(term, scope, spot), step) for term, step in index.steps if isinstance(term, Expr)]
+        return terms, fixed
+
+    def address(self, buffer: Buffer, index: Index, scope: Scope, spot: Spot) -> str:
+        terms, fixed = self._terms(index, scope, spot)
+        pointer, element = self._pointers[buffer], SCALARS[buffer.dtype]
+        for name, step in terms:
+            if (pointer, name, step) not in scope.addresses:
+                moved = self._function.offset(pointer, self._function.multiply(name, step), element)
+                scope.addresses[pointer, name, step] = moved
+            pointer = scope.addresses[pointer, name, step]
+        return self._function.offset(pointer, fixed - self._kernel.bases[buffer], element)
+
+    def _position(self, expr: Position, scope: Scope, spot: Spot) -> Vector:
+        function, integer = self._function, "int32" if expr.dtype == "float32" else "int64"
+
+        def first(spot: Spot) -> Int:
+            terms, total = self._terms(expr.index, scope, spot)
+            result: Int = total
+            for name, step in terms:
+                result = function.add(result, function.multiply(name, step))
+            return result
+
+        value = vector.splat(function, "int64", self._lanes, first(spot))
+        if any(spot.axis in lookup.axes for lookup in expr.index.lookups):
+            for lane in range(1, spot.live):
+                value = value.with_lane(lane, first(spot.at_lane(lane)))
+            return value.astype(expr.dtype)
+        step = expr.index.step(spot.axis) if spot.axis else 0
+        integer = "uint32" if expr.dtype == "uint32" else integer
+        ramp = vector.constants(function, integer, [lane * step for lane in range(self._lanes)])
+        return (value.astype(integer) + ramp).astype(expr.dtype)
+
+    def _load(self, load: Load, scope: Scope, spot: Spot) -> Vector:
+        function, lanes = self._function, self._lanes
+
+        def address(spot: Spot) -> str:
+            return self.address(load.buffer, load.index, scope, spot)
+
+        if spot.axis is None or spot.axis not in load.axes or spot.live == 1:
+            return vector.load_vector(function, load.dtype, lanes, address(spot), 1)
+        if is_contiguous(load.index, spot.axis):
+            return vector.load_vector(function, load.dtype, lanes, address(spot), spot.live)
+        partner = transposing_axis(load.index, {axis: scope.counts[axis] for axis in self._kernel.axes}, spot.axis)
+        if partner:
+            first = spot.offsets[partner] // lanes * lanes
+            count = min(lanes, scope.counts[partner] - first)
+            starts = [address(spot.moved(partner, first).at_lane(lane)) for lane in range(spot.live)]
+            columns = vector.transposed([vector.load_vector(function, load.dtype, lanes, at, count) for at in starts])
+            scope.values |= {value_key(load, spot.moved(partner, first + k)): columns[k] for k in range(count)}
+            return scope.values[value_key(load, spot)]
+        value = vector.constant(function, load.dtype, lanes, 0)
+        for lane in range(spot.live):
+            value = value.with_lane(lane, vector.load_scalar(function, load.dtype, address(spot.at_lane(lane))))
+        return value
+
+    def store(self, store: Store, value: Vector, scope: Scope, spot: Spot) -> None:
+        if spot.axis and spot.live > 1 and not is_contiguous(store.index, spot.axis):
+            for lane in range(spot.live):
+                self.store(
+                    store, value.shuffled(value, [lane] * self._lanes), scope, replace(spot.at_lane(lane), live=1)
+                )
+            return
+        pointer = self.address(store.buffer, store.index, scope, spot)
+        if store.combiner:
+            old = vector.load_vector(self._function, value.dtype, self._lanes, pointer, spot.live)
+            value = COMBINERS[store.combiner](old, value)
+        value.store(pointer, spot.live)
+
+
+def value_key(expr: Expr, spot: Spot) -> Hashable:
+    offsets = frozenset((axis, offset) for axis, offset in spot.offsets.items() if offset and axis in expr.axes)
+    what = (expr.buffer, expr.index) if isinstance(expr, Load) else expr
+    return what, offsets, spot.axis if spot.axis in expr.axes else None

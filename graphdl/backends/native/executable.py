@@ -1,0 +1,116 @@
+"""A Program on the native back end."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphdl._util.cores import usable_cores
+from graphdl._util.interrupts import compiling
+from graphdl.backends.native.runtime.profile import Profile
+from graphdl.backends.native.runtime.routine import Options, Routine
+from graphdl.backends.native.target import Target, host
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Node, Program, bind, has_rows, rewrite, size_names
+from graphdl.graph.cache import derived
+from graphdl.ops import affine
+from graphdl.transforms import Rows, analyse_rows
+
+# Predictions for up to so many rows get code of their own if the usual code would first copy the weights.
+_FEW_ROWS = (1, 12)
+
+
+class NativeExecutable:
+    """An `Executable`. One routine serves every number of rows up to `rows`, unless the program mixes rows."""
+
+    def __init__(
+        self,
+        program: Program,
+        rows: int,
+        threads: int | None = None,
+        target: Target | None = None,
+        profile: Profile | None = None,
+    ) -> None:
+        self._program = program
+        self._options = Options(threads or usable_cores(), target or host(), profile)
+        self._rows = max(rows, 1)
+        self._is_row_wise = derived("row-wise", lambda: _is_row_wise(program), program.roots, program)
+        self._routines: dict[int, Routine] = {}
+        self._for_few: list[Routine] = []
+        self._layouts: list[tuple[str, bool, Any, Any]] = [
+            (name, has_rows(node), node.shape[has_rows(node) :], np.dtype(node.dtype))
+            for name, node in program.outputs.items()
+        ]
+
+    def run(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
+        routine = self._routine(rows)
+        outputs = self._empty_outputs(rows, (), rows)
+        routine.step(values, outputs, rows)
+        return self._program.checked(outputs) if self._program.checks or self._program.may_overflow else outputs
+
+    def scan(self, values: Mapping[str, Array], bounds: Array) -> dict[str, Array]:
+        bounds = np.ascontiguousarray(bounds, np.int64)
+        counts = bounds[1:] - bounds[:-1]
+        if bounds[0] != 0 or counts.min() < 0:
+            raise GraphdlError("the bounds of a scan must start at 0 and never fall")
+        total, most = int(bounds[-1]), int(counts.max())
+        if not self._is_row_wise and counts.min() != most and any("N" in size_names(x[2]) for x in self._layouts):
+            raise GraphdlError("the outputs of a scan must have one shape in every step")
+        cuts = [] if self._is_row_wise else (np.flatnonzero(np.diff(counts)) + 1).tolist()
+        outputs = self._empty_outputs(total, (len(counts),), most)
+        with compiling():
+            routines = [self._routine(most if self._is_row_wise else int(counts[first])) for first in [0, *cuts]]
+        for routine, (first, end) in zip(routines, itertools.pairwise([0, *cuts, len(counts)]), strict=True):
+            routine.scan(values, outputs, bounds, range(first, end))
+        return self._program.checked(outputs)
+
+    def _empty_outputs(self, total: int, steps: tuple[int, ...], rows: int) -> dict[str, Array]:
+        outputs = {}
+        for name, by_row, shape, dtype in self._layouts:
+            leading = (total,) if by_row else steps
+            outputs[name] = np.empty(leading + (shape if self._is_row_wise else bind(shape, {"N": rows})), dtype)
+        return outputs
+
+    def _routine(self, rows: int) -> Routine:
+        for routine in self._for_few:
+            if rows <= routine.rows:
+                return routine
+        if self._is_row_wise:
+            rows = self._rows if rows <= self._rows else 1 << (rows - 1).bit_length()
+        if rows not in self._routines:
+            program = self._program
+            compiled = program if self._is_row_wise else _specialised(program, rows)
+            routine = self._routines[rows] = Routine(program, compiled, rows, self._options)
+            predicts = self._is_row_wise and not program.updates and any(map(has_rows, program.roots))
+            if predicts and routine.needs.copies_weights:
+                self._for_few = [Routine(program, program, few, self._options) for few in _FEW_ROWS]
+        return self._routines[rows]
+
+
+def _is_row_wise(program: Program) -> bool:
+    ends = [*program.inputs.values(), *program.roots]
+    if any("N" in size_names(node.shape) and not has_rows(node) for node in ends):
+        return False
+    return all(info.kind is not Rows.MIXING for info in analyse_rows(program.roots).values())
+
+
+def _specialised(program: Program, rows: int) -> Program:
+    """The program with a number in place of `N`."""
+
+    def bound(node: Node, operands: tuple[Node, ...]) -> Node:
+        attrs = {name: bind(value, {"N": rows}) for name, value in node.attrs.items()}
+        shape = bind(node.shape, {"N": rows})
+        try:
+            if node.op.name == "view":
+                affine.check_bounds(attrs["index"], shape, bind(operands[0].shape, {}))
+            elif node.op.name == "gather" and operands[0].shape[attrs["axis"]] == 0 and 0 not in shape:
+                raise GraphdlError("too few rows: there are none to take from")
+        except GraphdlError as error:
+            raise GraphdlError(error.message, node.origin.span) from None
+        return Node(node.op, operands, attrs, shape, node.dtype)
+
+    roots = iter(rewrite(program.roots, bound))
+    outputs = {name: next(roots) for name in program.outputs}
+    return replace(program, outputs=outputs, updates={name: next(roots) for name in program.updates})

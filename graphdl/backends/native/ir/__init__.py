@@ -1,0 +1,1 @@
+"""The intermediate representation: kernels, which are loop nests over index expressions."""

@@ -1,0 +1,127 @@
+"""Kernels: loop nests written as index expressions. Every pass up to emission reads and writes only these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from graphdl.backends.native.ir.expr import (
+    Axis,
+    Buffer,
+    Expr,
+    Index,
+    Load,
+    Position,
+    Reduce,
+    subexpressions,
+)
+from graphdl.backends.native.ir.listing import listing
+from graphdl.graph import Node, Origin
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    index: Index
+    value: Expr
+    # How the value meets what is there: "sum", "max" or "min". With none, it replaces it.
+    combiner: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """For each point of `axes`, in any order, compute all the values and then make all the stores."""
+
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    origin: Origin = field(default_factory=Origin)
+
+    @cached_property
+    def exprs(self) -> list[Expr]:
+        return subexpressions(root for store in self.stores for root in (*store.index.lookups, store.value))
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [expr for expr in self.exprs if isinstance(expr, Load)]
+
+    @cached_property
+    def reductions(self) -> list[Reduce]:
+        return [expr for expr in self.exprs if isinstance(expr, Reduce)]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(load.buffer for load in self.loads))
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(store.buffer for store in self.stores))
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """In the order in which the emitted function takes them."""
+        return list(dict.fromkeys(self.reads + self.writes))
+
+    @cached_property
+    def bases(self) -> dict[Buffer, int]:
+        """Where the pointer to each buffer points. Kernels that work on different slices can so share their code."""
+        accesses: list[Load | Store] = [*self.loads, *self.stores]
+        return {access.buffer: access.index.offset for access in reversed(accesses)}
+
+    @property
+    def indices(self) -> list[Index]:
+        return [expr.index for expr in self.exprs if isinstance(expr, Position)] + [s.index for s in self.stores]
+
+    @cached_property
+    def all_axes(self) -> list[Axis]:
+        return [*self.axes, *(axis for reduction in self.reductions for axis in reduction.over)]
+
+    @property
+    def row_axis(self) -> Axis | None:
+        return next((axis for axis in self.all_axes if axis.per_row), None)
+
+    def changed(
+        self,
+        access: Callable[[Buffer | None, Index], tuple[Buffer | None, Index]] = lambda buffer, index: (buffer, index),
+        loops: Mapping[Axis, Sequence[Axis]] | None = None,
+        exprs: Mapping[Expr, Expr] | None = None,
+    ) -> Kernel:
+        """A copy with each access (or bare index) mapped, some loops exchanged, and some expressions replaced."""
+        new: dict[Expr, Expr] = dict(exprs or {})
+
+        def looped(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+            return tuple(each for axis in axes for each in (loops or {}).get(axis, [axis]))
+
+        def accessed(buffer: Buffer | None, index: Index) -> dict[str, object]:
+            if index.lookups:
+                index = index.substitute({lookup: Index.of(new[lookup]) for lookup in index.lookups})
+            buffer, index = access(buffer, index)
+            return {"index": index} if buffer is None else {"index": index, "buffer": buffer}
+
+        for expr in self.exprs:
+            fields: dict[str, object] = {"args": tuple(new[arg] for arg in expr.args)}
+            if isinstance(expr, Position):
+                fields |= accessed(expr.buffer if isinstance(expr, Load) else None, expr.index)
+            elif isinstance(expr, Reduce):
+                fields["over"] = looped(expr.over)
+            new.setdefault(expr, replace(expr, **fields))  # type: ignore[arg-type]
+        stores = [replace(s, value=new[s.value], **accessed(s.buffer, s.index)) for s in self.stores]  # type: ignore[arg-type]
+        return Kernel(looped(self.axes), tuple(stores), self.origin)
+
+    @cached_property
+    def text(self) -> str:
+        """Kernels with equal text can share their code."""
+        return listing(self)
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall:
+    """An op that runs in NumPy between kernels, on dense buffers in the arena."""
+
+    node: Node
+    reads: list[Buffer]
+    writes: list[Buffer]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return self.reads + self.writes

@@ -1,0 +1,281 @@
+"""Lowering: from a Program's primitives to kernels. Views, positions and scalars become parts of index expressions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from graphdl.backends.native.ir.expr import (
+    CONFLICTING_BYTES,
+    Apply,
+    Axis,
+    Buffer,
+    Const,
+    Expr,
+    Home,
+    Index,
+    Lookup,
+    Position,
+    Reduce,
+    converted,
+    dense_index,
+    dense_strides,
+    load,
+    row_pitch,
+)
+from graphdl.backends.native.ir.kernel import HostCall, Kernel, Store
+from graphdl.backends.native.passes.column_layout import is_small, suits_columns
+from graphdl.backends.native.passes.fuse import Fuser
+from graphdl.backends.native.passes.inline import inlined_nodes
+from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, has_rows, per_row, size_names, walk
+from graphdl.ops import affine
+from graphdl.ops.affine import IndexMap
+from graphdl.ops.arithmetic import multiply
+from graphdl.ops.casts import cast
+from graphdl.ops.structural import broadcast_index
+from graphdl.ops.sums import accumulator
+from graphdl.transforms import row_axis
+
+_Point = tuple[Index, ...]
+_MOST_SPARSE_TERMS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Lowered:
+    steps: list[Kernel | HostCall]
+    # For each state variable, the buffer that its new value is stored in, and the caller's array.
+    commits: dict[Buffer, Buffer]
+    # Where the driver puts the number of rows in the step.
+    row_count: Buffer
+
+
+@dataclass(frozen=True)
+class _Stored:
+    buffer: Buffer
+    offset: int
+    strides: Sequence[int]
+
+    def index(self, point: _Point) -> Index:
+        return Index.total(self.offset, zip(point, self.strides, strict=True))
+
+
+def lower(program: Program, rows: int) -> Lowered:
+    """No value of the program may mix rows. Buffers have room for `rows` of them."""
+    return _Lowering(program, rows).run()
+
+
+class _Lowering:
+    def __init__(self, program: Program, rows: int) -> None:
+        self._program = program
+        self._order = walk(program.roots)
+        # Any other size is the length of a data set, which is only ever indexed by a lookup.
+        self._sizes = dict.fromkeys(size_names(tuple(node.shape for node in self._order)), 1) | {"N": rows}
+        self._inlined = inlined_nodes(self._order, program.roots, self._sizes)
+        self._regrouped = {node.operands[0] for node in self._order if node.op.name == "regroup"}
+        self._is_small = is_small(self._order, self._sizes)
+        self._stored: dict[Node, _Stored] = {}
+        self._size_buffers = {"N": Buffer("int64", 1)}
+        self._exprs: dict[tuple[Node, _Point], Expr] = {}
+        self._fuser = Fuser(self._is_small)
+        self._depth = 0
+
+    def run(self) -> Lowered:
+        depths: dict[Node, int] = {}
+        for position, node in enumerate(self._order):
+            is_barrier = node.op.name in ("contract", "reduce", "scatter") or node.op.kind is Kind.HOST
+            depths[node] = is_barrier + max((depths[operand] for operand in node.operands), default=0)
+            if node.op.name == "variable":
+                self._stored[node] = self._storage(node, ("input", node.attrs["name"]))
+            elif node.op.name == "constant" and node.attrs["value"].size != 1:
+                self._stored[node] = self._storage(node, ("constant", position))
+        results = [
+            *((node, self._storage(node, ("output", name))) for name, node in self._program.outputs.items()),
+            *((node, self._storage(node)) for node in self._program.updates.values()),
+        ]
+        # Shallow values first, so that what an epilogue needs is ready before the product that it would join.
+        work = [*((node, None) for node in self._order), *results]
+        for node, destination in sorted(work, key=lambda job: depths[job[0]]):
+            self._depth = depths[node]
+            if destination:
+                self._copy(node, destination)
+            elif node.op.kind is not Kind.LEAF and node.op.name != "view" and node not in self._inlined:
+                self._stored[node] = self._compute(node)
+        arguments = {stored.buffer.source: stored.buffer for stored in self._stored.values()}
+        commits = {
+            new.buffer: arguments.get(("input", name)) or self._storage(node, ("input", name)).buffer
+            for name, (node, new) in zip(self._program.updates, results[len(self._program.outputs) :], strict=True)
+        }
+        return Lowered(self._fuser.finish({stored.buffer for _, stored in results}), commits, self._size_buffers["N"])
+
+    def _storage(self, node: Node, source: tuple[str, str | int] | None = None, by_columns: bool = False) -> _Stored:
+        """Dense, with the row axis outermost so that a block of rows is one stretch of memory, or else innermost."""
+        shape, rows = bind(node.shape, self._sizes), row_axis(node)
+        order = sorted(range(node.rank), key=lambda axis: (axis != rows) ^ by_columns)
+        strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
+        row_size = 0 if rows is None or by_columns else strides[rows] * (per_row(node.shape[rows]) or 0)
+        buffer = Buffer(node.dtype, math.prod(shape), row_size, Home.ARGUMENT if source else Home.ARENA, source)
+        return _Stored(buffer, 0, [strides[axis] for axis in range(node.rank)])
+
+    def _spaced(self, node: Node, dense: _Stored) -> _Stored:
+        """A product reads a table down its columns, so its rows must not all fall into a few sets of a cache."""
+        width, itemsize = dense.buffer.row_size, dense.buffer.itemsize
+        conflicts = node.rank == 2 and has_rows(node) and width and width * itemsize % CONFLICTING_BYTES == 0
+        if not conflicts or node in self._regrouped:
+            return dense
+        pitch = row_pitch(width, itemsize)
+        return _Stored(Buffer(node.dtype, self._sizes["N"] * pitch, pitch), 0, [pitch, 1])
+
+    def _loops(self, shape: Shape) -> tuple[list[Axis], _Point]:
+        axes = [Axis(bind(dim, self._sizes), per_row(dim) or 0) for dim in shape]
+        return axes, tuple(map(Index.of, axes))
+
+    def _add(self, axes: list[Axis], store: Store, origin: Origin) -> None:
+        self._fuser.add(Kernel(_real(axes), (store,), origin), self._depth)
+        self._exprs.clear()
+
+    def _copy(self, node: Node, destination: _Stored) -> _Stored:
+        axes, point = self._loops(node.shape)
+        self._add(axes, Store(destination.buffer, destination.index(point), self._value(node, point)), node.origin)
+        return destination
+
+    def _compute(self, node: Node) -> _Stored:
+        if node.op.name == "regroup":
+            dense = self._contiguous(node.operands[0])
+            return _Stored(dense.buffer, dense.offset, dense_strides(bind(node.shape, self._sizes)))
+        result = self._storage(node, by_columns=self._is_small and suits_columns(node))
+        if node.op.kind is Kind.HOST:
+            operands = [self._copy(operand, self._storage(operand)).buffer for operand in node.operands]
+            self._fuser.add(HostCall(node, operands, [result.buffer]), self._depth)
+        elif node.op.name in ("place", "scatter"):
+            dtype = accumulator(node.dtype, self._terms(node))
+            sums = result if dtype == node.dtype else self._storage(replace(node, dtype=dtype))
+            (self._place if node.op.name == "place" else self._scatter)(node, sums)
+            if sums is not result:
+                axes, point = self._loops(node.shape)
+                value = converted(load(sums.buffer, sums.index(point)), node.dtype)
+                self._add(axes, Store(result.buffer, result.index(point), value), node.origin)
+        else:
+            result = self._spaced(node, result)
+            axes, point = self._loops(node.shape)
+            self._add(axes, Store(result.buffer, result.index(point), self._formula(node, point)), node.origin)
+        return result
+
+    def _contiguous(self, node: Node) -> _Stored:
+        axes, point = self._loops(node.shape)
+        base = node.operands[0] if node.op.name == "view" else node
+        if base in self._stored:
+            stored = self._stored[base]
+            index = stored.index(point if base is node else _mapped(node.attrs["index"], point))
+            if index.steps == dense_index(axes).steps and (row_axis(node) is None) == (row_axis(base) is None):
+                return _Stored(stored.buffer, index.offset, ())
+        return self._copy(node, self._storage(node))
+
+    def _fill(self, node: Node, result: _Stored, value: float) -> None:
+        axes, point = self._loops(node.shape)
+        store = Store(result.buffer, result.index(point), Const(result.buffer.dtype, value))
+        self._fuser.fill(Kernel(_real(axes), (store,), node.origin))
+
+    def _place(self, node: Node, result: _Stored) -> None:
+        shapes = [bind(part.shape, self._sizes) for part in node.operands]
+        overlaps = _parts_overlap(shapes, node.attrs["indices"], result.strides)
+        entries = sum(map(math.prod, shapes))
+        if overlaps or entries < result.buffer.size:
+            self._fill(node, result, node.attrs["fill"])
+        for part, index in zip(node.operands, node.attrs["indices"], strict=True):
+            axes, point = self._loops(part.shape)
+            at, value = result.index(_mapped(index, point)), converted(self._value(part, point), result.buffer.dtype)
+            combiner = "sum" if overlaps and not node.attrs["fill"] else None
+            self._add(axes, Store(result.buffer, at, value, combiner), node.origin)
+
+    def _scatter(self, node: Node, result: _Stored) -> None:
+        (x, indices), axis = node.operands, node.attrs["axis"]
+        self._fill(node, result, 0.0)
+        axes, point = self._loops(x.shape)
+        at = result.index(self._looked_up(point, axis, indices, node))
+        value = converted(self._value(x, point), result.buffer.dtype)
+        self._add(axes, Store(result.buffer, at, value, "sum"), node.origin)
+
+    def _terms(self, node: Node) -> int:
+        """About how many terms a placement or a scatter adds into one entry."""
+        if node.op.name == "place":
+            entries = sum(math.prod(bind(part.shape, self._sizes)) for part in node.operands)
+            return int(entries // max(1, math.prod(bind(node.shape, self._sizes))))
+        indices: int = math.prod(bind(node.operands[1].shape, self._sizes))
+        # A large table, such as an embedding's, takes long to convert, and its rows get few terms each.
+        return indices if indices > min(bind(node.attrs["count"], self._sizes), _MOST_SPARSE_TERMS) else 1
+
+    def _looked_up(self, point: _Point, axis: int, indices: Node, table: Node) -> _Point:
+        """A point of a gather's result as a point of the table that it reads."""
+        end = axis + indices.rank
+        arguments = (self._value(indices, point[axis:end]), self._size(table.shape[axis], "int64"))
+        return (*point[:axis], Index.of(Lookup("int64", args=arguments)), *point[end:])
+
+    def _size(self, size: int | Size, dtype: str) -> Expr:
+        """Sizes other than k*N and a data set's length reach here as arithmetic on those."""
+        if isinstance(size, int):
+            return Const(dtype, size)
+        (name,) = size_names(size)
+        buffer = self._size_buffers.setdefault(name, Buffer("int64", 1, 0, Home.ARGUMENT, ("size", name)))
+        return Apply(dtype, cast, args=(load(buffer, Index()),))
+
+    def _value(self, node: Node, point: _Point) -> Expr:
+        if (node, point) not in self._exprs:
+            stored = self._stored.get(node)
+            self._exprs[node, point] = (
+                load(stored.buffer, stored.index(point)) if stored else self._formula(node, point)
+            )
+        return self._exprs[node, point]
+
+    def _formula(self, node: Node, point: _Point) -> Expr:
+        attrs, operands = node.attrs, node.operands
+        match node.op.name:
+            case "constant":
+                return Const(node.dtype, attrs["value"].item())
+            case "size":
+                return self._size(attrs["of"], node.dtype)
+            case "iota":
+                return Position(node.dtype, point[0])
+            case "view":
+                return self._value(operands[0], _mapped(attrs["index"], point))
+            case "gather":
+                return self._value(operands[0], self._looked_up(point, attrs["axis"], operands[1], operands[0]))
+            case "reduce":
+                over, inner = self._loops(tuple(operands[0].shape[axis] for axis in attrs["axes"]))
+                outer, reduced = iter(point), iter(inner)
+                whole = tuple(next(reduced if axis in attrs["axes"] else outer) for axis in range(operands[0].rank))
+                return _reduction(attrs["combiner"], over, self._value(operands[0], whole))
+            case "contract":
+                sides = list(zip(operands, (attrs["left"], attrs["right"]), strict=True))
+                summed = {
+                    k: dim for k, dim in zip(attrs["left"], operands[0].shape, strict=True) if k not in attrs["result"]
+                }
+                over, inner = self._loops(tuple(summed.values()))
+                at = dict(zip([*attrs["result"], *summed], point + inner, strict=True))
+                factors = tuple(self._value(side, tuple(at[label] for label in labels)) for side, labels in sides)
+                return _reduction("sum", over, Apply(node.dtype, multiply, args=factors))
+        arguments = (self._value(x, _mapped(broadcast_index(x.shape, node.rank), point)) for x in operands)
+        return Apply(node.dtype, node.op, args=tuple(arguments))
+
+
+def _real(axes: list[Axis]) -> tuple[Axis, ...]:
+    return tuple(axis for axis in axes if axis.extent != 1 or axis.per_row)
+
+
+def _reduction(combiner: str, over: list[Axis], body: Expr) -> Expr:
+    return Reduce(body.dtype, combiner, _real(over), args=(body,)) if _real(over) else body
+
+
+def _mapped(index: IndexMap, point: _Point) -> _Point:
+    return tuple(Index.total(offset, ((point[axis], step) for axis, step in steps)) for offset, steps in index)
+
+
+def _parts_overlap(shapes: list[tuple[int, ...]], indices: tuple[IndexMap, ...], strides: Sequence[int]) -> bool:
+    """Whether a placement may write some entry twice. Parts are apart if their ranges are, along one axis."""
+    if any(
+        affine.overlapping_axes(s, affine.flat(i, strides, len(s))[1]) for s, i in zip(shapes, indices, strict=True)
+    ):
+        return True
+    for axis in range(len(strides)):
+        ranges = sorted(affine.reach(index[axis], shape) for shape, index in zip(shapes, indices, strict=True))
+        if all(ranges[at][1] < ranges[at + 1][0] for at in range(len(ranges) - 1)):
+            return False
+    return len(shapes) > 1

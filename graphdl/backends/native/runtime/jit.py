@@ -1,0 +1,64 @@
+"""From LLVM's text to callable code, through the cache."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache as memoised
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from graphdl._util import cache, memory
+from graphdl.backends.native.codegen.machine_code import object_code, target_machine
+from graphdl.backends.native.target import Target, host
+
+
+@dataclass(frozen=True)
+class Code:
+    engine: Any
+    # What its maker asked to have kept with it.
+    notes: Any
+
+    def address(self, name: str) -> int:
+        return int(self.engine.get_function_address(name))
+
+
+# Code is never unloaded: a worker thread may be inside it until the process ends.
+_loaded: dict[str, Code] = {}
+_lock = threading.RLock()
+
+
+def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) -> Code:
+    """`description` must determine what `make` gives: a module's text, and notes that JSON can hold."""
+    key = hashlib.sha256(repr((description, target, _compiler_digest())).encode()).hexdigest()
+    with _lock:
+        if key not in _loaded:
+            entry = cache.read(key)
+            if entry is None:
+                with memory.collector_paused():
+                    text, notes = make()
+                entry = json.dumps(notes).encode() + b"\n" + machine_code(text, target)
+                cache.write(key, entry)
+            notes, _, binary = entry.partition(b"\n")
+            machine = target_machine(host().triple, host().cpu, host().features)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+            engine.finalize_object()
+            _loaded[key] = Code(engine, json.loads(notes))
+        return _loaded[key]
+
+
+def machine_code(text: str, target: Target) -> bytes:
+    return object_code(text, target.triple, target.cpu, target.features)
+
+
+@memoised
+def _compiler_digest() -> str:
+    """Covers all the source that shapes generated code."""
+    package = Path(__file__).parent.parent
+    folders = ("graph", "native", "ops", "transforms")
+    sources = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
+    return hashlib.sha256(b"".join([repr(llvm.llvm_version_info).encode(), *map(Path.read_bytes, sources)])).hexdigest()

@@ -1,0 +1,246 @@
+"""One compiled program, with the memory to run it in. Generated code checks nothing, so arrays are checked here."""
+
+import ctypes
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphdl.backends.native.runtime import jit
+from graphdl.backends.native.runtime.frame import Needs, Word, argument_word
+from graphdl.backends.native.runtime.profile import Profile, Timings
+from graphdl.backends.native.runtime.thread_pool import team
+from graphdl.backends.native.target import Target
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Node, Program, Size, aligned_zeros, bind, has_rows, memory, show, variables, walk
+from graphdl.graph.cache import derived
+from graphdl.ops import interpret
+
+if TYPE_CHECKING:
+    from graphdl.backends.native.compiler import Generated
+
+# Less work than this is over before a sleeping thread could join in.
+_WAKING_CYCLES = 150_000
+
+_ONE_STEP_ROWS = Word.ONE_STEP + 1
+_first_byte: Any = ctypes.c_char.from_buffer
+_HostFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int
+    target: Target
+    profile: Profile | None = None
+
+
+class Routine:
+    """`declared` is the program as its caller knows it, and `compiled` the same, or with `N` replaced by `rows`."""
+
+    def __init__(self, declared: Program, compiled: Program, rows: int, options: Options) -> None:
+        self.rows, self._threads = rows, options.threads
+        self._nodes = walk(compiled.roots)
+        advances, profile = _advances(declared, rows), options.profile
+
+        @cache
+        def generated() -> "Generated":
+            from graphdl.backends.native.compiler import generate
+
+            return generate(compiled, max(rows, 1), options.target, advances, is_timed=profile is not None)
+
+        structure = derived("structure", lambda: _structure(compiled, self._nodes), compiled.roots, compiled)
+        description = repr((structure, rows, advances, profile is None))
+        code = jit.load(description, options.target, lambda: (generated().text, asdict(generated().needs)))
+        self.needs = Needs(**code.notes)
+        self._timings = Timings(generated().sites, bool(declared.updates)) if profile else None
+        if profile and self._timings:
+            profile.programs.append(self._timings)
+        # A routine that serves any number of rows returns only as many as it is given.
+        results = [] if compiled is declared else list(compiled.outputs.values())
+        needed = self.needs.arena_bytes + self.needs.scratch_bytes + sum(map(memory.size_of, results))
+        memory.require_step(needed, self._nodes, results, rows)
+        self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("run"))
+        self._words = {(kind, name): argument_word(at) for at, (kind, name) in enumerate(self.needs.arguments)}
+        declared_inputs = variables(declared.roots)
+        inputs = [
+            (name, word, _Input(name, declared_inputs.get(name) or declared.updates[name], declared))
+            for (kind, name), word in self._words.items()
+            if kind == "input" and isinstance(name, str)
+        ]
+        self._fixed, self._varying = ([each for each in inputs if each[2].is_fixed == kind] for kind in (True, False))
+        self._shared_cycles = self.needs.shared_cycles if self._threads > 1 else 0
+        self._outputs = [(str(name), word) for (kind, name), word in self._words.items() if kind == "output"]
+        self._idle: list[_Workspace] = []
+
+    def step(self, values: Mapping[str, Array], outputs: Mapping[Any, Array], rows: int) -> None:
+        """One step. A prediction for one row spends most of its time here, so it does as little as it can."""
+        space = self._loaded(values, outputs, rows, None)
+        space.table[_ONE_STEP_ROWS] = rows
+        self._run(space, rows, 1)
+
+    def scan(self, values: Mapping[str, Array], outputs: Mapping[Any, Array], bounds: Array, steps: range) -> None:
+        """Some of the steps that `bounds` marks out."""
+        space = self._loaded(values, outputs, int(bounds[-1]), len(bounds) - 1)
+        table, one_step = space.table, space.table[: Word.BOUNDS + 1]
+        table[: Word.BOUNDS + 1] = steps.start, steps.stop, bounds.ctypes.data
+        self._run(space, int(bounds[steps.stop] - bounds[steps.start]), len(steps), then=one_step)
+
+    def _loaded(
+        self, values: Mapping[str, Array], outputs: Mapping[Any, Array], rows: int, steps: int | None
+    ) -> "_Workspace":
+        """An idle workspace, with the arrays' addresses in its table."""
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = _Workspace(self.needs, self._words, self._nodes, self._threads)
+        table, held = space.table, space.held
+        for name, word, slot in self._fixed:
+            if held[word] is not values[name]:
+                array = space.checked[word] = slot.checked(values[name], rows, steps, space.lengths)
+                table[word], held[word] = array.ctypes.data, array if array is values[name] else None
+        for name, word, slot in self._varying:
+            array = values[name]
+            if (
+                steps
+                or type(array) is not np.ndarray
+                or (array.dtype, array.shape) != (slot.dtype, (rows, *slot.row))
+                or not array.flags.c_contiguous
+            ):
+                array = slot.checked(array, rows, steps, space.lengths)
+                space.converted.append(array)
+            table[word] = _address(array)
+        for name, word in self._outputs:
+            table[word] = _address(outputs[name])
+        return space
+
+    def _run(self, space: "_Workspace", rows: int, steps: int, then: list[int] | None = None) -> None:
+        table = space.table
+        if self._timings:
+            table[Word.COUNTERS], began = self._timings.counters.ctypes.data, perf_counter()
+        is_long = self._shared_cycles * (rows / self.rows if self.rows else steps) > _WAKING_CYCLES
+        if is_long and (helpers := team(self._threads)).take():
+            try:
+                table[Word.TEAM], table[Word.SHARE] = helpers.address, helpers.share
+                self._entry(table)
+            finally:
+                helpers.give_back()
+            table[Word.TEAM] = 0
+        else:
+            self._entry(table)
+        if self._timings:
+            self._timings.seconds += perf_counter() - began
+            self._timings.steps += steps
+        if space.failure:
+            raise space.failure
+        if then:
+            table[: len(then)] = then
+        space.converted.clear()
+        self._idle.append(space)
+
+
+def _address(array: Array) -> int:
+    try:
+        return ctypes.addressof(_first_byte(array))  # a quarter of the time that NumPy takes
+    except (TypeError, ValueError):  # it is read-only, or empty
+        return array.ctypes.data
+
+
+class _Input:
+    def __init__(self, name: str, node: Node, program: Program) -> None:
+        self.name, self.dtype, self._shape = name, np.dtype(node.dtype), node.shape
+        # The shape of one row; with no rows, one that no array has.
+        self.row = node.shape[1:] if has_rows(node) else (-1,)
+        self._is_state, self._per_step, self._has_rows = (
+            name in program.updates,
+            name in program.per_step,
+            has_rows(node),
+        )
+        # Its checks and address hold for as long as the caller passes the same array.
+        self.is_fixed = not self._per_step and all(isinstance(dim, int) for dim in node.shape)
+
+    def checked(self, given: Array, rows: int, steps: int | None, lengths: Mapping[str, Array]) -> Array:
+        array = np.asarray(given, self.dtype, order="C")
+        if self._is_state and (array is not given or not array.flags.writeable):
+            raise GraphdlError(f"{self.name} must be a writable, contiguous array of {self.dtype}")
+        shape: tuple[Any, ...] = self._shape
+        if self._has_rows:
+            shape = (max(rows, len(array)) if array.ndim and steps else rows, *shape[1:])
+        elif self._per_step and steps is not None:
+            shape = (max(steps, len(array)) if array.ndim else steps, *shape)
+        elif shape and isinstance(shape[0], Size) and str(shape[0]) in lengths and array.ndim:
+            lengths[str(shape[0])][...] = len(array)
+            shape = (max(len(array), rows > 0), *shape[1:])
+        elif not self.is_fixed:
+            shape = bind(shape, {"N": rows})
+        if array.shape != shape:
+            raise GraphdlError(f"{self.name} must have the shape {show(shape)}, not {show(array.shape)}")
+        return array
+
+
+class _Workspace:
+    """What one call at a time works in. Concurrent callers each get their own."""
+
+    def __init__(self, needs: Needs, words: Mapping[tuple[str, Any], int], nodes: list[Node], threads: int) -> None:
+        self._needs, self._nodes = needs, nodes
+        self._arena = aligned_zeros((needs.arena_bytes,), "uint8")
+        self._scratch = aligned_zeros((needs.scratch_bytes * threads,), "uint8")
+        self._callback = _HostFunction(self._run_host_op) if needs.host_calls else None
+        self.table: Any
+        self.table = table = (ctypes.c_int64 * argument_word(len(words)))()
+        # Between scans, the table is set for a single step.
+        table[Word.END_STEP], table[Word.BOUNDS] = 1, ctypes.addressof(table) + 8 * Word.ONE_STEP
+        # The caller's arrays whose addresses the table still holds, and arrays that must outlive the call.
+        self.held: list[Array | None] = [None] * len(table)
+        self.checked: dict[int, Array] = {}
+        self.converted: list[Array] = []
+        self.lengths = {name: np.zeros((), np.int64) for kind, name in words if kind == "size"}
+        self.failure: BaseException | None = None
+        table[Word.ARENA], table[Word.SCRATCH] = self._arena.ctypes.data, self._scratch.ctypes.data
+        table[Word.HOST] = (ctypes.cast(self._callback, ctypes.c_void_p).value or 0) if self._callback else 0
+        for (kind, name), word in words.items():
+            if kind in ("size", "constant"):
+                array = self.lengths[name] if kind == "size" else np.asarray(nodes[name].attrs["value"], order="C")
+                self.checked[word], table[word] = array, array.ctypes.data
+
+    def _run_host_op(self, number: int) -> int:
+        position, *offsets = self._needs.host_calls[number]
+        node = self._nodes[position]
+        try:
+            *operands, result = (
+                np.ndarray(bind(each.shape, {}), each.dtype, self._arena.data, offset)
+                for each, offset in zip((*node.operands, node), offsets, strict=True)
+            )
+            result[...] = interpret.apply(node, operands)
+        except BaseException as error:  # ctypes would print it and carry on
+            self.failure = error
+        return self.failure is not None
+
+
+def _advances(program: Program, rows: int) -> dict[tuple[str, str | int], tuple[int, int]]:
+    def advance(node: Node) -> tuple[int, int]:
+        size = math.prod(bind(node.shape[has_rows(node) :], {"N": rows})) * np.dtype(node.dtype).itemsize
+        return (size, 0) if has_rows(node) else (0, size)
+
+    moving = {name: node for name, node in program.inputs.items() if has_rows(node) or name in program.per_step}
+    groups = (("input", moving), ("output", program.outputs))
+    return {(kind, name): advance(node) for kind, nodes in groups for name, node in nodes.items()}
+
+
+def _structure(program: Program, nodes: list[Node]) -> str:
+    """All that the code depends on. Constants of more than one entry are arguments."""
+    positions = {node: position for position, node in enumerate(nodes)}
+
+    def settings(node: Node) -> Any:
+        if node.op.name == "constant":
+            return node.attrs["value"].item() if node.attrs["value"].size == 1 else None
+        return node.attrs["name"] if node.op.name == "variable" else node.attrs
+
+    described: list[Any] = [
+        (n.op.name, [positions[x] for x in n.operands], n.shape, n.dtype, settings(n)) for n in nodes
+    ]
+    ends = [{name: positions[node] for name, node in roots.items()} for roots in (program.outputs, program.updates)]
+    return repr(described + ends)

@@ -1,0 +1,1 @@
+"""How kernels are cut into tasks and tiles, put in order, and given memory."""

@@ -1,0 +1,227 @@
+"""Partition: decide how each kernel is cut into blocks for the cache, and into tasks for threads.
+
+Kernels with small weights run a block of rows at a time, one after another, while the block is in cache. The others
+are cut along a loop of their own. Every cut depends on shapes alone, so any number of threads gives the same bits.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from graphdl.backends.native.ir.expr import Axis, Buffer, Home, Load
+from graphdl.backends.native.ir.kernel import HostCall, Kernel
+from graphdl.backends.native.schedule.split import blocked, is_separable, packed, partial_results
+from graphdl.backends.native.schedule.tile import Tile, inner_exprs
+from graphdl.backends.native.schedule.tiler import Tiler
+from graphdl.ops.sums import BLOCK
+
+# A task shorter than this gains less from another core than it loses in handing data over.
+TASK_CYCLES = 10_000
+_MOST_ROW_TASKS = 16
+_MOST_TASKS = 32
+_BLOCK_BYTES = 600_000
+_MOST_BLOCK_ROWS = 1024
+_SMALL_WEIGHT_BYTES = 160_000
+_FIRST_CACHE_BYTES = 24_000
+_LONG_REDUCTION = 32_768
+_PACKED_FROM_USES = 20
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A loop of `extent` turns, or of `per_row` for each row. Each task takes `span` turns, `size` at a time."""
+
+    extent: int = 1
+    per_row: int = 0
+    size: int = 1
+    span: int = 1
+
+    @property
+    def tasks(self) -> int:
+        return -(-self.extent // self.span)
+
+
+@dataclass
+class Stage:
+    """Kernels that run in turn on each block."""
+
+    kernels: list[Kernel]
+    cycles: float
+    blocks: Blocks = field(default_factory=Blocks)
+    # Run once by each task, before its blocks.
+    setup: list[Kernel] = field(default_factory=list)
+    # Run in place of `kernels` on a short last block, where its size is fixed.
+    tail: list[Kernel] = field(default_factory=list)
+    # Its kernel is not yet cut into blocks, as it will share them with the row-wise kernels around it.
+    by_rows: bool = False
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for kernel in self.kernels for buffer in kernel.reads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for kernel in self.kernels for buffer in kernel.writes]
+
+
+def partition(steps: list[Kernel | HostCall], rows: int, tiler: Tiler) -> list[Stage | HostCall]:
+    kernels = [step for step in steps if isinstance(step, Kernel)]
+    partitioner = _Partitioner(kernels, rows, tiler)
+    return [part for step in steps for part in (partitioner.cut(step) if isinstance(step, Kernel) else [step])]
+
+
+class _Partitioner:
+    def __init__(self, kernels: list[Kernel], rows: int, tiler: Tiler) -> None:
+        self._rows, self._tiler = rows, tiler
+        self._row_blocks = self._choose_row_blocks(
+            [k for k in kernels if self._is_row_wise(k) or self._sums_rows(k, 4)]
+        )
+
+    def cut(self, kernel: Kernel) -> list[Stage]:
+        blocks, axis = self._row_blocks, kernel.row_axis
+        if axis and blocks.size < self._rows:
+            if self._is_row_wise(kernel):
+                return self._by_rows(kernel, [])
+            if self._sums_rows(kernel, blocks.tasks):
+                clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
+                return [*self._by_rows(add_block, [clear]), *self._alone(combine)]
+        return self._alone(kernel)
+
+    def _is_row_wise(self, kernel: Kernel) -> bool:
+        if kernel.row_axis not in kernel.axes or not all(buffer.row_size for buffer in kernel.writes):
+            return False
+        return _weight_bytes(kernel) <= _SMALL_WEIGHT_BYTES or not _has_panels(kernel, self._tiler.best(kernel))
+
+    @staticmethod
+    def _sums_rows(kernel: Kernel, tasks: int) -> bool:
+        """Whether it reduces over rows to a result so small that each task can keep one of its own."""
+        if kernel.row_axis is None or kernel.row_axis in kernel.axes:
+            return False
+        entries = math.prod(axis.extent for axis in kernel.axes)
+        return entries * tasks <= max(sum(buffer.size for buffer in kernel.reads if buffer.row_size), 4096)
+
+    def _choose_row_blocks(self, kernels: list[Kernel]) -> Blocks:
+        buffers = {buffer for kernel in kernels for buffer in kernel.buffers}
+        row_bytes = max(sum(buffer.row_size * buffer.itemsize for buffer in buffers), 1)
+        weight_bytes = sum(map(_weight_bytes, kernels))
+        tasks = min(_task_count(sum(self._tiler.best(kernel).cycles for kernel in kernels)), _MOST_ROW_TASKS)
+        # Each block reads all the weights, so it should be at least as large as they are.
+        while tasks > 2 and self._rows // tasks * row_bytes < weight_bytes:
+            tasks //= 2
+        span = -(-self._rows // tasks)
+        most = min(max(_BLOCK_BYTES, weight_bytes) // row_bytes, _MOST_BLOCK_ROWS, span) or 1
+        size = next((size for size in range(most, most // 2, -1) if span % size == 0), -(-span // -(-span // most)))
+        return Blocks(self._rows, 1, size, span)
+
+    def _by_rows(self, kernel: Kernel, setup: list[Kernel]) -> list[Stage]:
+        axis = kernel.row_axis
+        assert axis is not None
+        tile = self._tiler.best(kernel, {axis: self._row_blocks.size * axis.per_row})
+        stages, kernel = self._with_packs(kernel, tile)
+        return [*stages, Stage([kernel], tile.cycles, self._row_blocks, setup, by_rows=True)]
+
+    def _with_packs(self, kernel: Kernel, tile: Tile) -> tuple[list[Stage], Kernel]:
+        stages = []
+        for operand in tile.packed:
+            assert tile.vector is not None
+            current = next(x for x in kernel.loads if (x.buffer, x.index) == (operand.buffer, operand.index))
+            pack, kernel = packed(kernel, current, tile.vector)
+            stages += self.cut(pack)
+        return stages, kernel
+
+    def _alone(self, kernel: Kernel) -> list[Stage]:
+        tile = self._tiler.best(kernel)
+        if _has_panels(kernel, tile):
+            return [self._by_panels(kernel, tile)]
+        stages, kernel = self._with_packs(kernel, tile)
+        tasks = _task_count(tile.cycles)
+        tiles = {
+            axis: -(-axis.extent // tile.counts.get(axis, 1)) for axis in kernel.axes if is_separable(kernel, axis)
+        }
+        longest = max(kernel.reductions, key=lambda reduction: reduction.steps, default=None)
+        if (
+            longest
+            and longest.steps >= _LONG_REDUCTION
+            and max(tiles.values(), default=1) < 4
+            and len(kernel.reductions) == 1
+        ):
+            axis = max(longest.over, key=lambda axis: axis.extent)
+            size = max(axis.extent * BLOCK // longest.steps, 1)
+            blocks = _blocks(axis, size, tasks)
+            clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
+            stage = _stage([add_block], axis, blocks, tile.cycles)
+            stage.setup.append(clear)
+            return [*stages, stage, *self._alone(combine)]
+        if tasks == 1 or max(tiles.values(), default=1) == 1:
+            return [*stages, Stage([kernel], tile.cycles)]
+        axis = max(tiles, key=lambda axis: (min(tiles[axis], 4 * tasks), abs(kernel.stores[0].index.step(axis))))
+        size = -(-tiles[axis] // tasks) * tile.counts.get(axis, 1)
+        return [*stages, _stage([kernel], axis, _blocks(axis, size, tasks), tile.cycles)]
+
+    def _by_panels(self, kernel: Kernel, tile: Tile) -> Stage:
+        """One tile's width at a time. A panel that is read several times is first copied to lie in one piece."""
+        axis, operand = tile.vector, _panel_operand(kernel, tile)
+        assert axis is not None
+        assert operand is not None
+        kernels, width = [kernel], _panel_width(axis.extent, tile.lanes, self._tiler.target.registers)
+        if tile.packed or math.prod(other.extent for other in kernel.axes if other is not axis) >= _PACKED_FROM_USES:
+            kernels = list(packed(kernel, operand, axis, width))
+            kernels[0].writes[0].home = Home.SCRATCH
+        return _stage(kernels, axis, _blocks(axis, width, _task_count(tile.cycles * 2)), tile.cycles)
+
+
+def _task_count(cycles: float) -> int:
+    return min(1 << max(int(cycles // TASK_CYCLES).bit_length() - 1, 0), _MOST_TASKS)
+
+
+def _blocks(axis: Axis, size: int, tasks: int) -> Blocks:
+    return Blocks(axis.extent, axis.per_row, size, size * -(-axis.extent // (size * tasks)))
+
+
+def _stage(kernels: list[Kernel], axis: Axis, blocks: Blocks, cycles: float) -> Stage:
+    local = {buffer for kernel in kernels for buffer in kernel.writes if buffer.home is Home.SCRATCH}
+    rest = 0 if axis.per_row else axis.extent % blocks.size
+    full, tail = (
+        [blocked(k, axis, size, local=local) for k in kernels] if size else [] for size in (blocks.size, rest)
+    )
+    return Stage(full, cycles, blocks, tail=tail)
+
+
+def _reused_operands(kernel: Kernel) -> list[Load]:
+    loads = [expr for reduction in kernel.reductions for expr in inner_exprs(reduction) if isinstance(expr, Load)]
+    return [load for load in loads if not load.index.lookups and not load.axes.issuperset(kernel.axes)]
+
+
+def _weight_bytes(kernel: Kernel) -> int:
+    return sum(buffer.bytes for buffer in {load.buffer for load in _reused_operands(kernel)} if not buffer.row_size)
+
+
+def _panel_operand(kernel: Kernel, tile: Tile) -> Load | None:
+    operands = [load for load in _reused_operands(kernel) if tile.vector in load.axes]
+    return operands[0] if len(operands) == 1 and len(tile.packed) <= 1 and set(tile.packed) <= set(operands) else None
+
+
+def _has_panels(kernel: Kernel, tile: Tile) -> bool:
+    """Whether the operand in the lanes is large, and several tiles wide."""
+    axis, operand = tile.vector, _panel_operand(kernel, tile)
+    if axis is None or operand is None or axis.per_row or tile.across or not is_separable(kernel, axis):
+        return False
+    if all(other.extent == 1 for other in kernel.axes if other is not axis):
+        return False  # each entry is read once, which is quickest in the order of memory
+    return axis.extent > 4 * tile.lanes and operand.buffer.bytes > _FIRST_CACHE_BYTES and _is_shared(kernel, operand)
+
+
+def _is_shared(kernel: Kernel, operand: Load) -> bool:
+    """Whether one panel of it serves the whole kernel, unlike the matrices of a stack."""
+    return sum(axis in operand.axes for axis in kernel.axes) == 1
+
+
+def _panel_width(extent: int, lanes: int, registers: int) -> int:
+    """A width that makes a good tile, and panels that two threads can share evenly."""
+    vectors = -(-extent // lanes)
+
+    def longer_share(width: int) -> float:
+        panels = -(-vectors // width)
+        return panels // 2 * width + panels % 2 * (vectors - (panels - 1) * width)
+
+    slowness = {4: 1.0, 3: 1.02, 5: 1.03, 2: 1.08} if registers > 16 else {2: 1.0, 3: 1.02}
+    return lanes * min(slowness, key=lambda width: longer_share(width) * slowness[width])

@@ -1,0 +1,104 @@
+"""Ways to take a kernel apart: into blocks of a loop, into partial results, or into a copy and the rest."""
+
+import math
+from collections.abc import Container, Iterable
+
+from graphdl.backends.native.ir.expr import (
+    START,
+    TASK,
+    Axis,
+    Buffer,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    converted,
+    dense_strides,
+    load,
+    row_pitch,
+)
+from graphdl.backends.native.ir.kernel import Kernel, Store
+from graphdl.backends.native.passes.merge_loops import merge_axes
+from graphdl.ops.structural import reduction_identity
+
+# More blocks than this are added in float64, so that the rounding error does not grow with their number.
+_MOST_NARROW_BLOCKS = 64
+
+
+def blocked(kernel: Kernel, axis: Axis, size: int, unit: int = 1, local: Container[Buffer] = ()) -> Kernel:
+    """One block of a loop: `size` units from `START`. A local buffer holds only that block."""
+    block = Axis(size * unit, unit if axis.per_row else 0)
+    within = {axis: Index.of(block)}
+    whole = {axis: Index.total(0, [(Index.of(block), 1), (Index.of(START), unit)])}
+    return kernel.changed(
+        lambda buffer, index: (buffer, index.substitute(within if buffer in local else whole)), loops={axis: [block]}
+    )
+
+
+def is_separable(kernel: Kernel, axis: Axis) -> bool:
+    """Whether different turns of a parallel loop write different entries, so that threads can share it."""
+
+    def reach(terms: Iterable[tuple[Axis | Expr, int]]) -> int:
+        return sum(abs(step) * (_extent(term) - 1) for term, step in terms)
+
+    for index in (store.index for store in kernel.stores if store.combiner):
+        step = abs(index.step(axis))
+        finer = reach((term, other) for term, other in index.steps if term is not axis and abs(other) <= step)
+        coarser = math.gcd(*(other for _, other in index.steps if abs(other) > step))
+        if finer >= step or 0 < coarser <= finer + step * (axis.extent - 1):
+            return False
+    return True
+
+
+def _extent(term: Axis | Expr) -> int:
+    if isinstance(term, Axis):
+        return term.extent
+    limit = term.args[1]
+    assert isinstance(limit, Const)
+    return int(limit.value)
+
+
+def partial_results(kernel: Kernel, axis: Axis, tasks: int, blocks: int) -> tuple[Kernel, Kernel, Kernel]:
+    """For a reduction over `axis`: kernels that clear a task's result, add a block to it, and combine the tasks'.
+
+    Each task adds up to `blocks` of them.
+    """
+    reduction = next(reduction for reduction in kernel.reductions if axis in reduction.over)
+    axes = sorted(kernel.axes, key=lambda axis: -abs(kernel.stores[0].index.step(axis)))
+    dtype = "float64" if reduction.dtype == "float32" and blocks > _MOST_NARROW_BLOCKS else reduction.dtype
+    partials, entry = _padded_buffer(dtype, [each := Axis(tasks), *axes], padded_at=1)
+    own = entry.substitute({each: Index.of(TASK)})
+    identity = Const(dtype, reduction_identity(reduction.combiner, dtype))
+    combined = converted(Reduce(dtype, reduction.combiner, (each,), args=(load(partials, entry),)), reduction.dtype)
+    return (
+        merge_axes(Kernel(kernel.axes, (Store(partials, own, identity),), kernel.origin)),
+        Kernel(kernel.axes, (Store(partials, own, converted(reduction, dtype), reduction.combiner),), kernel.origin),
+        merge_axes(kernel.changed(exprs={reduction: combined})),
+    )
+
+
+def packed(kernel: Kernel, operand: Load, vector: Axis, width: int | None = None) -> tuple[Kernel, Kernel]:
+    """A kernel that copies an operand into the order in which it is read, and one that reads the copy.
+
+    With a `width`, the copy has room for only a block of that many entries along `vector`.
+    """
+    axes = [axis for axis in kernel.all_axes if axis in operand.axes and axis is not vector]
+    axes.sort(key=lambda axis: (not axis.per_row, axis not in kernel.axes, -abs(operand.index.step(axis))))
+    lanes = Axis(width or vector.extent)
+    copy, entry = _padded_buffer(operand.dtype, [*axes, lanes], padded_at=len(axes))
+    entry = entry.substitute({lanes: Index.of(vector)})
+    copy.row_size = entry.step(axes[0]) * axes[0].per_row if axes else 0
+    pack = Kernel((*axes, vector), (Store(copy, entry, operand),), kernel.origin)
+    return pack, kernel.changed(exprs={operand: load(copy, entry)})
+
+
+def _padded_buffer(dtype: str, axes: list[Axis], padded_at: int) -> tuple[Buffer, Index]:
+    """Row-major, except that the axes from `padded_at` on are one padded row."""
+    buffer = Buffer(dtype, 0)
+    inner = [axis.extent for axis in axes[padded_at:]]
+    pitch = row_pitch(math.prod(inner), buffer.itemsize)
+    outer = [axis.extent for axis in axes[:padded_at]]
+    buffer.size = math.prod(outer) * pitch
+    strides = [stride * pitch for stride in dense_strides(outer)] + dense_strides(inner)
+    return buffer, Index.total(0, zip(map(Index.of, axes), strides, strict=True))

@@ -1,0 +1,42 @@
+"""A register tile: which loop goes in the vector lanes, and how far others are unrolled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from graphdl.backends.native.ir.expr import Axis, Expr, Index, Load, Reduce, subexpressions
+
+
+@dataclass(frozen=True)
+class Tile:
+    # The entries that one tile covers along each loop; 1 if it is not listed.
+    counts: Mapping[Axis, int]
+    vector: Axis | None
+    lanes: int
+    # For reductions that run along the lanes and end by combining across them, the reduced loop in the lanes.
+    across: Mapping[Reduce, Axis] = field(default_factory=dict)
+    # An unrolled loop that the epilogue runs as a loop again, to keep long epilogues from filling the code cache.
+    rolled: Axis | None = None
+    # Loads that are read along `vector` only once they have been copied into that order.
+    packed: tuple[Load, ...] = ()
+    cycles: float = 0.0
+
+
+def tile_sizes(extent: int, per_row: int, count: int) -> list[int]:
+    """The sizes of the tiles that cover a loop, largest first. Single entries finish off any short batch."""
+    is_exact = not per_row or per_row % count == 0
+    return list(dict.fromkeys(filter(None, [count, extent % count, 0 if is_exact else 1])))
+
+
+def inner_exprs(reduction: Reduce) -> list[Expr]:
+    """What is computed anew in each turn of a reduction's loops."""
+    return [expr for expr in subexpressions(reduction.args) if not expr.axes.isdisjoint(reduction.over)]
+
+
+def is_contiguous(index: Index, axis: Axis) -> bool:
+    return index.step(axis) == 1 and not any(axis in lookup.axes for lookup in index.lookups)
+
+
+def transposing_axis(index: Index, counts: Mapping[Axis, int], lane_axis: Axis | None) -> Axis | None:
+    """An unrolled loop along which a strided load is contiguous, so that it can be read that way and turned."""
+    fitting = (axis for axis, count in counts.items() if axis is not lane_axis and count > 2)
+    return next((axis for axis in fitting if is_contiguous(index, axis)), None)

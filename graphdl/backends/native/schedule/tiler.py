@@ -1,0 +1,95 @@
+"""Choose each kernel's tile. One cost model ranks the candidates, whatever the kernel computes."""
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from graphdl.backends.native.ir.expr import Axis
+from graphdl.backends.native.ir.kernel import Kernel
+from graphdl.backends.native.schedule.cost import CostModel, Counts, streaming_cycles
+from graphdl.backends.native.schedule.tile import Tile
+from graphdl.backends.native.target import Target
+
+# Code costs compile time and cache room. An instruction must save this many cycles, plus this share of the work.
+_CYCLES_PER_INSTRUCTION = 0.25
+_SHARE_PER_INSTRUCTION = 2e-5
+_MOST_VECTORS = 32
+
+
+class Tiler:
+    """Remembers its choices, since a deep model has many kernels of one form."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._chosen: dict[Hashable, tuple[Kernel, Tile]] = {}
+
+    def best(self, kernel: Kernel, limits: Counts | None = None, may_pack: bool = True, price: float = 0) -> Tile:
+        """`limits` gives the block size of loops that will be run a block at a time.
+
+        `price` is the cycles that an instruction must save, besides the usual.
+        """
+        extents = {axis: min(axis.extent, (limits or {}).get(axis, axis.extent)) for axis in kernel.all_axes}
+        key = kernel.text, tuple(extents.values()), may_pack
+        if key not in self._chosen:
+            self._chosen[key] = kernel, self._search(kernel, extents, may_pack, price)
+        twin, tile = self._chosen[key]
+        parts = ([None, *each.all_axes, *each.exprs] for each in (twin, kernel))
+        ours: dict[Any, Any] = dict(zip(*parts, strict=True))
+        counts = {ours[axis]: count for axis, count in tile.counts.items()}
+        across = {ours[reduction]: ours[axis] for reduction, axis in tile.across.items()}
+        packed = tuple(ours[load] for load in tile.packed)
+        return Tile(counts, ours[tile.vector], tile.lanes, across, ours[tile.rolled], packed, tile.cycles)
+
+    def _search(self, kernel: Kernel, extents: Counts, may_pack: bool, price: float) -> Tile:
+        floats = [expr for expr in kernel.reductions or kernel.exprs if expr.dtype.startswith("float")]
+        lanes = self.target.vector_bytes // min((np.dtype(expr.dtype).itemsize for expr in floats), default=4)
+        vectors: list[Axis | None] = [*reversed(kernel.axes)] or [None]
+        models = [
+            CostModel(kernel, vector, across, lanes, extents, may_pack and not (vector and vector.per_row))
+            for vector in vectors
+            for across in ([False, True] if kernel.reductions else [False])
+        ]
+        ranked, lowest = [], math.inf
+        for least, order, model in sorted((model.least_cycles(), order, model) for order, model in enumerate(models)):
+            for counts in self._candidates(model) if least < lowest else []:
+                cost = model.cost(counts)
+                each = price + _CYCLES_PER_INSTRUCTION + _SHARE_PER_INSTRUCTION * cost.cycles
+                ranked.append((score := cost.cycles + each * cost.instructions, order, model, counts, cost))
+                lowest = min(lowest, score)
+        *_, model, counts, cost = min(ranked, key=lambda entry: entry[:2])
+        cycles = max(cost.cycles, streaming_cycles(kernel))
+        return Tile(counts, model.vector, model.lanes, model.across, cost.rolled, tuple(model.packed), cycles)
+
+    def _candidates(self, model: CostModel) -> Iterator[Counts]:
+        vector, lanes, extents = model.vector, model.lanes, model.extents
+        if vector is None:
+            yield {}
+            return
+        others = [axis for axis in model.kernel.axes if axis is not vector and extents[axis] > 1]
+        widths = [1, 2, 4, 8, 16] if model.across else [lanes * count for count in (1, 2, 3, 4, 5, 6, 8, 16)]
+        for width in sorted({min(width, extents[vector]) for width in widths}):
+            counts = {vector: width}
+            used = width if model.across else -(-width // lanes)
+            if used > 1 and model.registers(counts) > self.target.registers:
+                break
+            yield counts
+            for first in others if model.gains_from_rows or width == extents[vector] else []:
+                for wider in self._unrolled(model, counts, first, _MOST_VECTORS // used):
+                    yield wider
+                    for second in others if wider[first] == extents[first] else []:
+                        if second is not first:
+                            yield from self._unrolled(model, wider, second, _MOST_VECTORS // used // wider[first])
+
+    def _unrolled(self, model: CostModel, counts: Counts, axis: Axis, most: int) -> list[Counts]:
+        """A few tiles that also unroll `axis`: the largest that fit, ones that divide it, and small ones."""
+        extent = model.extents[axis]
+        most = min(most, extent)
+        while most > 1 and model.registers({**counts, axis: most}) > self.target.registers:
+            most -= 1
+        if most < 2:
+            return []
+        divisors = [count for count in range(most, 1, -1) if extent % count == 0]
+        options = {most, -(-extent // -(-extent // most)), *divisors[:2], *(min(most, c) for c in (2, model.lanes))}
+        return [{**counts, axis: count} for count in sorted(options - {1})]

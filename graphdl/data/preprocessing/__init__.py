@@ -1,0 +1,1 @@
+"""From tables and arrays to a model's inputs."""

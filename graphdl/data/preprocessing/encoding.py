@@ -1,0 +1,140 @@
+"""What the training rows teach about the data. It is saved with the model, and later data is read by it."""
+
+from __future__ import annotations
+
+import copy
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from graphdl.data.preprocessing.arrays import STORAGE_TYPES
+from graphdl.data.readers.spelling import Label
+from graphdl.data.settings import VERSION, list_of
+from graphdl.errors import GraphdlError
+
+
+@dataclass(frozen=True)
+class Feature:
+    """How one column of a table enters an input."""
+
+    column: str
+    # For a one-hot column: its categories, in order
+    categories: list[Label] | None = None
+    # What stands in for a gap: a median, a class index, or the share of each category. Empty where nothing may.
+    fill: list[float] = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
+
+    def __str__(self) -> str:
+        if not self.categories:
+            return self.column
+        return f"{self.column} ({self.width} {'category' if self.width == 1 else 'categories'})"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """All that is learnt from the training rows and fixed afterwards."""
+
+    sizes: dict[str, int] = field(default_factory=dict)
+    # By class size, in the order of their indices
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    # These two are by input name, for the inputs that came from a table.
+    features: dict[str, list[Feature]] = field(default_factory=dict)
+    # Every column of the input's table, by which a file with no header is read
+    tables: dict[str, list[str]] = field(default_factory=dict)
+    targets: list[str] = field(default_factory=list)
+    # The dtype of each input's array at training time, such as "int64". Empty in version 1.
+    dtypes: dict[str, str] = field(default_factory=dict)
+    # The version of the rules by which the data is read
+    version: int = VERSION
+
+    @cached_property
+    def row_shapes(self) -> dict[str, tuple[object, tuple[Any, ...] | None]]:
+        """A memo for `encode`: each input's declaration, and the shape of a row that can pass as it is."""
+        return {}
+
+    def names(self, input_name: str) -> list[str]:
+        """Of the numbers that an input takes from one row of its table."""
+        return [
+            name
+            for each in self.features.get(input_name, ())
+            for name in ([each.column] if each.categories is None else [f"{each.column}={x}" for x in each.categories])
+        ]
+
+    def agrees_with(self, other: Encoding) -> bool:
+        """Whether both give the same meaning to each column and class index."""
+        return replace(self, dtypes=other.dtypes, version=other.version) == other
+
+    def parts(self) -> dict[str, Any]:
+        """The fields as plain data. Version 1 has only those that it was saved with, so its checksums still hold."""
+        return {key: part for key, part in asdict(self).items() if self.version > 1 or key not in _VERSION_1}
+
+    def to_json(self) -> str:
+        return json.dumps(self.parts(), allow_nan=False)
+
+    @staticmethod
+    def from_json(text: str) -> Encoding:
+        """Trusts nothing about the text."""
+        try:
+            parts = json.loads(text)
+        except (ValueError, RecursionError):
+            raise GraphdlError("the saved description of the data is damaged: it is not JSON") from None
+        if isinstance(parts, dict) and parts.keys().isdisjoint(_VERSION_1):
+            parts |= copy.deepcopy(_VERSION_1)
+        _require(isinstance(parts, dict) and parts.keys() == _PARTS.keys(), "list of parts")
+        for name, test in _PARTS.items():
+            _require(test(parts[name]), name)
+        for size, labels in parts["labels"].items():
+            _require(parts["sizes"].get(size) == len(labels), "labels")
+        _require(parts["features"].keys() == parts["tables"].keys(), "tables")
+        features = {name: [Feature(**entry) for entry in entries] for name, entries in parts["features"].items()}
+        return Encoding(**{**parts, "features": features})
+
+
+def _require(holds: bool, part: str) -> None:
+    if not holds:
+        raise GraphdlError(f"the saved description of the data is damaged in its {part}")
+
+
+def _map_of(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, dict) and all(map(test, value.values()))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_number(value: Any) -> bool:
+    return math.isfinite(value) if type(value) is float else type(value) is int and value.bit_length() <= 1024 - 1
+
+
+def _are_labels(value: Any) -> bool:
+    return list_of(lambda label: _is_text(label) or _is_number(label), 1)(value) and len(set(value)) == len(value)
+
+
+def _is_feature(value: Any) -> bool:
+    if not isinstance(value, dict) or value.keys() != {"column", "categories", "fill"}:
+        return False
+    if not _is_text(value["column"]) or not list_of(_is_number)(value["fill"]):
+        return False
+    if value["categories"] is None:
+        return len(value["fill"]) <= 1
+    return _are_labels(value["categories"]) and len(value["fill"]) == len(value["categories"])
+
+
+_PARTS: dict[str, Callable[[Any], bool]] = {
+    "sizes": _map_of(lambda size: type(size) is int and 0 < size < 2**63),
+    "labels": _map_of(_are_labels),
+    "features": _map_of(list_of(_is_feature, 1)),
+    "tables": _map_of(list_of(_is_text, 1)),
+    "targets": list_of(_is_text),
+    "dtypes": _map_of(lambda name: name in [dtype.name for dtype in STORAGE_TYPES]),
+    "version": lambda version: type(version) is int and 1 <= version <= VERSION,
+}
+# The parts that version 1 does not save, and their values there
+_VERSION_1 = {"dtypes": {}, "version": 1}

@@ -1,0 +1,114 @@
+"""A feed carries one input from its source to its array. There is one kind for arrays, and one for tables."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphdl.data.preprocessing import arrays
+from graphdl.data.preprocessing.labels import Expected
+from graphdl.data.preprocessing.shapes import fit_shape
+from graphdl.data.readers.spelling import Label
+from graphdl.data.readers.table import Categories, CellError
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array
+from graphdl.graph.model import Input
+
+
+class Feed(ABC):
+    """Where a method takes `rows`, they are row numbers, and None is all rows."""
+
+    spec: Input
+    origin: str
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @abstractmethod
+    def labels(self, rows: Array | None) -> set[Label]:
+        """The labels that an input of classes has in the rows."""
+
+    @abstractmethod
+    def expect(self, labels: Expected) -> None:
+        """Read the classes again, as later data is read when these are the labels."""
+
+    @abstractmethod
+    def class_codes(self) -> Array | None:
+        """A code for each row's class, in the order of the sorted labels, if there is one class a row."""
+
+    @abstractmethod
+    def array(self, sizes: dict[str, int], labels: Sequence[Label] | int | None, rows: Array | None) -> Array:
+        """The whole input. Only `rows` will be used; `labels` are its classes, or their count."""
+
+
+class ArrayFeed(Feed):
+    def __init__(
+        self,
+        spec: Input,
+        data: Array,
+        origin: str,
+        sizes: dict[str, int],
+        expected: Expected,
+        *,
+        finite: bool,
+        version: int,
+    ) -> None:
+        self.spec, self.origin, self._finite, self._version = spec, origin, finite, version
+        self._shape = fit_shape(spec, data.shape, sizes, origin)
+        data = arrays.in_seconds(data, version)
+        try:
+            # Reshaping first would copy a mapped array in Fortran order into memory.
+            self._data = (arrays.stored(data, spec, version) if spec.classes is None else data).reshape(self._shape)
+        except CellError as fault:
+            raise self._error(fault) from None
+        self._expected = expected
+        self._found: Categories | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self._data)
+
+    def labels(self, rows: Array | None) -> set[Label]:
+        levels, codes = self._categories()
+        if rows is not None and self.spec.has_rows:
+            codes = codes.reshape(self._data.shape)[rows].reshape(-1)
+        return {levels[code] for code in np.flatnonzero(arrays.present(Categories(levels, codes), None))}
+
+    def expect(self, labels: Expected) -> None:
+        self._expected, self._found = labels, None
+
+    def class_codes(self) -> Array | None:
+        return arrays.sorted_codes(self._categories(), self._version) if self._data.size == self.rows else None
+
+    def array(self, sizes: dict[str, int], labels: Sequence[Label] | int | None, rows: Array | None) -> Array:
+        if labels is None:
+            try:
+                if self._finite:
+                    arrays.check_finite(self._data)
+            except CellError as fault:
+                raise self._error(fault) from None
+            return self._data
+        count = labels if isinstance(labels, int) else len(labels) if labels == list(range(len(labels))) else 0
+        if count and self._data.dtype != np.uint64 and arrays.are_indices(self._data, count):
+            return arrays.stored(self._data, self.spec, self._version)
+        indices = arrays.recode(self._categories(), labels).reshape(self._data.shape)
+        wrong = indices < 0
+        if rows is not None and self.spec.has_rows:
+            wrong[np.setdiff1d(np.arange(self.rows), rows)] = False
+        if wrong.any():
+            raise self._error(arrays.not_a_class(self.spec, self._categories(), int(wrong.argmax()), labels))
+        return np.asarray(np.maximum(indices, 0))
+
+    def _categories(self) -> Categories:
+        try:
+            self._found = self._found or arrays.array_categories(self._data, self._expected, self._version)
+        except CellError as fault:
+            raise self._error(fault) from None
+        return self._found
+
+    def _error(self, fault: CellError) -> GraphdlError:
+        row = f", row {fault.row // math.prod(self._shape[1:])}" if self._shape else ""
+        place = f"the input {self.spec.name}{row}" + f" of {self.origin}" * (self.origin != "the data")
+        return GraphdlError(f"{place}: {fault.problem}", self.spec.span, fault.notes)

@@ -1,0 +1,231 @@
+"""The inputs of one source, read together: which rows count, what they teach, and their arrays."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from graphdl._util.wording import counted, one_line
+from graphdl.data.preprocessing.arrays import STORAGE_TYPES
+from graphdl.data.preprocessing.encoding import Encoding
+from graphdl.data.preprocessing.feeds import ArrayFeed, Feed
+from graphdl.data.preprocessing.labels import sort_labels
+from graphdl.data.preprocessing.selection import check_listed
+from graphdl.data.preprocessing.shapes import has_formula
+from graphdl.data.preprocessing.table_feed import TableFeed
+from graphdl.data.preprocessing.windows import Window
+from graphdl.data.readers.sources import Supply
+from graphdl.data.readers.spelling import Label
+from graphdl.data.readers.table import CellError, Table
+from graphdl.data.settings import Settings
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array
+from graphdl.graph.model import Header
+
+# `dtype.name` takes microseconds, which a prediction for one row would feel.
+_DTYPE_NAMES = {dtype: dtype.name for dtype in STORAGE_TYPES}
+
+
+class Reading:
+    """Without an encoding, `learn` must be called before `arrays`."""
+
+    def __init__(
+        self,
+        supplies: Mapping[str, Supply],
+        header: Header,
+        settings: Settings,
+        encoding: Encoding | None,
+        targets: Collection[str],
+        *,
+        answers: Collection[str] = (),
+        keep_rows: bool = False,
+    ) -> None:
+        self._settings, self._targets = settings, targets
+        self._sizes = dict(encoding.sizes) if encoding else {}
+        self._labels = dict(encoding.labels if encoding else settings.labels)
+        tables = {id(supply.data): supply.data for supply in supplies.values() if isinstance(supply.data, Table)}
+        self._notices = [notice for table in tables.values() for notice in table.notices]
+        self._notices += [notice for supply in supplies.values() for notice in supply.notices]
+        if encoding is None:
+            check_listed(tables.values(), settings)
+        self._feeds: dict[str, Feed] = {}
+        self._windows: dict[str, Window] = {}
+        self._dtypes: dict[str, str] = {}
+        for name in sorted(supplies, key=lambda name: has_formula(header.inputs[name])):
+            spec, supply = header.inputs[name], supplies[name]
+            if window := Window.over(spec, supply.data):
+                self._windows[name], spec = window, window.series(supply.data)
+            expected = self._labels.get(spec.classes) if isinstance(spec.classes, str) else spec.classes
+            if isinstance(supply.data, Table):
+                features = encoding.features.get(name) if encoding else None
+                roles = {
+                    "own": supply.own,
+                    "target": name in targets,
+                    "answer": name in answers,
+                    "learning": encoding is None,
+                }
+                self._feeds[name] = TableFeed(spec, supply.data, header, settings, features, expected, **roles)
+            else:
+                self._feeds[name] = ArrayFeed(
+                    spec,
+                    supply.data,
+                    supply.origin,
+                    self._sizes,
+                    expected,
+                    finite=not keep_rows,
+                    version=settings.version,
+                )
+        self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableFeed)]
+        taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
+        self._forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
+        self.total = self._count_rows(may_be_none=keep_rows)
+        for table in tables.values():
+            self._check_no_totals(table)
+        # The row numbers that are left after dropping. None is all of them.
+        self.kept = self._drop_rows(keep_rows)
+
+    def _count_rows(self, *, may_be_none: bool) -> int:
+        feeds = [feed for feed in self._feeds.values() if feed.spec.has_rows]
+        for feed in feeds:
+            if feed.rows != feeds[0].rows:
+                counts = f"{feeds[0].spec.name} has {counted(feeds[0].rows, 'row')}, but {feed.spec.name} has"
+                raise GraphdlError(f"the input {counts} {feed.rows:,}", feed.spec.span)
+            if not feed.rows and not may_be_none:
+                raise GraphdlError(f"{feed.origin} has no rows")
+        return feeds[0].rows if feeds else 0
+
+    def _check_no_totals(self, table: Table) -> None:
+        """A totals row need not say so, but it adds up."""
+        if table.line_of is None:
+            return
+        sums = sorted({entry for feed in self._table_feeds if feed.table is table for entry in feed.sums()})
+        if any(sure for _, _, sure in sums) or (len(sums) > 1 and table.rows > 5 and all(adds for _, adds, _ in sums)):
+            position = next(position for position, adds_up, _ in sums if adds_up)
+            problem = "this is the sum of the cells above, so the line is a totals row, not data"
+            raise table.error(position, CellError(table.rows - 1, problem, "remove the line from the file"))
+
+    def _drop_rows(self, keep_rows: bool) -> Array | None:
+        lacking = None if keep_rows else self.lacking(self._windows)
+        kept = None if lacking is None else ~lacking
+        if kept is not None:
+            first = self._feeds[next(iter(self._windows))]
+            if not kept.any():
+                message = f"{first.origin} has {counted(self.total, 'row')}, too few for one whole window"
+                raise GraphdlError(message, first.spec.span)
+            skipped = counted(self.total - int(kept.sum()), "row")
+            self._notices.append(f"{first.origin}: skipped {skipped} without the neighbours for a window")
+        for feed in sorted(self._table_feeds, key=lambda feed: not feed.is_answer):
+            drops = not keep_rows and feed.spec.has_rows and (feed.is_answer or self._settings.missing == "drop")
+            if not drops and self._settings.missing != "error":
+                continue
+            window = self._windows.get(feed.spec.name)
+            gaps = window.meets(feed.gaps()) if window else feed.gaps()
+            if count := np.count_nonzero(gaps if kept is None else gaps & kept):
+                kept = ~gaps if kept is None else kept & ~gaps
+                name = feed.features[0].column if len(feed.features) == 1 else ""
+                why = f"no {one_line(name) or feed.spec.name}" if feed.is_answer else f"a gap in {feed.spec.name}"
+                self._notices.append(f"{feed.origin}: dropped {counted(int(count), 'row')} with {why}")
+                if not kept.any():
+                    raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped")
+        return None if kept is None else np.flatnonzero(kept).astype(np.int64)
+
+    def lacking(self, names: Collection[str]) -> Array | None:
+        """Which rows lack a neighbour for a window of these inputs, if any do."""
+        flags = np.zeros(self.total, bool)
+        for name in self._windows.keys() & names:
+            flags |= self._windows[name].lacking(self.total)
+            if isinstance(feed := self._feeds[name], TableFeed) and name not in self._targets:
+                flags |= self._windows[name].meets(feed.future(self._forecast))
+        return flags if flags.any() else None
+
+    def apart_from(self, rows: Array, held: Array) -> Array:
+        """The rows whose windows end before the held-out rows begin, and before all that those are to predict."""
+        if not self._windows or self._settings.split != "last":
+            return rows
+        ahead = max(0, *(max(window.offsets) for window in self._windows.values()))
+        behind = [min(window.offsets) for name, window in self._windows.items() if name in self._targets]
+        apart = rows[rows + ahead < held[0] + min([0, *behind])]
+        if not len(apart):
+            raise GraphdlError("there are too few rows: every window before the held-out rows reaches into them")
+        if skipped := len(rows) - len(apart):
+            self._notices.append(f"skipped {counted(skipped, 'row')} whose windows reach into held-out rows")
+        return np.asarray(apart)
+
+    def _flags(self, rows: Array) -> Array:
+        flags = np.zeros(self.total, bool)
+        flags[rows] = True
+        return flags
+
+    def classes(self) -> Array | None:
+        """Each row's class under the first target that has one class a row, for stratifying."""
+        for name, feed in self._feeds.items():
+            is_class = feed.spec.classes is not None and feed.spec.has_rows and name not in self._windows
+            if is_class and name in self._targets:
+                codes = feed.class_codes()
+                if codes is not None:
+                    return codes
+        return None
+
+    def learn(self, training: Array | None) -> None:
+        """Labels come from all the rows that are kept. All else comes from the `training` rows."""
+        for feed in self._table_feeds:
+            if isinstance(feed.spec.classes, str):
+                feed.check_class_columns()
+        for feed in self._table_feeds:
+            # After a random split, the neighbours of a training row may be held out.
+            rows = self._read_for(feed, training) if self._settings.split == "last" else training
+            feed.learn(rows, self._classes_of(feed))
+
+    def _read_for(self, feed: Feed, rows: Array | None) -> Array | None:
+        """The rows of the source that an input reads for these rows."""
+        window = self._windows.get(feed.spec.name)
+        return rows if window is None or rows is None else np.flatnonzero(window.covered(self._flags(rows)))
+
+    def _rows_of(self, feed: Feed) -> Array | None:
+        return self._read_for(feed, self.kept) if feed.spec.has_rows else None
+
+    def _classes_of(self, feed: Feed) -> Sequence[Label] | int | None:
+        size = feed.spec.classes
+        if not isinstance(size, str):
+            return size
+        if size not in self._labels:
+            sharing = [other for other in self._feeds.values() if other.spec.classes == size]
+            self._labels[size] = self._shared_labels(sharing)
+        labels = self._labels[size]
+        if self._sizes.setdefault(size, len(labels)) != len(labels):
+            message = f"{size} is {self._sizes[size]}, but the input {feed.spec.name} has {len(labels)} classes"
+            raise GraphdlError(message, feed.spec.span)
+        return labels
+
+    def _shared_labels(self, feeds: Sequence[Feed]) -> list[Label]:
+        """The labels of all the inputs of one class size. If some are text, the numbers keep their spelling too."""
+
+        def gathered() -> set[Label]:
+            return set().union(*(feed.labels(self._rows_of(feed)) for feed in feeds))
+
+        labels, version = gathered(), self._settings.version
+        if version > 1 and len({isinstance(label, str) for label in labels}) == 2:
+            for feed in feeds:
+                feed.expect([label for label in labels if isinstance(label, str)])
+            labels = set(map(str, gathered()))
+        return sort_labels(labels, version)
+
+    def arrays(self) -> dict[str, Array]:
+        arrays = {name: self._array(feed) for name, feed in self._feeds.items()}
+        self._dtypes = {name: _DTYPE_NAMES[array.dtype] for name, array in arrays.items()}
+        return arrays
+
+    def _array(self, feed: Feed) -> Array:
+        window = self._windows.get(feed.spec.name)
+        array = feed.array({} if window else self._sizes, self._classes_of(feed), self._rows_of(feed))
+        return window.gather(array, self._sizes, feed.origin) if window else array
+
+    def encoding(self) -> Encoding:
+        """What was learnt. It is complete once `arrays` has been called."""
+        features = {feed.spec.name: feed.features for feed in self._table_feeds}
+        tables = {feed.spec.name: list(feed.table.names) for feed in self._table_feeds}
+        version = self._settings.version
+        dtypes = self._dtypes if version > 1 else {}
+        return Encoding(self._sizes, self._labels, features, tables, sorted(self._targets), dtypes, version)
+
+    def notices(self) -> list[str]:
+        return list(dict.fromkeys([*self._notices, *(text for feed in self._table_feeds for text in feed.notices)]))

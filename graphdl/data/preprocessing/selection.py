@@ -1,0 +1,152 @@
+"""Which columns of a table an input takes."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphdl._util.wording import counted, listed, quoted
+from graphdl.data.preprocessing.encoding import Encoding
+from graphdl.data.readers.spelling import Label, clean, is_date, looks_numeric, unit_of
+from graphdl.data.readers.table import CellError, Column, Table, positional_names
+from graphdl.data.settings import Settings
+from graphdl.errors import GraphdlError
+from graphdl.graph.model import Columns, Header, Input
+
+
+def expected_names(header: Header, settings: Settings, encoding: Encoding | None) -> set[str]:
+    """The words, case-folded, that a header line is likely to hold."""
+    keys = [*settings.columns, *settings.ignore, *settings.categorical]
+    keys += [key for spec in header.inputs.values() for key in _named_by(spec)]
+    keys += [name for names in encoding.tables.values() for name in names] if encoding else []
+    return {clean(key).casefold() for key in keys if isinstance(key, str) and key and not looks_numeric(key)}
+
+
+def with_names(table: Table, settings: Settings, encoding: Encoding | None, name: str) -> Table:
+    """The table without its empty margins, and with a name for every column. `name` is an input that reads it."""
+    layouts = _training_layouts(encoding, name) if encoding and name in encoding.tables else []
+    layouts = layouts or ([list(settings.columns)] if settings.columns else [])
+    if any(table.names) or len(table.names) not in map(len, layouts):
+        kept = [at for at, column in enumerate(table.columns) if table.names[at] or not column.is_empty()]
+        names, columns = [table.names[at] for at in kept], [table.columns[at] for at in kept]
+        skipped = len(table.names) - len(kept)
+        notice = f"{table.origin}: skipped {counted(skipped, 'empty column')}; positions count the others"
+        table = replace(table, names=names, columns=columns, notices=[*table.notices, *[notice] * bool(skipped)])
+    # Unnamed columns are called what pandas calls them, so that a file and its DataFrame match.
+    prefix = "Unnamed: " if any(table.names) else ""
+    own = [text or f"{prefix}{position}" for position, text in enumerate(table.names)]
+    fitting = next((layout for layout in layouts if len(layout) == len(own)), None)
+    if any(table.names):
+        renames = fitting is not None and table.line_of is not None and _may_rename(table, fitting, settings)
+        return replace(table, names=fitting if fitting and renames else own)
+    if layouts and fitting is None:
+        wanted = " or ".join(f"{len(layout)} ({listed(layout)})" for layout in layouts)
+        message = f"{table.origin} has no header and {counted(len(own), 'column')}, but the model expects {wanted}"
+        raise GraphdlError(message, settings.span("columns"))
+    if fitting and len(fitting) < len(layouts[0]) and len(own) == sum(not _is_unnamed(each) for each in layouts[0]):
+        message = f"{table.origin} has no header, and could lack either the target or the training file's unnamed index"
+        raise GraphdlError(message, notes=["add a first line that names its columns"])
+    return replace(table, names=fitting or own)
+
+
+def _training_layouts(encoding: Encoding, name: str) -> list[list[str]]:
+    """All the columns of the training table, and all but the targets."""
+    every = encoding.tables[name]
+    taken = {other: {f.column for f in features} for other, features in encoding.features.items()}
+    answers = set().union(*(columns for other, columns in taken.items() if other in encoding.targets))
+    answers -= set().union(*(columns for other, columns in taken.items() if other not in encoding.targets))
+    questions = [column for column in every if column not in answers]
+    return [every, questions] if 0 < len(questions) < len(every) else [every]
+
+
+def _may_rename(table: Table, names: Sequence[str], settings: Settings) -> bool:
+    """A header gives way to `columns`, or to a training file's positions, unless it puts one of them elsewhere."""
+    imposed = bool(settings.columns) or all(name.isdigit() for name in names)
+    return imposed and all(at in (table.matches(name) or [at]) for at, name in enumerate(names))
+
+
+def _named_by(spec: Input) -> Sequence[str | int]:
+    return () if spec.columns is Columns.REST else (spec.name,) if spec.columns is None else spec.columns
+
+
+def listed_in(table: Table, keys: Sequence[str | int]) -> set[int]:
+    return {position for key in keys for position in table.matches(key)}
+
+
+def check_listed(tables: Collection[Table], settings: Settings) -> None:
+    """A misspelt name in `ignore` would let the column in unseen."""
+    for setting in ("ignore", "categorical"):
+        for key in getattr(settings, setting):
+            if tables and not any(table.matches(key) for table in tables):
+                next(iter(tables)).find(key, settings.span(setting))
+
+
+def choose(spec: Input, table: Table, header: Header, settings: Settings, *, own: bool) -> tuple[list[int], bool]:
+    """The positions of the input's columns, and whether they are a remainder that nobody named.
+
+    A table that was given for this input alone, its `own`, need not have a column of the input's name.
+    """
+    if spec.columns is not Columns.REST and not (own and spec.columns is None and not table.matches(spec.name)):
+        if spec.columns is None and len(spec.shape) > 1 and spec.window is None and not table.matches(spec.name):
+            note = f"say which columns it takes: add `from rest`, or `from [...]` with some of {listed(table.names)}"
+            raise GraphdlError(f"{table.origin} has no column {quoted(spec.name)}", spec.span, [note])
+        # Looking up the name as well refuses one that two columns share, which could not be matched later.
+        return [table.find(table.names[table.find(key, spec.span)], spec.span) for key in _named_by(spec)], False
+    others = [other for other in header.inputs.values() if other is not spec]
+    if not own and (rivals := [other.name for other in others if other.columns is Columns.REST]):
+        raise GraphdlError(f"the inputs {spec.name} and {rivals[0]} cannot both take `rest`", spec.span)
+    keys = [key for other in others for key in _named_by(other) if isinstance(key, str) or not own]
+    taken = listed_in(table, [*keys, *settings.ignore])
+    return [table.find(name, spec.span) for at, name in enumerate(table.names) if at not in taken], True
+
+
+def left_out(table: Table, position: int, learning: bool) -> str | None:
+    """Why `rest` passes over a column, if it does."""
+    column = table.columns[position]
+    if learning and column.is_empty():
+        return "is empty"
+    return "is an unnamed index" if _is_unnamed(table.names[position]) and _is_index(column, table.rows) else None
+
+
+def _is_unnamed(name: str) -> bool:
+    """These are what pandas and R's readr call a first column with no name."""
+    return name.startswith("Unnamed: 0") or name == "...1"
+
+
+def _is_index(column: Column, rows: int) -> bool:
+    if not column.holds_numbers():
+        return len(column.categories().levels) == rows
+    try:
+        return bool(np.all(column.numbers() % 1 == 0))
+    except CellError:
+        return False
+
+
+def _quantity(levels: Sequence[Label]) -> str | None:
+    """One of them, if most share a unit. A few, such as "36 months" and "60 months", do well as categories."""
+    units = {str(level): unit_of(str(level)) for level in levels[:100]}
+    counts = Counter(filter(None, units.values()))
+    shared = [text for text, unit in units.items() if unit and 2 * counts[unit] > len(units)]
+    return shared[0] if len(shared) > 10 else None
+
+
+def check_words(spec: Input, table: Table, positions: Sequence[int], settings: Settings, *, rest: bool) -> None:
+    """Refuse what makes no sense as categories: dates, quantities and, unless asked for by name, names and codes."""
+    reasons = {}
+    for position in positions:
+        levels, codes = table.columns[position].categories()
+        cells = int(np.count_nonzero(codes >= 0))
+        if 2 * sum(is_date(str(level)) for level in levels[:100]) > len(levels[:100]):
+            reasons[position] = "holds dates or times"
+        elif quantity := _quantity(levels):
+            reasons[position] = f"holds numbers with a unit, such as {quoted(quantity)}, which must be removed"
+        elif rest and 2 * len(levels) > cells and (len(levels) > 10 or len(levels) == cells >= 5):
+            reasons[position] = f"is mostly distinct text ({len(levels):,} values in {counted(cells, 'row')})"
+    if reasons:
+        problems = ", and ".join(f"column {quoted(table.names[at])} {reason}" for at, reason in reasons.items())
+        numbered = list(table.names) == positional_names(len(table.names))
+        keys = [*settings.ignore, *(at if numbered else table.names[at] for at in reasons)]
+        ignore = f"to go without, put `ignore = [{', '.join(map(quoted, keys))}]` in the data block"
+        notes = [ignore] * rest + ["to make each value a category, list the column in `categorical`"]
+        raise GraphdlError(f"{spec.name} cannot use all of {table.origin}: {problems}", spec.span, notes)

@@ -1,0 +1,327 @@
+"""Columns to an input: the one path that every kind of table takes."""
+
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from graphdl._util.notices import Info
+from graphdl._util.wording import counted, listed, quoted, runs_shortened
+from graphdl.data.preprocessing import arrays, selection
+from graphdl.data.preprocessing.encoding import Feature
+from graphdl.data.preprocessing.feeds import Feed
+from graphdl.data.preprocessing.integers import LongIntegers, as_int64, lost_digits
+from graphdl.data.preprocessing.labels import Expected, near_twins, sort_labels
+from graphdl.data.preprocessing.shapes import fit_shape
+from graphdl.data.readers.spelling import Label, read_number
+from graphdl.data.readers.table import Categories, CellError, Table
+from graphdl.data.settings import Settings
+from graphdl.data.threads import map_in_threads
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, product
+from graphdl.graph.model import Header, Input
+
+MOST_ONE_HOT_NUMBERS = 500_000_000
+# A block of rows stays in the cache while its columns are written one after another.
+_BLOCK_ROWS = 4096
+_SHARE_ROWS = 16 * _BLOCK_ROWS
+
+
+class TableFeed(Feed):
+    """Columns are chosen by `from`, or matched by name to the `features` that an earlier table gave."""
+
+    def __init__(
+        self,
+        spec: Input,
+        table: Table,
+        header: Header,
+        settings: Settings,
+        features: list[Feature] | None,
+        expected: Expected,
+        *,
+        own: bool,
+        target: bool,
+        answer: bool,
+        learning: bool,
+    ) -> None:
+        self.spec, self.origin, self.table, self.target = spec, table.origin, table, target
+        self.is_answer = target or answer
+        self.notices: list[str] = []
+        self._settings = settings
+        if features is None:
+            self._positions, self._one_hot = self._choose(header, own, learning)
+            features = [Feature(table.names[position]) for position in self._positions]
+        else:
+            self._positions = [table.find(feature.column, spec.span) for feature in features]
+            self._one_hot = {at for at, f in zip(self._positions, features, strict=True) if f.categories is not None}
+            if len(set(self._positions)) < len({feature.column for feature in features}):
+                raise GraphdlError(f"{self.origin} lacks one of two columns whose names differ only in case", spec.span)
+        self.features = features
+        self.expect(expected)
+        # The sum of all but a column's last number. One pass then also tells that most columns have no gap.
+        self._totals = map_in_threads(_total_above_last, self._values, self._cells)
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows
+
+    @property
+    def _cells(self) -> int:
+        return self.rows * len(self._positions)
+
+    def _choose(self, header: Header, own: bool, learning: bool) -> tuple[list[int], set[int]]:
+        spec, table = self.spec, self.table
+        if not table.rows:
+            raise GraphdlError(f"{self.origin} has no rows")
+        positions, rest = selection.choose(spec, table, header, self._settings, own=own)
+        numeric = map_in_threads(lambda at: table.columns[at].holds_numbers(), positions, self.rows * len(positions))
+        words = {position for position, numbers in zip(positions, numeric, strict=True) if not numbers}
+        if rest:
+            reasons = {position: selection.left_out(table, position, learning) for position in positions}
+            self.notices += [f"column {quoted(table.names[at])} {why}: left out" for at, why in reasons.items() if why]
+            positions = [position for position in positions if not reasons[position]]
+        if not positions:
+            raise GraphdlError(f"{self.origin} has no columns left for the input {spec.name}", spec.span)
+        if spec.classes is not None:
+            return positions, set()
+        asked = selection.listed_in(table, self._settings.categorical)
+        words = words.intersection(positions) - asked
+        selection.check_words(spec, table, sorted(words), self._settings, rest=rest)
+        # Where each column has room for one number only, true and false can still be read.
+        if not learning or not spec.has_rows or product(spec.shape[1:]) == len(positions):
+            return positions, set()
+        return positions, words | asked.intersection(positions)
+
+    def expect(self, labels: Expected) -> None:
+        self._values = map_in_threads(lambda at: self._read(at, labels), range(len(self._positions)), self._cells)
+
+    def _read(self, at: int, labels: Expected) -> Array | Categories:
+        position, feature = self._positions[at], self.features[at]
+        column = self.table.columns[position]
+        try:
+            if self.spec.classes is None and position not in self._one_hot:
+                return column.numbers()
+            return column.categories(feature.categories or labels)
+        except CellError as fault:
+            if not feature.fill and not column.holds_numbers():
+                fault.notes = ("to train on text, declare classes as `[N] of C`, or one-hot columns as `[N, F]`",)
+            raise self.table.error(position, fault) from None
+
+    def check_class_columns(self) -> None:
+        """A stray word among numbered classes is a fault, unless the model says that the column is mixed."""
+        asked = selection.listed_in(self.table, self._settings.categorical)
+        for position, values in zip(self._positions, self._values, strict=True):
+            if not isinstance(values, Categories) or position in asked or self.spec.classes in self._settings.labels:
+                continue
+            column = self.table.columns[position]
+            if column.holds_numbers() and len(set(map(_is_number, values.levels))) == 2:
+                try:
+                    column.numbers()
+                except CellError as fault:
+                    raise self.table.error(position, fault) from None
+
+    def sums(self) -> list[tuple[int, bool, bool]]:
+        """For each number column that ends in a value: whether that is the sum of the rest, and beyond chance."""
+        found = []
+        for position, values, total in zip(self._positions, self._values, self._totals, strict=True):
+            if isinstance(values, Categories) or self.rows < 4 or np.isnan(values[-1]):
+                continue
+            with np.errstate(all="ignore"):
+                total = np.nansum(values[:-1]) if np.isnan(total) else total
+                adds_up = bool(values[-1] and abs(total - values[-1]) <= 1e-6 * abs(values[-1]))
+            found.append((position, adds_up, bool(adds_up and np.nanmin(values) >= 0 and np.sum(values > 0) > 10)))
+        return found
+
+    def gaps(self) -> Array:
+        """Which rows have a gap. Under `missing = "error"` the first is refused."""
+        found = np.zeros(self.rows, bool)
+        for position, values in zip(self._positions, self._values, strict=True):
+            gaps = _gaps(values)
+            if self._settings.missing == "error" and gaps.any():
+                fault = CellError(int(gaps.argmax()), "the value is missing", 'the model says `missing = "error"`')
+                raise self.table.error(position, fault)
+            found |= gaps
+        return found
+
+    def future(self, columns: Container[str]) -> Array:
+        """Which rows come after the last value of one of these columns. What is yet to come is no gap to fill."""
+        found = np.zeros(self.rows, bool)
+        for feature, values in zip(self.features, self._values, strict=True):
+            if feature.column in columns:
+                found |= np.logical_and.accumulate(_gaps(values)[::-1])[::-1]
+        return found
+
+    def labels(self, rows: Array | None) -> set[Label]:
+        columns = [values for values in self._values if isinstance(values, Categories)]
+        return {column.levels[code] for column in columns for code in np.flatnonzero(arrays.present(column, rows))}
+
+    def class_codes(self) -> Array | None:
+        values, *others = self._values
+        return (
+            arrays.sorted_codes(values, self._settings.version)
+            if isinstance(values, Categories) and not others
+            else None
+        )
+
+    def learn(self, rows: Array | None, labels: Sequence[Label] | int | None) -> None:
+        """Take the categories and the fill values from the training rows."""
+        self.features = map_in_threads(lambda at: self._learn(at, rows, labels), range(len(self._values)), self._cells)
+        names = list(map(str, self.features))
+        if len(names) > 1 or names[0] != self.spec.name:
+            self.notices.insert(0, Info(f"{self.spec.name} takes {listed(runs_shortened(names), 60)}"))
+
+    def _learn(self, at: int, rows: Array | None, labels: Sequence[Label] | int | None) -> Feature:
+        name, values = self.features[at].column, self._values[at]
+        if not self.spec.has_rows:
+            return Feature(name)
+        if not isinstance(values, Categories):
+            values = values if rows is None else values[rows]
+            if len(known := values[~np.isnan(values)] if self._may_have_gaps(at) else values.copy()):
+                return Feature(name, None, [_median(known)])
+        elif (counts := arrays.present(values, rows)).any():
+            seen = {level: count for level, count in zip(values.levels, counts.tolist(), strict=True) if count}
+            levels = sort_labels(seen, self._settings.version)
+            if twins := near_twins(levels):
+                self._tell(name, f"{' and '.join(map(quoted, twins))} look alike, but count as two values")
+            if labels is None:
+                total = int(counts.sum())
+                return Feature(name, levels, [seen[level] / total for level in levels])
+            commonest = Categories([max(levels, key=seen.__getitem__)], np.zeros(1, np.int32))
+            return Feature(name, None, [max(0, int(arrays.recode(commonest, labels)[0]))])
+        raise GraphdlError(f"{self.origin}: column {quoted(name)} has no value in any training row", self.spec.span)
+
+    def array(self, sizes: dict[str, int], labels: Sequence[Label] | int | None, rows: Array | None) -> Array:
+        widths = [feature.width for feature in self.features]
+        try:
+            shape = fit_shape(self.spec, (self.rows, sum(widths)), sizes, self.origin)
+        except GraphdlError as error:
+            error.notes.append(f"it takes {listed(map(str, self.features), 30)}")
+            raise
+        if max(widths) > 1 and self.rows * sum(w for w in widths if w > 1) > MOST_ONE_HOT_NUMBERS:
+            widest = self.features[widths.index(max(widths))]
+            message = f"one-hot columns may come to {MOST_ONE_HOT_NUMBERS:,} numbers, but {quoted(widest.column)} has"
+            note = "list it in `ignore`, or give it an input of classes of its own"
+            raise GraphdlError(f"{message} {widest.width:,} categories in {self.rows:,} rows", self.spec.span, [note])
+        columns = [self._filled(at, labels, rows) for at in range(len(widths))]
+        columns, dtype = self._typed(columns) if labels is None else (columns, "int32")
+        result = np.empty((self.rows, sum(widths)), dtype)
+        starts = np.cumsum([0, *widths]).tolist()
+
+        def write_share(first: int) -> None:
+            # A thread's blocks lie together, so that no two threads wait for the system to clear one large page.
+            for block in range(first, min(first + _SHARE_ROWS, self.rows), _BLOCK_ROWS):
+                write(block)
+
+        def write(first: int) -> None:
+            block = result[first : first + _BLOCK_ROWS]
+            for feature, start, values in zip(self.features, starts, columns, strict=False):
+                part = values[first : first + _BLOCK_ROWS]
+                if feature.categories is None:
+                    block[:, start] = part
+                else:
+                    block[:, start : start + feature.width] = part[:, None] == np.arange(feature.width)
+                    block[part < 0, start : start + feature.width] = feature.fill
+
+        map_in_threads(write_share, range(0, self.rows, _SHARE_ROWS), self._cells)
+        return result.reshape(shape)
+
+    def _typed(self, filled: list[Array]) -> tuple[list[Array], str]:
+        """The columns of an input of numbers, and the dtype that holds them all without losing a digit."""
+        if self._settings.version == 1:
+            return filled, "float64"
+        long = map_in_threads(self._long_integers, range(len(filled)), self._cells)
+        if not any(long):
+            return filled, self._common_dtype()
+        numeric = [at for at, position in enumerate(self._positions) if position not in self._one_hot]
+        # Digits that are there count for more than the half that a median may end in.
+        whole = [
+            as_int64(np.where(_gaps(self._values[at]), _nearest_int64(filled[at]), filled[at]), long[at])
+            for at in numeric
+        ]
+        if len(integers := [column for column in whole if column is not None]) == len(filled):
+            return integers, "int64"
+        for at, found in enumerate(long):
+            if found and (rounded := found.first_rounded()):
+                raise self.table.error(self._positions[at], CellError(rounded[0], *lost_digits(rounded[1])))
+        return filled, "float64"
+
+    def _long_integers(self, at: int) -> LongIntegers | None:
+        position = self._positions[at]
+        found = None if position in self._one_hot else self.table.columns[position].long_integers()
+        return found.among(~_gaps(self._values[at])) if found and self._may_have_gaps(at) else found
+
+    def _common_dtype(self) -> str:
+        dtypes = set()
+        for at, position in enumerate(self._positions):
+            dtype = "float64" if position in self._one_hot else self.table.columns[position].dtype()
+            if dtype == "float64" or (dtype != "float32" and self._may_have_gaps(at)):
+                return "float64"
+            dtypes.add(dtype)
+        return dtypes.pop() if len(dtypes) == 1 else "float64" if "float32" in dtypes else "int64"
+
+    def _filled(self, at: int, labels: Sequence[Label] | int | None, rows: Array | None) -> Array:
+        """A column's numbers or class indices with the gaps filled, or the codes of its categories."""
+        feature, position, values = self.features[at], self._positions[at], self._values[at]
+        if isinstance(values, Categories):
+            known = feature.categories or [] if labels is None else labels
+            codes = arrays.recode(values, known)
+            if len(unseen := _among(codes == -2, rows)):
+                fixed = self.target or isinstance(known, int) or self.spec.classes in self._settings.labels
+                if labels is not None and (fixed or not feature.fill):
+                    raise self.table.error(position, arrays.not_a_class(self.spec, values, unseen[0], labels))
+                example = quoted(values.levels[values.codes[unseen[0]]])
+                self._tell(
+                    feature.column, f"{counted(len(unseen), 'value')} unseen in training, such as {example}, filled"
+                )
+            values, gaps, unusable = codes, codes == -1, codes < 0
+        elif labels is None and (
+            not self._may_have_gaps(at) or (self.is_answer and not self.target and self.spec.has_rows)
+        ):
+            # A residual has a gap wherever its answer has.
+            return values
+        else:
+            gaps = unusable = np.isnan(values)
+        if len(missing := _among(gaps, rows)):
+            if not feature.fill or self.target:
+                raise self.table.error(position, CellError(missing[0], "the value is missing, and cannot be filled"))
+            self._tell(feature.column, f"{counted(len(missing), 'gap')} filled")
+        if feature.categories is not None and labels is None:
+            return values
+        fill = feature.fill[0] if feature.fill else 0
+        count = labels if labels is None or isinstance(labels, int) else len(labels)
+        if count is not None and (feature.categories is not None or not 0 <= fill < count):
+            raise GraphdlError(f"the saved description of the data does not fit the input {self.spec.name}")
+        return np.where(unusable, fill, values) if unusable.any() else values
+
+    def _may_have_gaps(self, at: int) -> bool:
+        return bool(np.isnan(self._totals[at]) or np.isnan(self._values[at][-1:]).any())
+
+    def _tell(self, column: str, what: str) -> None:
+        self.notices.append(f"{self.origin}, column {quoted(column)}: {what}")
+
+
+def _is_number(label: Label) -> bool:
+    return not isinstance(label, str) or any(read_number(label, decimal) is not None for decimal in ".,")
+
+
+def _nearest_int64(values: Array) -> Array:
+    return np.rint(values).clip(-(2.0**63) + 1024, 2.0**63 - 1024)
+
+
+def _gaps(values: Array | Categories) -> Array:
+    return values.codes < 0 if isinstance(values, Categories) else np.isnan(values)
+
+
+def _total_above_last(values: Array | Categories) -> float:
+    with np.errstate(all="ignore"):
+        return np.nan if isinstance(values, Categories) else float(values[:-1].sum())
+
+
+def _among(flags: Array, rows: Array | None) -> Array:
+    return np.flatnonzero(flags) if rows is None or not flags.any() else rows[flags[rows]]
+
+
+def _median(values: Array) -> float:
+    """Reorders `values`. One partition is several times as fast as `np.median`, which makes three."""
+    middle = len(values) // 2
+    values.partition(middle)
+    return float(values[middle] if len(values) % 2 else values[:middle].max() / 2 + values[middle] / 2)

@@ -1,0 +1,73 @@
+"""Windows over neighbouring rows (`at`). Neighbours are counted in the source, before any row is dropped."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphdl.data.preprocessing.shapes import fit_shape
+from graphdl.data.readers.table import Table
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, N, Size, product
+from graphdl.graph.model import Input
+
+MOST_WINDOW_NUMBERS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Window:
+    """An input is first read as a series, with one step a row, and then gathered into its windows."""
+
+    spec: Input
+    offsets: tuple[int, ...]
+
+    @staticmethod
+    def over(spec: Input, data: Array | Table) -> "Window | None":
+        """None if the input has no window, or the data is an array of windows that are cut already."""
+        if spec.window is None:
+            return None
+        if not isinstance(data, Table) and data.ndim == len(spec.shape) > 1 and data.shape[1] == len(spec.window) > 1:
+            return None
+        return Window(spec, spec.window)
+
+    def series(self, data: Array | Table) -> Input:
+        """The declaration of the series."""
+        if not isinstance(data, Table):
+            return replace(self.spec, shape=(N, *data.shape[1:]))
+        size, steps = product(self.spec.shape[1:]), len(self.offsets)
+        width = size // steps if isinstance(size, int) and size % steps == 0 else Size.named("width")
+        return replace(self.spec, shape=(N, width))
+
+    def lacking(self, count: int) -> Array:
+        """Which rows lack a neighbour."""
+        flags = np.ones(count, bool)
+        flags[max(0, -min(self.offsets)) : max(0, count - max(self.offsets))] = False
+        return flags
+
+    def meets(self, flags: Array) -> Array:
+        """Which rows have a flagged row in their window."""
+        return _shifted(flags, self.offsets)
+
+    def covered(self, flags: Array) -> Array:
+        """Which rows are in the window of a flagged row."""
+        return _shifted(flags, tuple(-offset for offset in self.offsets))
+
+    def gather(self, series: Array, sizes: dict[str, int], origin: str) -> Array:
+        """The windows in the declared shape. The nearest row stands in for one that is lacking."""
+        count, steps = len(series), len(self.offsets)
+        shape = fit_shape(self.spec, (count, steps, *series.shape[1:]), sizes, f"the window over {origin}")
+        if series.size * steps > MOST_WINDOW_NUMBERS:
+            message = f"the windows of {self.spec.name} come to {series.size * steps:,} numbers"
+            raise GraphdlError(f"{message}, over the limit of {MOST_WINDOW_NUMBERS:,}", self.spec.span)
+        windows = np.empty((count, steps, *series.shape[1:]), series.dtype)
+        for step, offset in enumerate(self.offsets):
+            windows[:, step] = series.take(np.arange(count) + max(-count, min(offset, count)), 0, mode="clip")
+        return windows.reshape(shape)
+
+
+def _shifted(flags: Array, offsets: tuple[int, ...]) -> Array:
+    count = len(flags)
+    found = np.zeros(count, bool)
+    for offset in offsets:
+        if abs(offset) < count:
+            found[max(0, -offset) : count - max(0, offset)] |= flags[max(0, offset) : count + min(0, offset)]
+    return found

@@ -1,0 +1,225 @@
+"""The form of a text table, told from its first lines: the separator, the title lines and the header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from graphdl._util.wording import counted
+from graphdl.data.readers.spelling import GAPS_AMONG_NUMBERS, clean, decimal_mark, looks_numeric
+from graphdl.data.settings import Settings
+from graphdl.errors import GraphdlError
+
+BLANKS = " "
+_TWO_NUMBERS = re.compile(r"[-+.\d]+ +[-+.\d]+(?: |$)")
+
+
+class Record(NamedTuple):
+    """One row of the file, with the lines that it starts and ends on."""
+
+    line: int
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    decimal: str | None
+    # "" for each column of a table with no header
+    names: list[str]
+    # How many lines come before the header, and how many before the rows
+    titles: int
+    start: int
+
+
+def records(lines: Iterable[str], separator: str, start: int = 0, *, strict: bool = False) -> Iterator[Record]:
+    """Rows as they are written. `start` is the number of lines before the first of these."""
+    if separator == BLANKS:
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = start + 1
+    try:
+        for cells in reader:
+            yield Record(line, start + reader.line_num, cells)
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"line {line}: a cell opens with a quote that does not close at its end ({error})") from None
+
+
+def find_layout(lines: Sequence[str], origin: str, settings: Settings, expected: Collection[str]) -> Layout:
+    """`expected` has the column names that the model uses, case-folded. A line that holds one is the header."""
+    sample = cache(lambda separator, start: _sample(lines[start:], separator, start))
+    start = settings.skip if lines[settings.skip :] else 0
+    separator = settings.separator or _separator("".join(lines[start:]), lambda mark: sample(mark, start))
+    rows = sample(separator, 0)
+    # A file to predict on need not have the lines that `skip` passes over in the training file.
+    if not any(row.line <= settings.skip and _all_names(row, expected) for row in rows) or settings.columns:
+        rows = sample(separator, settings.skip)
+    if not rows:
+        raise GraphdlError(f"{origin} has no rows{f' after line {settings.skip}' * bool(settings.skip)}")
+    width = _width(rows)
+    first = _first_row(rows, width)
+    if first and rows[first - 1].cells[0] == "#" and len(rows[first - 1].cells) == width + 1:
+        first -= 1
+        del rows[first].cells[0]
+    top, body = rows[first], [row for row in rows[first + 1 :] if len(row.cells) == width]
+    if first and separator == "," and width == 2 and not settings.separator:
+        _check_not_one_column(rows[first - 1], [top, *body], origin)
+    if settings.header is not False and _lacks_row_names(top, body):
+        top.cells.insert(0, "")
+    has_header = settings.header
+    if has_header is None:
+        has_header = _is_header(top, body, origin, expected, bool(settings.columns))
+    if not has_header:
+        # With no header to mark the start, a sparse line of the full width is a row.
+        top = next(row for row in rows if row is top or (len(row.cells) == width and not _is_title(row)))
+    decimal = settings.decimal or decimal_mark(cell for row in [top, *body][has_header:] for cell in row.cells)
+    names = [*top.cells, *[""] * width][:width] if has_header else [""] * width
+    names[0] = names[0].removeprefix("# ")
+    if has_header and (any(top.cells[width:]) or any(any(row.cells[len(top.cells) :]) for row in body)):
+        raise ragged(origin, next((row for row in rows[first:] if len(row.cells) == width), top), len(top.cells))
+    return Layout(separator, decimal, names, top.line - 1, top.end if has_header else top.line - 1)
+
+
+def ragged(origin: str, row: Record, width: int) -> GraphdlError:
+    count = len(row.cells)
+    place = f"{origin}, line {row.line}, column {min(count, width) + 1}"
+    notes = [
+        "remove footers, and quote any cell that holds the separator",
+        "if the table's form was mistaken, set `separator`, or `skip` for the lines above the header",
+    ]
+    return GraphdlError(f"{place}: the row has {counted(count, 'cell')}, but the table has {width}", None, notes)
+
+
+def _sample(lines: Sequence[str], separator: str, start: int) -> list[Record]:
+    tidy = str.strip if all(map(str.isascii, lines)) else clean
+    rows = (Record(line, end, list(map(tidy, cells))) for line, end, cells in records(lines, separator, start))
+    return [row for row in rows if any(row.cells)]
+
+
+def _width(rows: Sequence[Record]) -> int:
+    """The commonest number of cells. Titles and comments may outnumber the rows of a short table."""
+    counts = Counter(len(row.cells) for row in rows if not row.cells[0].startswith("#"))
+    if len(counts) > 1 and len(rows[-1].cells) > 1:
+        del counts[1]
+    return max(counts, key=lambda width: (counts[width], width > 1), default=len(rows[-1].cells))
+
+
+def _separator(text: str, split_at: Callable[[str], list[Record]]) -> str:
+    samples = {mark: split_at(mark) for mark in "\t;|," if mark in text}
+    scores = {mark: score for mark, rows in samples.items() if (score := _score(rows))}
+    best = max(scores, key=scores.__getitem__, default=None)
+    if best is None:
+        # Words in a single column split at blanks too, but seldom evenly.
+        return BLANKS if _score(split_at(BLANKS)) >= 1 else ","
+    unsplit = sum(any(map(_TWO_NUMBERS.match, row.cells)) for row in samples[best] if " " in "".join(row.cells))
+    return BLANKS if 2 * unsplit >= len(samples[best]) and _score(split_at(BLANKS)) > scores[best] else best
+
+
+def _score(rows: Sequence[Record]) -> float:
+    """The share of rows with the usual width, plus the share of their cells that are numbers. 0 is no table."""
+    width = _width(rows) if rows else 1
+    rows = rows[next((index for index, row in enumerate(rows) if len(row.cells) == width), 0) :]
+    regular = [row for row in rows if len(row.cells) == width]
+    if width == 1 or 2 * len(regular) < len(rows):
+        return 0
+    cells = [cell for row in regular[:30] for cell in row.cells if cell]
+    numbers, cut_quotes = sum(map(looks_numeric, cells)), sum(cell.count('"') % 2 for cell in cells)
+    return len(regular) / len(rows) + max(numbers - cut_quotes, -0.4 * len(cells)) / len(cells)
+
+
+def _is_title(row: Record) -> bool:
+    text = row.cells[0]
+    return text.startswith("#") and text not in GAPS_AMONG_NUMBERS if row.filled > 1 else _is_word(text)
+
+
+def _is_word(cell: str) -> bool:
+    return cell not in GAPS_AMONG_NUMBERS and not looks_numeric(cell)
+
+
+def _all_names(row: Record, expected: Collection[str]) -> bool:
+    return row.filled > 1 and all(cell.casefold() in expected for cell in row.cells if cell)
+
+
+def _first_row(rows: Sequence[Record], width: int) -> int:
+    """The position of the header, or of the first row if there is none. What comes before it is titles."""
+    used = max(row.filled for row in rows if len(row.cells) == width)
+
+    def is_full(row: Record) -> bool:
+        fits = len(row.cells) == width or (row.filled == used and not row.cells[0].startswith("#"))
+        return fits and (2 * row.filled > used or not any(map(_is_word, row.cells[:1])))
+
+    first = next(index for index, row in enumerate(rows) if is_full(row))
+    # Above a line of names over numbers anything is a title. Elsewhere it must look like one.
+    below = rows[first + 1 : first + 4]
+    if not any(map(looks_numeric, rows[first].cells)) and any(any(map(looks_numeric, row.cells)) for row in below):
+        return first if not any(_has_data(row, width) for row in rows[:first]) else 0
+    return next(index for index, row in enumerate(rows) if index == first or not _is_title(row))
+
+
+def _lacks_row_names(top: Record, body: Sequence[Record]) -> bool:
+    """Whether it is R's header, which has no cell over the row names. Those are distinct words, or rising numbers."""
+    if len(body) < 2 or len(top.cells) != len(body[0].cells) - 1 or not all(map(_is_word, top.cells)):
+        return False
+    names = [row.cells[0] for row in body]
+    if all(re.fullmatch("[0-9]{1,18}", name) for name in names):
+        are_names = all(int(name) < int(after) for name, after in pairwise(names))
+    else:
+        are_names = all(map(_is_word, names)) and len(set(names)) == len(names)
+    return are_names and len(top.cells) > 1 and any(row.cells[-1] for row in body)
+
+
+def _has_data(row: Record, width: int) -> bool:
+    return len(row.cells) == width and 2 * sum(map(looks_numeric, row.cells)) > row.filled
+
+
+def _check_not_one_column(title: Record, rows: Sequence[Record], origin: str) -> None:
+    above = len(title.cells) == 1 and not title.cells[0].startswith("#")
+    if above and all(cell.lstrip("-").isdigit() for row in rows for cell in row.cells):
+        message = f"{origin}, line {rows[0].line}: this could be two columns, or one with a decimal comma"
+        raise GraphdlError(message, notes=['set `separator = ","` for two columns, or `separator = ";"` for one'])
+
+
+def _is_header(top: Record, body: Sequence[Record], origin: str, expected: Collection[str], named: bool) -> bool:
+    """Weigh each cell of the first line against the cells under it."""
+    if not body:
+        words = all(_is_word(cell) for cell in top.cells if cell)
+        return words and (not expected or any(cell.casefold() in expected for cell in top.cells))
+    words_over_numbers, strangers, recurring, numbers, fractions = 0, 0, 0, [], True
+    for cell, column in zip(top.cells, zip(*(row.cells for row in body), strict=True), strict=False):
+        under = [text for text in column[:100] if text not in GAPS_AMONG_NUMBERS]
+        if cell.casefold() in expected and cell not in column:
+            return True
+        if cell in GAPS_AMONG_NUMBERS or not under:
+            continue
+        if 2 * sum(map(looks_numeric, under)) < len(under):
+            recurring += cell in column
+            strangers += cell not in column and len(under) >= 10 * len(set(under))
+        elif looks_numeric(cell):
+            numbers.append(cell)
+            fractions &= not any(text.isdigit() for text in under)
+        else:
+            words_over_numbers += 1
+    if not numbers:
+        return words_over_numbers > 0 or not (recurring or named)
+    if words_over_numbers or strangers or _counts_columns(numbers, fractions):
+        message = f"{origin}, line {top.line}: cannot tell whether this line is a header or a row"
+        raise GraphdlError(message, notes=["set `header = true` or `header = false`"])
+    return False
+
+
+def _counts_columns(cells: Sequence[str], over_fractions: bool) -> bool:
+    """Whether the cells could be the 0, 1, 2 that pandas writes over unnamed columns, or a run of years."""
+    if not all(re.fullmatch("[0-9]{1,4}", cell) for cell in cells) or len(cells) < (2 if over_fractions else 3):
+        return False
+    first = int(cells[0])
+    return (first == 0 or 1800 < first < 2200) and list(map(int, cells)) == list(range(first, first + len(cells)))

@@ -1,0 +1,171 @@
+"""Named columns: the one form that every kind of table takes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from graphdl._util.wording import listed, one_line, quoted
+from graphdl.data.preprocessing.integers import LongIntegers, long_in
+from graphdl.data.preprocessing.labels import Expected
+from graphdl.data.readers.spelling import Label, clean, number_label, read_label
+from graphdl.errors import GraphdlError, Span, did_you_mean
+from graphdl.graph import Array
+
+
+class CellError(Exception):
+    """A fault in one row of a column. Whoever knows the table turns it into a message with the place."""
+
+    def __init__(self, row: int, problem: str, *notes: str) -> None:
+        self.row, self.problem, self.notes = int(row), problem, notes
+
+
+class Categories(NamedTuple):
+    """Distinct values, and each row's position among them, or -1 for a gap."""
+
+    levels: list[Label]
+    codes: Array
+
+
+class Column(ABC):
+    """Cells that are read as numbers or as categories, when an input asks for them."""
+
+    @abstractmethod
+    def holds_numbers(self) -> bool:
+        """Whether the column is meant as numbers, though some of its cells may be wrong."""
+
+    @abstractmethod
+    def numbers(self) -> Array:
+        """float64, with NaN for the gaps. Raises CellError."""
+
+    @abstractmethod
+    def categories(self, expected: Expected = None) -> Categories: ...
+
+    @abstractmethod
+    def is_empty(self) -> bool: ...
+
+    def dtype(self) -> str:
+        """What its numbers are written or typed as: "uint8", "int64", "float32" or "float64"."""
+        return "float64"
+
+    def long_integers(self) -> LongIntegers | None:
+        """The integers whose last digits `numbers` may have rounded."""
+        return None
+
+
+class NumberColumn(Column):
+    """Numbers of any type. Floats have NaN for their gaps, and integers may have `gaps` flagged."""
+
+    def __init__(
+        self,
+        values: Array,
+        missing_values: Sequence[str | float] | None,
+        *,
+        gaps: Array | None = None,
+        is_finite: bool = False,
+        are_integers: bool = False,
+    ) -> None:
+        """`are_integers` says that floats stand for numbers that were written as integers."""
+        self._values, self._gaps = values, gaps
+        self._is_finite = is_finite or values.dtype.kind != "f"
+        self._are_integers = are_integers or values.dtype.kind != "f"
+        self._markers = [mark for mark in map(read_label, map(str, missing_values or ())) if not isinstance(mark, str)]
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def holds_numbers(self) -> bool:
+        return True
+
+    def dtype(self) -> str:
+        if self._are_integers:
+            return "uint8" if self._values.dtype == np.uint8 else "int64"
+        return "float32" if self._values.itemsize <= 4 else "float64"
+
+    def long_integers(self) -> LongIntegers | None:
+        return None if self._values.dtype.kind in "fb" else long_in(self._values, self._values)
+
+    def numbers(self) -> Array:
+        values = self._values.astype(np.float64, copy=False)
+        if self._gaps is not None:
+            values = np.where(self._gaps, np.nan, values)
+        if self._markers:
+            values = np.where(self._marked(values), np.nan, values)
+        if not self._is_finite and (infinite := np.isinf(values)).any():
+            raise CellError(int(infinite.argmax()), "the number is infinite")
+        return values
+
+    def _marked(self, values: Array) -> Array:
+        """Which rows hold a marker, compared in the column's own precision: -999.9 is another number in float32."""
+        with np.errstate(over="ignore"):
+            markers = np.array(self._markers, self._values.dtype if self._values.dtype.kind == "f" else np.float64)
+        flags = np.isin(values, markers)
+        if flags.any() and (long := self.long_integers()) and (long := long.among(flags)):
+            flags[long.rows] = [value in self._markers for value in long.values.tolist()]
+        return flags
+
+    def categories(self, expected: Expected = None) -> Categories:
+        known = ~np.isnan(self.numbers())
+        codes = np.full(len(known), -1, np.int32)
+        levels, codes[known] = np.unique(self._values[known], return_inverse=True)
+        if self.dtype() == "float32":
+            # The shortest digits that give a float32 back are those that it was made from.
+            levels = np.where(levels % 1 == 0, levels, levels.astype(str).astype(np.float64))
+        return Categories([number_label(level) for level in levels.tolist()], codes)
+
+    def is_empty(self) -> bool:
+        if self._gaps is not None:
+            return bool(self._gaps.all())
+        return bool(np.isnan(self._values[:100]).all() and np.isnan(self._values).all())
+
+
+@dataclass(frozen=True)
+class Table:
+    # The file's name, or words such as "the DataFrame"
+    origin: str
+    # "" where a column has no name
+    names: Sequence[str]
+    columns: Sequence[Column]
+    rows: int
+    # For a text file, the line that a row starts on
+    line_of: Callable[[int], int] | None = None
+    notices: Sequence[str] = ()
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(name.casefold(), []).append(position)
+        return positions
+
+    def matches(self, key: str | int) -> list[int]:
+        """The columns at a position or with a name. Letter case counts only where it tells columns apart."""
+        if not isinstance(key, str):
+            return [key] if 0 <= key < len(self.names) else []
+        name = clean(key)
+        alike = self._positions.get(name.casefold(), [])
+        return [position for position in alike if self.names[position] == name] or alike
+
+    def find(self, key: str | int, span: Span | None) -> int:
+        found = self.matches(key)
+        if len(found) > 1:
+            note = "rename them in the file, or name all the columns with `columns = […]`"
+            raise GraphdlError(f"{self.origin} has {len(found)} columns called {quoted(key)}", span, [note])
+        if found:
+            return found[0]
+        notes = [*map(one_line, did_you_mean(str(key), self.names)), f"its columns are {listed(self.names, 30)}"]
+        if list(self.names) == positional_names(len(self.names)):
+            notes = [f"it has no header: use the positions 0 to {len(self.names) - 1}, or name them in `columns = […]`"]
+        raise GraphdlError(f"{self.origin} has no column {quoted(key)}", span, notes)
+
+    def error(self, position: int, fault: CellError) -> GraphdlError:
+        row = f"line {self.line_of(fault.row)}" if self.line_of else f"row {fault.row}"
+        place = f"{self.origin}, {row}, column {quoted(self.names[position] or str(position))}"
+        return GraphdlError(f"{place}: {fault.problem}", notes=fault.notes)
+
+
+def positional_names(count: int) -> list[str]:
+    return [str(position) for position in range(count)]

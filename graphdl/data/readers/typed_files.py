@@ -1,0 +1,128 @@
+"""Files whose values carry their own types: Parquet, JSON Lines, and a JSON array of records."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphdl._util.wording import one_line, quoted
+from graphdl.data.preprocessing.integers import LONG
+from graphdl.data.readers import frames
+from graphdl.data.readers.files import as_utf8, read_buffer
+from graphdl.data.readers.spelling import read_integer
+from graphdl.data.readers.table import Table
+from graphdl.data.readers.text_column import arrow_strings
+from graphdl.data.settings import Settings
+from graphdl.errors import GraphdlError
+
+_SAMPLE_LINES = 100
+_LONG_WHOLE = re.compile(rb"\.0(?<=\d{16}\.0)")
+_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
+
+
+def read_parquet(path: Path, settings: Settings, expected: Collection[str]) -> Table:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        table = ParquetFile(pa.BufferReader(read_buffer(path)), page_checksum_verification=True).read()
+        table.validate(full=True)
+        return replace(frames.from_frame(table, settings, expected), origin=str(path))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise GraphdlError(f"{path} is damaged, or is not a Parquet file: {one_line(str(error))[:200]}") from None
+
+
+def read_json(path: Path, settings: Settings) -> Table:
+    origin = str(path)
+    data = as_utf8(bytes(read_buffer(path)), origin, settings.encoding)
+    if (plain := _plain_records(data)) is not None:
+        return replace(frames.from_frame(plain, settings, ()), origin=origin, line_of=lambda row: row + 1)
+    text = data.decode()
+    # A hook for floats makes `json` slower, so only a file that needs it gets it.
+    loads = partial(json.loads, parse_float=_exact) if settings.version > 1 and _LONG_WHOLE.search(data) else json.loads
+    if text.lstrip().startswith("["):
+        return frames.from_records(_parsed(loads, text, origin, 1), settings, origin)
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    records = [_parsed(loads, line, origin, number) for number, line in lines.items()]
+    for number, record in zip(lines, records, strict=True):
+        if not isinstance(record, dict):
+            raise GraphdlError(f"{origin}, line {number}: {quoted(record)} is not a map from column to value")
+    return replace(frames.from_records(records, settings, origin), line_of=list(lines).__getitem__)
+
+
+def _plain_records(data: bytes) -> Any:
+    """An Arrow table, if each line is one flat record like the first few. Otherwise None, and `json` reads the file."""
+    text = np.frombuffer(data, np.uint8)
+    starts = np.append(0, np.flatnonzero(text[:-1] == ord("\n")) + 1)
+    # Arrow pays no heed to lines.
+    if len(starts) <= _SAMPLE_LINES or (text[starts] != ord("{")).any():
+        return None
+    from pyarrow.json import ParseOptions, read_json
+
+    def parse(schema: Any) -> Any:
+        return read_json(pa.BufferReader(data), None, ParseOptions(schema, unexpected_field_behavior="error"))
+
+    try:
+        sample = [json.loads(line) for line in islice(io.BytesIO(data), _SAMPLE_LINES)]
+        # Arrow's own guess at the types would turn some text into dates.
+        schema = pa.schema([(key, _arrow_type(record.get(key) for record in sample)) for key in max(sample, key=len)])
+        try:
+            table = parse(schema)
+        except pa.ArrowInvalid:
+            # A column may have its first fraction further down.
+            floats = [each.with_type(pa.float64()) if each.type == pa.int64() else each for each in schema]
+            table = _with_integers(parse(pa.schema(floats)), schema)
+        table.validate(full=True)
+    except (pa.ArrowException, ValueError, RecursionError):
+        return None
+    numbers = [column for column in table.columns if column.type in (pa.float64(), pa.int64())]
+    if table.num_rows != len(starts) or any(map(_are_doubtful, numbers)):
+        return None
+    truths = arrow_strings(["True", "False"])
+    columns = [pc.if_else(column, *truths) if column.type == pa.bool_() else column for column in table.columns]
+    return pa.Table.from_arrays(columns, table.column_names)
+
+
+def _with_integers(table: Any, schema: Any) -> Any:
+    """The table with the types of the schema, in the columns that lose nothing by them."""
+    for position, field in enumerate(schema):
+        with suppress(pa.ArrowInvalid):
+            table = table.set_column(position, field, table[position].cast(field.type))
+    return table
+
+
+def _are_doubtful(numbers: Any) -> bool:
+    """A long whole number may be a label, whose last digits a float would lose. Arrow and Python differ on NaN."""
+    return bool((pc.max(pc.abs(numbers)).as_py() or 0) >= LONG or pc.any(pc.is_nan(numbers)).as_py())
+
+
+def _arrow_type(values: Iterable[Any]) -> Any:
+    """One that suits the plain values, if any does. Otherwise Arrow refuses the file."""
+    kinds = set(map(type, values))
+    return next((_ARROW_TYPES[kind] for kind in (float, int, str, bool) if kind in kinds), pa.int64())
+
+
+def _exact(number: str) -> float:
+    """A long id keeps its digits even if it is written with `.0`."""
+    value = float(number)
+    return (read_integer(number, ".") or value) if abs(value) >= LONG else value
+
+
+def _parsed(loads: Callable[[str], Any], text: str, origin: str, line: int) -> Any:
+    try:
+        return loads(text)
+    except json.JSONDecodeError as error:
+        place = f"{origin}, line {line + error.lineno - 1}, column {error.colno}"
+        note = 'graphdl reads a record on each line, such as {"a": 1, "b": 2}, or one array of records'
+        raise GraphdlError(f"{place}: this is not JSON ({error.msg})", notes=[note]) from None
+    except (ValueError, RecursionError):
+        raise GraphdlError(f"{origin}, line {line}: the JSON is nested too deeply, or a number is too long") from None

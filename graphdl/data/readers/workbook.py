@@ -1,0 +1,101 @@
+"""Workbooks: which sheet holds the table, and its cells."""
+
+import io
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+
+from graphdl._util.wording import listed, one_line, quoted
+from graphdl.data.readers.files import read_buffer
+from graphdl.data.readers.sheet_text import SEPARATOR, sheet_text
+from graphdl.data.readers.spelling import clean, looks_numeric
+from graphdl.data.readers.table import Table
+from graphdl.data.readers.text_table import parse_table
+from graphdl.data.readers.xlsx_extent import extent
+from graphdl.data.settings import Settings
+from graphdl.errors import GraphdlError
+
+# Empty cells take no room in a file, but do once it is read. A filled cell takes a byte or more.
+FREE_CELLS, MOST_CELLS_PER_BYTE = 1_000_000, 20
+_STRAY = "delete any stray cells far below or beside the table, or save the table as CSV"
+
+
+def read_workbook(path: Path, settings: Settings, expected: Collection[str], *, later: bool, keep_rows: bool) -> Table:
+    """A `later` workbook with one sheet need not call it what training did."""
+    data = bytes(read_buffer(path))
+    # The reader cannot tell which cells of an OpenDocument sheet are merged.
+    merged = not path.name.lower().endswith((".ods", ".ods.gz"))
+
+    def load(name: str) -> Any:
+        _check_extent(*extent(data, name, partial(_fits, size=len(data))), len(data), f"{path}, sheet {quoted(name)}")
+        return book.get_sheet_by_name(name, load_merged_cells=merged)
+
+    try:
+        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
+            sheet = _sheet(book, load, path, settings, later)
+            origin, (bottom, right) = f"{path}, sheet {quoted(sheet.name)}", sheet.end or (0, 0)
+            _check_extent(bottom + 1, right + 1, len(data), origin)
+            rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            merges = (sheet.merged_cell_ranges or []) if merged else []
+    except PasswordError:
+        raise GraphdlError(f"{path} is locked with a password", notes=["save a copy without one"]) from None
+    except (GraphdlError, MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    # A panic in the reader, which damage can cause, is no Exception.
+    except BaseException as error:
+        if "Cell limit exceeded" in str(error):
+            raise GraphdlError(f"{path} has a sheet that spans over 100,000,000 cells", notes=[_STRAY]) from None
+        raise GraphdlError(f"{path} is damaged, or is not a workbook: {one_line(str(error))[:200]}") from None
+    if settings.version > 1:
+        _count_seconds(rows)
+    text, decimal = sheet_text(rows, merges, settings.decimal)
+    settings = replace(settings, separator=SEPARATOR, decimal=decimal)
+    return parse_table(text, origin, settings, expected, keep_rows=keep_rows)
+
+
+def _count_seconds(rows: list[list[Any]]) -> None:
+    """Turn the cells that are formatted as durations into seconds."""
+    if timedelta in set(map(type, chain.from_iterable(rows))):
+        for row in rows:
+            row[:] = [cell.total_seconds() if type(cell) is timedelta else cell for cell in row]
+
+
+def _sheet(book: CalamineWorkbook, load: Callable[[str], Any], path: Path, settings: Settings, later: bool) -> Any:
+    names, wanted = book.sheet_names, settings.sheet
+    for position, name in enumerate(names):
+        if wanted == position or (isinstance(wanted, str) and clean(wanted).casefold() == clean(name).casefold()):
+            return load(name)
+    kind = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+    shown = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == kind]
+    filled = [sheet for sheet in map(load, shown) if sheet.height]
+    filled = [sheet for sheet in filled if not _is_prose(sheet)] or filled
+    if wanted is not None and not (later and len(filled) == 1):
+        notes = [f"its sheets are {listed(map(quoted, names))}"]
+        raise GraphdlError(f"{path} has no sheet {quoted(wanted)}", settings.span("sheet"), notes)
+    if len(filled) > 1:
+        message = f"{path} has {len(filled)} sheets: {listed(quoted(sheet.name) for sheet in filled)}"
+        raise GraphdlError(message, notes=[f"choose one in the data block: `sheet = {quoted(filled[0].name)}`"])
+    if not filled:
+        raise GraphdlError(f"{path} has no rows")
+    return filled[0]
+
+
+def _fits(rows: int, columns: int, size: int) -> bool:
+    return rows * columns <= max(FREE_CELLS, MOST_CELLS_PER_BYTE * size)
+
+
+def _check_extent(rows: int, columns: int, size: int, origin: str) -> None:
+    if not _fits(rows, columns, size):
+        message = f"{origin} reaches row {rows:,} and column {columns:,}"
+        raise GraphdlError(f"{message}, but is nearly all empty", notes=[_STRAY])
+
+
+def _is_prose(sheet: Any) -> bool:
+    """Whether it is a lone column of words, such as a "Read me"."""
+    return sheet.width == 1 and all(isinstance(cell, str) and not looks_numeric(cell) for (cell,) in sheet.to_python())

@@ -1,0 +1,154 @@
+"""Values of a graph on a whole set, computed a chunk of rows at a time."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphdl.backends import Backend
+from graphdl.data import Dataset
+from graphdl.graph import Array, Executable, Node, bind, has_rows, product
+from graphdl.graph.cache import derived
+from graphdl.inference.passes import Passes
+from graphdl.transforms import InNumPy
+from graphdl.transforms.integers import WRAPPED
+from graphdl.transforms.stages import FIRST_ROW, combiner
+
+_MOST_CHUNK_ROWS = 1024
+# Entries that one chunk, and one call of a back end, may compute. They bound memory, and the wait for Ctrl-C.
+_CHUNK_ENTRIES = 1 << 22
+_CALL_ENTRIES = 1 << 24
+_COMBINE: dict[str, Any] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+class Evaluation:
+    """Named expressions with `training` false. It compiles on first use, and threads may share it."""
+
+    def __init__(
+        self, roots: Mapping[str, Node], backend: Backend, precision: str, given: Mapping[Node, Node] | None = None
+    ) -> None:
+        given = given or {}
+        self._passes = passes = derived("passes", lambda: Passes(roots, given), roots.values(), *roots, *given.items())
+        self.variables, self.inputs, self.counts_rows = passes.variables, passes.inputs, passes.counts_rows
+        self.primitives = passes.primitives
+        fitting = max(1, _CHUNK_ENTRIES // max(1, passes.row_entries))
+        self.chunk = min(_MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
+        self._backend = backend
+        self._precision = precision
+        self._executables: dict[tuple[object, ...], Executable] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
+        if data.rows <= self.chunk and (executable := self.in_one_step(data.arrays)):
+            return executable.run({**values, **data.arrays, **self._rows(data, 0, data.rows)}, data.rows)
+        stages, known = self._passes.stages, self._after_passes(values, data)
+        results = self._join(known, data) if stages.chunked else {}
+        if stages.finished:
+            results |= {name: np.array(value) for name, value in self._passes.finish(known).items()}
+        if stages.whole:
+            capacity = 1 << max(data.rows - 1, 63).bit_length()
+            executable = self._executable(stages.whole, known, capacity)
+            results |= executable.run(known | self._rows(data, 0, data.rows), data.rows)
+        return {name: results[name] for name in self.primitives}
+
+    def stream(
+        self, values: Mapping[str, Array], data: Dataset, rows: int, compiled: bool = False
+    ) -> Iterator[dict[str, Array]]:
+        """The 64-bit results for up to so many rows at a time, and then those without rows.
+
+        Unless they are `compiled`, they come from NumPy and are not copied, so an axis that only repeats has a stride
+        of 0. If any result mixes rows, they all come at once.
+        """
+        (chunked, once), known = self._passes.streamed, self._after_passes(values, data)
+
+        def results(formulas: InNumPy, start: int, stop: int) -> dict[str, Array]:
+            first_row = {FIRST_ROW.attrs["name"]: np.array(float(start))}
+            return formulas(known | self._rows(data, start, stop) | first_row, stop - start)
+
+        rows = max(1, min(rows, _CALL_ENTRIES // max(1, self._passes.row_entries)))
+        if chunked.roots and compiled:
+            yield from self._scan(chunked.roots, known, data, rows)
+        elif chunked.roots:
+            yield from (results(chunked, start, min(start + rows, data.rows)) for start in range(0, data.rows, rows))
+        yield results(once, 0, data.rows if self._passes.stages.whole else 0)
+
+    def in_one_step(self, arrays: Mapping[str, Array]) -> Executable | None:
+        """An executable whose `run` gives every result for up to `chunk` rows of such arrays, if there is one."""
+        passes = self._passes
+        return (
+            self._executable(passes.stages.chunked, arrays, self.chunk)
+            if passes.is_one_step and passes.stages.chunked
+            else None
+        )
+
+    def _after_passes(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
+        """The values, the inputs, and the sizes and reductions of the whole set."""
+        known = {**values, **{name: data.arrays[name] for name in self.inputs}}
+        known |= {
+            name: np.array(float(bind(size, {"N": data.rows}))) for name, size in self._passes.stages.sizes.items()
+        }
+        for reductions in self._passes.stages.passes:
+            known |= self._reduce(reductions, known, data)
+        return known
+
+    def _reduce(self, reductions: dict[str, Node], known: dict[str, Array], data: Dataset) -> dict[str, Array]:
+        totals: dict[str, Array] = {}
+        for results in self._scan(reductions, known, data):
+            for name, node in reductions.items():
+                total = _combined(combiner(node), results[name])
+                totals[name] = _combined(combiner(node), np.stack([totals[name], total])) if name in totals else total
+        return totals
+
+    def _join(self, known: dict[str, Array], data: Dataset) -> dict[str, Array]:
+        roots = self._passes.stages.chunked
+        by_row = [name for name, node in roots.items() if has_rows(node)]
+        results: dict[str, Array] = {}
+        done = 0
+        for part in self._scan(roots, known, data if by_row else Dataset(data.arrays, 0)):
+            if not results:
+                results = {name: part[name][0, ...] for name in roots if name not in by_row}
+                results |= {name: np.empty((data.rows, *part[name].shape[1:]), part[name].dtype) for name in by_row}
+            for name in by_row:
+                # Whole numbers become floats if any overflows.
+                results[name] = results[name].astype(np.result_type(results[name], part[name]), copy=False)
+                results[name][done : done + len(part[name])] = part[name]
+            done += len(part[by_row[0]]) if by_row else 0
+        return results
+
+    def _scan(
+        self, roots: Mapping[str, Node], known: dict[str, Array], data: Dataset, stride: int | None = None
+    ) -> Iterator[dict[str, Array]]:
+        """The results of each run of chunks, of `stride` rows. Even an empty set is one chunk."""
+        executable = self._executable(roots, known, self.chunk)
+        kept = sum(bind(product(node.shape), {"N": 0}) for node in roots.values())
+        chunks = max(1, _CALL_ENTRIES // max(1, self.chunk * self._passes.row_entries + kept))
+        stride = stride or self._backend.ranks * self.chunk * chunks
+        for start in range(0, max(1, data.rows), stride):
+            count = min(stride, data.rows - start)
+            bounds = np.append(np.arange(0, max(1, count), self.chunk), count)
+            first_rows = {FIRST_ROW.attrs["name"]: bounds[:-1] + float(start)}
+            yield executable.scan(known | self._rows(data, start, start + count) | first_rows, bounds)
+
+    def _rows(self, data: Dataset, start: int, stop: int) -> dict[str, Array]:
+        chosen = slice(start, stop) if data.index is None else data.index[start:stop]
+        return {name: data.arrays[name][chosen] for name, node in self.inputs.items() if has_rows(node)}
+
+    def _executable(self, roots: Mapping[str, Node], arrays: Mapping[str, Array], capacity: int) -> Executable:
+        typed = [*self.inputs, *(name for name in self._passes.reductions if name in arrays)]
+        key = (*roots, capacity, *(arrays[name].dtype for name in typed))
+        with self._lock:
+            if key not in self._executables:
+                stored = {name: arrays[name].dtype.name for name in typed}
+                program = self._passes.program(roots, self._precision, stored)
+                self._executables[key] = self._backend.compile(program, capacity)
+            return self._executables[key]
+
+
+def _combined(kind: str, parts: Array) -> Array:
+    """The results of chunks as one, in 64 bits. Whole numbers stay whole if they fit."""
+    rounded = np.asarray(_COMBINE[kind].reduce(parts, axis=0, dtype=np.float64))
+    if parts.dtype.kind == "f":
+        return rounded
+    exact = np.asarray(_COMBINE[kind].reduce(parts, axis=0, dtype=np.int64))
+    return exact if (abs(rounded - exact) < WRAPPED).all() else rounded

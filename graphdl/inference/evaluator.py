@@ -1,0 +1,102 @@
+"""Computing a graph's values from a train state."""
+
+from collections.abc import Callable, Container, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from graphdl.data import Dataset
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Node, has_rows, variables
+from graphdl.graph.cache import derived
+from graphdl.graph.model import ModelGraph
+from graphdl.inference.evaluation import Evaluation
+from graphdl.ops import Role
+from graphdl.state import TrainState
+from graphdl.transforms import gradients
+from graphdl.transforms.requirements import require_inputs, require_sizes
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Evaluator:
+    """A graph, the state that it reads, and what has been compiled for it."""
+
+    graph: ModelGraph
+    state: TrainState
+    # Gives the variables their values, the first time that a result needs one
+    initialise: Callable[[], None] = lambda: None
+    # It holds no values, so models with the same graph and back end may share it.
+    compiled: dict[Hashable, Any] = field(default_factory=dict)
+
+    def cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """What `make` compiles, once for each key and precision."""
+        key = key, self.state.precision
+        found: _T = self.compiled[key] if key in self.compiled else self.compiled.setdefault(key, make())
+        return found
+
+    def evaluation(
+        self, key: Hashable, roots: Callable[[], Mapping[str, Node]], given: Mapping[Node, Node] | None = None
+    ) -> Evaluation:
+        """The evaluation of the roots, which is made once for each key."""
+
+        def make() -> Evaluation:
+            nodes = roots()
+            require_sizes(list(nodes.values()))
+            return Evaluation(nodes, self.state.backend, self.state.precision, given)
+
+        return self.cached(key, make)
+
+    def scores(self) -> Evaluation:
+        """The loss and the metrics."""
+        loss = {} if self.graph.loss is None else {"loss": self.graph.loss}
+        return self.evaluation("scores", lambda: {**loss, **self.graph.metrics})
+
+    def gradients(self) -> Evaluation:
+        """The loss as `@loss`, and its gradient by each parameter."""
+        loss, params = self.graph.loss, self.graph.params
+        if loss is None:
+            raise GraphdlError("this model has no loss, so it has no gradients", notes=["add a line: loss = ..."])
+
+        def roots() -> dict[str, Node]:
+            found = gradients(loss, [param.node for param in params.values()], training=False)
+            return {"@loss": loss, **dict(zip(params, found, strict=True))}
+
+        return self.evaluation("gradients", lambda: derived("gradients", roots, [loss], *params))
+
+    def compute(self, evaluation: Evaluation, data: Dataset) -> dict[str, Array]:
+        require_inputs(evaluation.variables, data.arrays)
+        values = self.state.arguments()
+        lacking = [node for name, node in evaluation.variables.items() if name not in values]
+        if any(node.attrs["role"] in (Role.PARAM, Role.STATE) for node in lacking):
+            self.initialise()
+            values = self.state.arguments()
+        for node in lacking:
+            if node.attrs["role"] is Role.FITTED and node.attrs["name"] not in values:
+                message = "this needs a statistic of the training rows, but the model has not been fitted"
+                raise GraphdlError(message, node.origin.span, ["fit(data, epochs=0) fits it without training"])
+        return evaluation(values, data)
+
+    def score(self, data: Dataset) -> dict[str, float]:
+        return {name: float(value) for name, value in self.compute(self.scores(), data).items()}
+
+    def fit_statistics(self, train: Dataset) -> None:
+        """Compute the statistics that have no value yet. Those that wait for no other share their passes."""
+        pending = {name: each.value for name, each in self.graph.fitted.items() if name not in self.state.statistics}
+        found: dict[str, Array] = {}
+        while pending:
+            ready = {name: value for name, value in pending.items() if pending.keys().isdisjoint(variables([value]))}
+            evaluation = self.cached(("statistics", *ready), partial(Evaluation, ready, self.state.backend, "float64"))
+            require_inputs(evaluation.variables, train.arrays)
+            found |= evaluation(self.state.arguments() | found, train)
+            pending = {name: value for name, value in pending.items() if name not in ready}
+        # All or none: after a failure, the next fit may bring other rows.
+        self.state.add_statistics(found)
+
+    def row_counter(self, evaluation: Evaluation, keys: Container[str]) -> list[str]:
+        """An input to read only for its number of rows, if the evaluation uses `N` but reads no rows."""
+        if not evaluation.counts_rows or any(map(has_rows, evaluation.inputs.values())):
+            return []
+        names = [name for name, node in self.graph.inputs.items() if has_rows(node)]
+        return sorted(names, key=lambda name: (name not in keys, name in self.graph.targets))[:1]

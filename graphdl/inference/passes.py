@@ -1,0 +1,64 @@
+"""How named expressions are worked out on a whole set. It follows from them alone, so models share it."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+
+from graphdl.graph import Node, Program, bind, has_rows, product, size_names, variables, walk
+from graphdl.ops import Role
+from graphdl.transforms import InNumPy, Types, build_program, to_primitives
+from graphdl.transforms.conv_rewrites import shortcuts
+from graphdl.transforms.stages import FIRST_ROW, cut_stages
+
+
+class Passes:
+    def __init__(self, roots: Mapping[str, Node], given: Mapping[Node, Node]) -> None:
+        quicker = shortcuts(roots.values(), pinned=given)
+        self.primitives = dict(zip(roots, to_primitives(roots.values(), given={**quicker, **given}), strict=True))
+        order = walk(self.primitives.values())
+        self.variables = variables(self.primitives.values())
+        self.inputs = {name: node for name, node in self.variables.items() if node.attrs["role"] is Role.INPUT}
+        self.counts_rows = any("N" in size_names((node.shape, *node.attrs.values())) for node in order)
+        self.row_entries = sum(map(_entries_per_row, order))
+        self.stages = cut_stages(self.primitives)
+        self.reductions = [name for reductions in self.stages.passes for name in reductions]
+        self._programs: dict[Hashable, Program] = {}
+
+    def program(self, roots: Mapping[str, Node], precision: str, stored: Mapping[str, str]) -> Program:
+        """For the roots of one stage, and inputs of the `stored` types."""
+        key = (*roots, precision, *stored.items())
+        if key not in self._programs:
+            wide = frozenset(name for name, node in roots.items() if _is_total_of_data(node))
+            types = Types(precision, stored, wide)
+            self._programs[key] = build_program(roots, types=types, per_step=[FIRST_ROW.attrs["name"]])
+        return self._programs[key]
+
+    @cached_property
+    def is_one_step(self) -> bool:
+        """Whether a chunk's results do not depend on the rest of its set."""
+        stages = self.stages
+        return not (stages.passes or stages.whole or stages.sizes or FIRST_ROW in walk(stages.chunked.values()))
+
+    @cached_property
+    def finish(self) -> InNumPy:
+        """What follows from the reductions is a little float64 arithmetic, which is not worth compiling."""
+        return InNumPy(self.stages.finished)
+
+    @cached_property
+    def streamed(self) -> tuple[InNumPy, InNumPy]:
+        """The results that come a chunk at a time, and the others."""
+        roots = self.stages.chunked | self.stages.finished
+        by_row = {} if self.stages.whole else {name: node for name, node in roots.items() if has_rows(node)}
+        others = self.primitives if self.stages.whole else {name: x for name, x in roots.items() if name not in by_row}
+        return InNumPy(by_row), InNumPy(others)
+
+
+def _entries_per_row(node: Node) -> int:
+    """What a row adds to the memory that the node takes. A view takes none."""
+    if node.op.moves or not size_names(node.shape):
+        return 0
+    return max(0, int(bind(product(node.shape), {"N": 1})))
+
+
+def _is_total_of_data(node: Node) -> bool:
+    roles = {leaf.attrs["role"] for leaf in variables([node]).values()}
+    return not has_rows(node) and Role.INPUT in roles and roles.isdisjoint((Role.PARAM, Role.STATE))

@@ -1,0 +1,237 @@
+"""The names that every file starts with: the ops, the standard blocks, and the functions that build the graph."""
+
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from graphdl._util.wording import spelt
+from graphdl.errors import GraphdlError, Span, did_you_mean
+from graphdl.graph import OPS, N, Node, Op, Size, as_node, is_whole, known
+from graphdl.graph.arguments import matched_arguments
+from graphdl.lang.elaborate import initialisers
+from graphdl.lang.elaborate.checks import takes_prediction
+from graphdl.lang.elaborate.literals import WORDS
+from graphdl.lang.elaborate.scope import Scope
+from graphdl.lang.elaborate.standard import standard_block, standard_texts
+from graphdl.lang.elaborate.values import (
+    Function,
+    Traced,
+    Training,
+    constant,
+    countable,
+    describe,
+    is_list,
+    items,
+    tensor,
+    text,
+    untraced,
+)
+from graphdl.lang.syntax import limits
+from graphdl.lang.syntax.hints import RESERVED, SOFT_KEYWORDS
+from graphdl.ops import Role
+from graphdl.ops.images import KERNELS
+
+MISSING = object()
+KEYWORDS = (*SOFT_KEYWORDS, *RESERVED, "loss", "data", "train")
+
+
+class Builtin(Function):
+    """A function that runs while the graph is built. It is given the caller's scope first."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function.__name__.strip("_"))
+        self.function = function
+        self.doc = inspect.getdoc(function) or ""
+        _, *parameters = inspect.signature(function).parameters.values()
+        self._names = [each.name for each in parameters]
+        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+
+    @property
+    def signature(self) -> str:
+        shown = [f"{name}={spelt(self._defaults[name])}" if name in self._defaults else name for name in self._names]
+        return f"{self.name}({', '.join(shown)})"
+
+    def __call__(self, scope: Scope, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
+        given = matched_arguments(self.name, self._names, self._defaults, args, kwargs, lambda: self.signature)
+        if self.function is _fitted and scope.naming[0] is span and scope.naming[1].isidentifier():
+            return _statistic(scope, scope.naming[1], **given)
+        return self.function(scope, **given)
+
+
+def _len(scope: Scope, x: Any) -> Any:
+    """The count of items in a list, or a tensor's first size.
+
+    Example: len([5, 6, 7])
+    """
+    x = untraced(x)
+    if isinstance(x, Node) and x.rank:
+        return x.shape[0]
+    if is_list(x) or isinstance(x, str):
+        return len(x)
+    raise GraphdlError(f"len needs a list or a tensor with an axis, but got {describe(x)}")
+
+
+def _range(scope: Scope, start: Any, stop: Any = None, step: Any = 1) -> list[int]:
+    """A list of the whole numbers from `start` up to, but not including, `stop`. `range(n)` starts at 0.
+
+    Example: range(2, 10, 3)
+    """
+    bounds = countable([0, start, step] if stop is None else [start, stop, step])
+    first, last, stride = (known(each, "the range") if isinstance(each, Size) else each for each in bounds)
+    for bound in (first, last, stride):
+        if not is_whole(bound):
+            raise GraphdlError(f"range needs whole numbers, but got {describe(bound)}", notes=["// divides to one"])
+    if stride == 0:
+        raise GraphdlError("the step of a range cannot be 0")
+    count = (last - first) // stride
+    limits.UNROLLING.check(count)
+    scope.store.spend(max(count, 0))
+    return list(range(first, last, stride))
+
+
+def _str(scope: Scope, x: Any) -> str:
+    """A constant as text, for names and messages.
+
+    Example: dense(a, 2, name="layer" + str(1))
+    """
+    spelt = text(constant(x))
+    limits.CONSTANT.check(len(spelt))
+    return spelt
+
+
+def _params(scope: Scope, pattern: Any = "*") -> list[Node]:
+    """The parameters declared so far whose names match; `*` crosses dots. In a block, those of the block.
+
+    Example: sum(dense(a, 2)) + l2(params("*.w"))
+    """
+    if not isinstance(pattern, str):
+        raise GraphdlError(f'params needs a pattern such as "*.w", but got {describe(pattern)}')
+    prefix = scope.dotted("")
+    scope.store.spend(len(scope.store.variables))
+    declared = scope.store.of_role(Role.PARAM)
+    reach = {name.removeprefix(prefix): each.node for name, each in declared.items() if name.startswith(prefix)}
+    found = [node for name, node in reach.items() if fnmatchcase(name, pattern)]
+    if not found:
+        listed = ", ".join(list(reach)[:8]) + ", …" * (len(reach) > 8)
+        notes = [f"so far there are {listed}" if reach else "no parameter is declared before this"]
+        raise GraphdlError(f'no parameter matches "{pattern}"', notes=[*did_you_mean(pattern, reach), *notes])
+    return found
+
+
+def _fitted(scope: Scope, x: Any) -> Node:
+    """x, computed once from the training rows, then frozen and saved with the model.
+
+    Example: a - fitted(mean(a))
+    """
+    return _statistic(scope, "fitted", x)
+
+
+def _statistic(scope: Scope, name: str, x: Any) -> Node:
+    if name == "fitted" or scope.loop_depth or name in scope.variable_names.taken:
+        name = scope.variable_names.numbered(name)
+    scope.variable_names.taken.add(name)
+    return scope.store.declare(scope.dotted(name), Role.FITTED, tensor(x))
+
+
+def _normal(scope: Scope, std: Any = 1) -> Function:
+    """Starts a parameter with normal numbers of mean 0.
+
+    Example: dense(a, 2, init=normal(0.02))
+    """
+    return initialisers.normal(_scalar("normal", std))
+
+
+def _uniform(scope: Scope, lo: Any = 0, hi: Any = 1) -> Function:
+    """Starts a parameter with numbers drawn evenly between two bounds.
+
+    Example: dense(a, 2, init=uniform(-1, 1))
+    """
+    return initialisers.uniform(_scalar("uniform", lo), _scalar("uniform", hi))
+
+
+def _scalar(what: str, value: Any) -> Node:
+    node = tensor(value)
+    if node.rank:
+        notes = [f"it takes its shape from the param: param w: [4, 8] = {what}(…); for noise, use random_{what}(shape)"]
+        raise GraphdlError(f"{what} needs single numbers, but got {describe(value)}", notes=notes)
+    return node
+
+
+_FUNCTIONS: list[Callable[..., Any]] = [_len, _range, _str, _params, _fitted, _normal, _uniform]
+_NAMES: dict[str, Any] = {
+    **WORDS,
+    "N": N,
+    "pi": math.pi,
+    "inf": math.inf,
+    "training": Training(during=True),
+    "glorot": initialisers.GLOROT,
+    "he": initialisers.HE,
+    **{each.name: each for each in map(Builtin, _FUNCTIONS)},
+}
+
+
+def builtin(name: str) -> Any:
+    """The value of a built-in name, or MISSING."""
+    if name in _NAMES:
+        return _NAMES[name]
+    if name in OPS and OPS[name].group:
+        return OPS[name]
+    if name in KERNELS:
+        return as_node(np.array(KERNELS[name][1]))
+    return standard_block(name) if name in standard_texts() else MISSING
+
+
+def builtin_names() -> list[str]:
+    return [*(name for name, op in OPS.items() if op.group), *KERNELS, *standard_texts(), *reversed(_NAMES)]
+
+
+def call_op(scope: Scope, op: Op, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    given = op.bind(tuple(args), kwargs)
+    if op.name == "grad":
+        return _grad(scope, tensor(given["y"]), given["x"])
+    for parameter in op.parameters:
+        value = given[parameter.name]
+        if parameter.takes_tensors:
+            parts = items(value) if is_list(untraced(value)) else [value]
+            given[parameter.name] = [tensor(part) for part in parts]
+        elif not parameter.takes_tensor:
+            given[parameter.name] = _setting(op, parameter.name, countable(value))
+        elif value is not None or parameter.required or parameter.default is not None:
+            given[parameter.name] = tensor(value)
+    try:
+        return op(**given)
+    except GraphdlError as error:
+        if op.name in ("max", "min") and len(args) == 2:
+            error.notes.insert(0, f"to choose between two values, write {op.name}imum(a, b)")
+        if takes_prediction(op) and "prediction first" not in error.message:
+            with suppress(GraphdlError):
+                op(**given | {"p": given["y"], "y": given["p"]})
+                error.notes.insert(0, f"{op.name} takes the prediction first: are the two arguments swapped?")
+        raise
+    except (ArithmeticError, TypeError, ValueError):
+        # Settings of any other annotation are checked by the op alone, which need not foresee every kind of value.
+        raise GraphdlError(
+            f"{op.name} cannot take these arguments", notes=[f"it is called as {op.signature}"]
+        ) from None
+
+
+def _setting(op: Op, name: str, value: Any) -> Any:
+    if is_list(value):
+        return tuple(_setting(op, name, item) for item in value)
+    if value is None or isinstance(value, int | float | str | Size | Node):
+        return value
+    raise GraphdlError(f"{op.name} cannot take {describe(value)} for {name}", notes=[f"it is called as {op.signature}"])
+
+
+def _grad(scope: Scope, y: Node, x: Any) -> Any:
+    if is_list(x) and x:
+        return [_grad(scope, y, each) for each in x]
+    if not (x.is_named if isinstance(x, Traced) else isinstance(x, Node) and x in scope.store.named):
+        notes = ["give it a name first, and compute the first argument from that name: x = 3; d = grad(x ** 2, x)"]
+        raise GraphdlError("the second argument of grad must be a named value", notes=notes)
+    return OPS["grad"](y, tensor(x))

@@ -1,0 +1,165 @@
+"""Errors for models that can be computed, but give results that nobody means.
+
+They are no part of building the graph, because a saved model or a resumed run must work even if a check that was added
+since would refuse its text. `BoundModel.check` applies them to new text only. A new check goes into `_CHECKS`, or into
+`data_checks` if it needs the data.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphdl.errors import GraphdlError
+from graphdl.graph import Node, Op, dependents, has_rows, show, variables, walk
+from graphdl.graph.cache import derived
+from graphdl.graph.model import ModelGraph
+from graphdl.lang.elaborate.answers import comparisons, inputs_of
+from graphdl.ops import Role, losses, metrics
+from graphdl.ops.activations import log_softmax, sigmoid, softmax
+from graphdl.ops.arithmetic import abs_, where
+from graphdl.ops.control import class_count
+from graphdl.ops.define import unmoved
+from graphdl.ops.leaves import in_role
+from graphdl.ops.reductions import max_, sum_
+from graphdl.ops.structural import regroup
+from graphdl.transforms.autodiff import reached
+
+_SYMMETRIC = (losses.mse, losses.sse, losses.mae, losses.huber, metrics.rmse)
+_OF_DECISIONS = (metrics.accuracy, metrics.precision, metrics.recall, metrics.f1)
+# Probabilities in a file are rounded: three thirds may be written as 0.3 each.
+_SUM_TOLERANCE = 0.101
+
+_is_learnt = in_role(Role.PARAM, Role.STATE)
+
+
+def check(graph: ModelGraph) -> None:
+    """Raise the first mistake in the model."""
+
+    def first() -> GraphdlError | None:
+        order = walk(graph.results)
+        return next((error for each in _CHECKS for error in each(graph, order)), None)
+
+    if found := derived("checks", first, graph.results):
+        # A copy, since callers add notes.
+        raise GraphdlError(found.message, found.span, found.notes)
+
+
+def takes_prediction(op: Op) -> bool:
+    """Whether it is a loss or a metric that is called as `f(prediction, target)`."""
+    return op.group in (losses.GROUP, metrics.GROUP) and [each.name for each in op.parameters[:2]] == ["p", "y"]
+
+
+def _swapped_arguments(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlError]:
+    calls = [node for node in order if takes_prediction(node.op) and node.op not in _SYMMETRIC]
+    learnt = dependents(order, _is_learnt) if calls else set()
+    for call in calls:
+        first, second = call.operands[:2]
+        if first in learnt or not _is_prediction_of(graph, second, first, learnt) or not _order_matters(call):
+            continue
+        # Reverse KL divergence and symmetric cross-entropy put the prediction second on purpose, beside such a term.
+        mirrored = ((unmoved(second), unmoved(second)), (unmoved(second), unmoved(first)))
+        if call.op.group == losses.GROUP and any(tuple(map(unmoved, x.operands[:2])) in mirrored for x in calls):
+            continue
+        notes = ["swap the two arguments: the first is data, and the second is what the model has learnt"]
+        yield GraphdlError(f"{call.op.name} takes the prediction first, and then the target", call.origin.span, notes)
+
+
+def _is_prediction_of(graph: ModelGraph, value: Node, data: Node, learnt: set[Node]) -> bool:
+    """Whether `value` predicts `data`, which depends on no parameter."""
+    read, given = inputs_of([value]), inputs_of([data])
+    if value not in learnt:
+        # A model in closed form learns from its target through `fitted` alone.
+        statistics = [graph.fitted[name].value for name in variables([value]) if name in graph.fitted]
+        return bool(inputs_of(statistics) & given - read)
+    if not given:
+        return not read  # a constant is the data only where all data is constants, and else a prior or a threshold
+    targets = graph.answers or (graph.targets if inputs_of(list(graph.outputs.values())) else frozenset())
+    if targets & read - given:
+        return False  # a target with something learnt taken out of it, held against a baseline
+    compared = inputs_of([side for _, side in comparisons(graph.loss)]) if graph.loss else set()
+    return bool(given - read or given & compared)
+
+
+def _order_matters(call: Node) -> bool:
+    """Accuracy and F1 are symmetric in two decisions, but turn only their first argument into one by what it is."""
+    if call.op not in (metrics.accuracy, metrics.f1):
+        return True
+    target, prediction = call.operands
+    if class_count(target) is None:
+        return unmoved(prediction).op is sigmoid and prediction.rank > 1 and prediction.shape[-1] != 1
+    # Decisions have no gradient.
+    return bool(reached(prediction, list(filter(_is_learnt, variables([prediction]).values()))))
+
+
+def _softmax_of_one(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlError]:
+    """It is a mistake where it makes a prediction constant. As the weight of a mixture's only part, it is right."""
+    constant = {x for x in order if x.op in (softmax, log_softmax) and x.shape[x.attrs["axis"]] == 1}
+    if not constant:
+        return
+
+    def reads(node: Node) -> Sequence[Node]:
+        return () if node in constant else node.operands
+
+    learnt, still_learnt = dependents(order, _is_learnt), dependents(order, _is_learnt, reads)
+    of_data = dependents(order, in_role(Role.INPUT), reads)
+    predictions = {unmoved(node.operands[0]) for node in order if takes_prediction(node.op)}
+    # The scores that read data, but no parameter except through such a softmax.
+    scores = [node for node in order if not node.rank and node in of_data and node not in still_learnt]
+    predictions |= {node for node in walk(scores, reads) if node in learnt and inputs_of([node])}
+    for node in sorted(constant & predictions, key=lambda node: node.serial):
+        value = 1 if node.op is softmax else 0
+        yield GraphdlError(
+            f"{node.op.name} of one score is always {value}, and axis {node.attrs['axis']} of {show(node.shape)} "
+            "has only one",
+            node.origin.span,
+            ["give the last layer one unit for each class, or use sigmoid for the probability of one"],
+        )
+
+
+_CHECKS = (_swapped_arguments, _softmax_of_one)
+
+
+class DataCheck(NamedTuple):
+    """A rule for each row of the data."""
+
+    # A vector that reads only inputs, and is not 0 for the rows that break the rule.
+    broken: Node
+    error: GraphdlError
+
+
+def data_checks(graph: ModelGraph) -> list[DataCheck]:
+    """The rules that the model's data must keep."""
+    return derived(
+        "data checks", lambda: [each for node in walk(graph.results) for each in _class_targets(node)], graph.results
+    )
+
+
+def _class_targets(call: Node) -> Iterator[DataCheck]:
+    """Targets with a column for each class must name a class. Those that the model computes are as it wants them."""
+    if call.op is not losses.cross_entropy and call.op not in _OF_DECISIONS:
+        return
+    p, y, *weights = call.operands
+    if p.shape != y.shape or y.rank < 2 or not _is_plain_data(y):
+        return
+    notes = ["a column for one class may be missing; classes in a single column are declared as `[N] of C`"]
+    if call.op is losses.cross_entropy:
+        broken = abs_(sum_(y, -1) - 1) > _SUM_TOLERANCE
+        rule = "must sum to 1 over the classes"
+        notes.append("row_weights of 0 leave rows out; for several labels in a row, use binary_cross_entropy")
+        for each in filter(has_rows, weights):
+            if variables([each]).keys() != inputs_of([each]):
+                return  # which rows count is not known before training
+            is_by_entry = losses.same_column(each.shape, broken.shape)
+            shape = broken.shape if is_by_entry else (broken.shape[0], *[1] * (broken.rank - 1))
+            broken = where(regroup(each, shape), broken, 0)
+    elif any(node.op.name == "argmax" and node.operands == (y,) for node in walk([call.expansion or call])):
+        broken, rule = max_(abs_(y), -1) <= 0, "must not be 0 for every class"
+    else:
+        return
+    error = GraphdlError(f"the targets of {call.op.name} {rule}", call.origin.span, notes)
+    yield DataCheck(max_(broken, tuple(range(1, broken.rank))) if broken.rank > 1 else broken, error)
+
+
+def _is_plain_data(value: Node) -> bool:
+    """Whether its entries are those of inputs and constants, at most moved about."""
+    is_input = in_role(Role.INPUT)
+    return all(x.op.moves or x.op.name in ("concat", "stack", "constant") or is_input(x) for x in walk([value]))

@@ -1,0 +1,109 @@
+"""Inputs and settings: what must be known to read the data, before any size is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphdl.errors import GraphdlError
+from graphdl.graph import N, Node, Op, Size, is_whole, size_names
+from graphdl.graph.model import Call, Columns, Input, Setting
+from graphdl.lang.elaborate.builtins import MISSING
+from graphdl.lang.elaborate.expressions import Evaluator
+from graphdl.lang.elaborate.store import check_shape
+from graphdl.lang.elaborate.values import Function, constant, countable, describe, is_list, shape_of
+from graphdl.lang.syntax import ast
+
+
+def header_statements(statements: Sequence[ast.Statement]) -> list[ast.Statement]:
+    """The inputs, settings and imports, and only those other statements whose names they use."""
+    definers: dict[str, list[int]] = {}
+    for position, statement in enumerate(statements):
+        for name in ast.defined_names(statement):
+            definers.setdefault(name.text, []).append(position)
+    pending = [at for at, each in enumerate(statements) if isinstance(each, ast.Input | ast.Settings | ast.Import)]
+    kept: set[int] = set()
+    while pending:
+        if (position := pending.pop()) not in kept:
+            kept.add(position)
+            pending += [at for name in ast.used_names(statements[position]) for at in definers.pop(name, ())]
+    return [statements[position] for position in sorted(kept)]
+
+
+def size_name_trees(tree: ast.Input) -> list[ast.Name]:
+    """The bare names in the shape and after `of`. Those that are not yet defined take their sizes from the data."""
+    places = [*getattr(tree.shape, "items", ()), *(each.value for each in tree.clauses if each.name.text == "of")]
+    return [place for place in places if isinstance(place, ast.Name)]
+
+
+def read_input(scope: Evaluator, tree: ast.Input) -> Input:
+    dims = scope.evaluate(tree.shape)
+    with scope.at(tree.shape.span):
+        shape = shape_of(dims)
+        check_shape(shape)
+        if "N" in size_names(shape[1:] if shape[:1] == (N,) else shape):
+            raise GraphdlError("N, the number of rows, can only be the first size of an input")
+    read: dict[str, Any] = {}
+    for clause in tree.clauses:
+        word = clause.name.text
+        if word == "from" and isinstance(clause.value, ast.Name) and clause.value.text == "rest":
+            read[word] = Columns.REST
+            continue
+        scope.keeps_calls = word == "from"
+        value = scope.evaluate(clause.value)
+        scope.keeps_calls = False
+        with scope.at(clause.value.span):
+            read[word] = {"of": _classes, "from": _columns, "at": _window}[word](countable(value))
+    return Input(tree.name.text, shape, read.get("of"), read.get("from"), read.get("at"), tree.name.span)
+
+
+def _classes(value: Any) -> int | str:
+    if isinstance(value, Size) and value != N and str(value).isidentifier():
+        return str(value)
+    if is_whole(value) and 0 < value < 2**53:
+        return int(value)
+    notes = ["write of C for the labels that the data has, or of 10 for the numbers 0 to 9"]
+    raise GraphdlError(f"of needs a number of classes, or a name for it, but got {describe(value)}", notes=notes)
+
+
+def _columns(value: Any) -> tuple[str | int, ...]:
+    columns = tuple(value) if is_list(value) else (value,)
+    if not columns or not all(isinstance(each, str) or (is_whole(each) and each >= 0) for each in columns):
+        raise GraphdlError(f"from needs rest, or column names or positions from 0, but got {describe(value)}")
+    return columns
+
+
+def _window(value: Any) -> tuple[int, ...]:
+    offsets = tuple(value) if is_list(value) else (value,)
+    if not offsets or not all(map(is_whole, offsets)):
+        raise GraphdlError(f"at needs offsets of rows, such as range(-14, 0), but got {describe(value)}")
+    return offsets
+
+
+def read_settings(scope: Evaluator, tree: ast.Settings) -> None:
+    settings = scope.store.settings[tree.section.text]
+    scope.keeps_calls = True
+    for _, key, value in tree.entries:
+        if key.text in settings:
+            raise scope.error(f"{key.text} is set twice", key.span, f"the first is at {settings[key.text].key_span}")
+        if key.text == "optimizer" and isinstance(value, ast.Name) and scope.find(value.text) is MISSING:
+            result = Call(value.text, span=value.span)
+        else:
+            result = scope.evaluate(value)
+        with scope.at(value.span):
+            settings[key.text] = Setting(_setting(constant(result)), value.span, key.span)
+    scope.keeps_calls = False
+
+
+def _setting(value: Any) -> Any:
+    if is_list(value):
+        return [_setting(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _setting(item) for key, item in value.items()}
+    if isinstance(value, Call):
+        return Call(value.name, tuple(_setting(value.args)), _setting(dict(value.kwargs)), value.span)
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, Size):
+        notes = ['for all rows at once, write batch = "all"'] if value == N else []
+        raise GraphdlError(f"a setting cannot depend on {value}, as settings are read before the data", notes=notes)
+    notes = ["text, such as the name of a column, goes in quotes"] if isinstance(value, Node | Op | Function) else []
+    raise GraphdlError(f"a setting must be a constant, but this is {describe(value)}", notes=notes)

@@ -1,0 +1,190 @@
+"""A model's text, from which its header and its graph are made."""
+
+import os
+import pickle
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self, TypeVar
+
+from graphdl.errors import GraphdlError, SizeNeededError, Source, did_you_mean
+from graphdl.graph import OPS, Kind, Node, variables
+from graphdl.graph.cache import MOST_CHARACTERS, cached, is_small
+from graphdl.graph.model import Header, ModelGraph, Setting
+from graphdl.lang.elaborate.answers import answers
+from graphdl.lang.elaborate.classes import with_classes
+from graphdl.lang.elaborate.header import header_statements
+from graphdl.lang.elaborate.literals import from_python
+from graphdl.lang.elaborate.store import Store
+from graphdl.lang.elaborate.top_level import FileInterpreter
+from graphdl.lang.elaborate.values import Traced, tensor
+from graphdl.lang.syntax import ast
+from graphdl.lang.syntax.files import Files, read_source, source_of
+from graphdl.ops import Role
+from graphdl.ops.random import fresh_streams
+
+_T = TypeVar("_T")
+_SECTIONS = ("data", "train")
+
+
+class ModelFile:
+    """A parsed model. `overrides` gives values to consts by name, and to settings by keys such as "train.epochs"."""
+
+    def __init__(self, files: Files, folder: Path, overrides: Mapping[str, Any] | None) -> None:
+        self._files = files
+        self.folder = folder
+        self.sources: Mapping[str, Source] = files.sources
+        self.overrides = dict(overrides or {})
+        self._consts = self._const_overrides()
+        self._declared = declared = self._shared(self._header, lambda _: [], "header")
+        settings = {"data": dict(declared.data), "train": dict(declared.train)}
+        for key, value in self.overrides.items():
+            section, _, name = key.partition(".")
+            if section in _SECTIONS and name:
+                settings[section][name] = Setting(value)
+        self.header = replace(declared, data=settings["data"], train=settings["train"])
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Self:
+        return cls(Files.at(Path(path)), Path(path).parent, overrides)
+
+    @classmethod
+    def from_text(
+        cls, text: str, overrides: Mapping[str, Any] | None = None, name: str = "<text>", folder: Path = Path()
+    ) -> Self:
+        """Imports are found from `folder`."""
+        files = Files(Path(name).name, source_of(name, text), lambda key: read_source(folder / key))
+        return cls(files, folder, overrides)
+
+    @classmethod
+    def from_sources(cls, sources: Mapping[str, Source], overrides: Mapping[str, Any] | None = None) -> Self:
+        """A model from the `sources` of an earlier one. It opens no file."""
+
+        def fetch(key: str) -> Source:
+            if key not in sources:
+                raise GraphdlError(f"the saved model does not hold the text of {key or 'its source'}")
+            return source_of(sources[key].name, sources[key].text)
+
+        main = next(iter(sources), "")
+        return cls(Files(main, fetch(main), fetch), Path(), overrides)
+
+    def elaborate(self, sizes: Mapping[str, int] | None = None) -> ModelGraph:
+        """The graph. Sizes that are not given stay names, and so does N."""
+        given = {name: int(size) for name, size in (sizes or {}).items() if name != "N"}
+        return replace(self._elaborated(given), header=self.header)
+
+    def _shared(self, make: Callable[[], _T], nodes: Callable[[_T], list[Node]], *key: Hashable) -> _T:
+        """The cached result of `make`. A registered op may give another result each time, so it prevents that."""
+        consts = pickle.dumps(self._consts)
+        text = ast.normalised("".join(source.text for source in self.sources.values()))
+        registered = (name for name, op in OPS.items() if op.kind is Kind.HOST and op.group)
+        if len(consts) + len(text) > MOST_CHARACTERS or any(name in text for name in registered):
+            return make()
+        return cached((*key, *self.sources.items(), consts), make, lambda made: is_small(nodes(made)))
+
+    def _elaborated(self, sizes: Mapping[str, int]) -> ModelGraph:
+        return self._shared(lambda: self._with_sizes(sizes), _all_nodes, "graph", *sizes.items())
+
+    def _header(self) -> Header:
+        store = self._run(header_statements(self._files.trees[self._files.main]), {}).store
+        return Header(MappingProxyType(store.declared_inputs), store.settings["data"], store.settings["train"])
+
+    def _with_sizes(self, sizes: Mapping[str, int]) -> ModelGraph:
+        graph = self._graph(sizes)
+        classes = {each.classes for each in self.header.inputs.values() if isinstance(each.classes, str)}
+        if classes.isdisjoint(sizes):
+            return with_classes(graph, graph, classes, {})
+        # Only while C is a name can an axis of that size be told from another that happens to be as long.
+        try:
+            named = self._elaborated({name: size for name, size in sizes.items() if name not in classes})
+        except SizeNeededError:
+            return with_classes(graph, graph, classes, sizes)
+        return with_classes(graph, named, classes, {})
+
+    def _const_overrides(self) -> dict[str, Any]:
+        statements = [statement for tree in self._files.trees.values() for statement in tree]
+        consts = [each.name.text for each in statements if isinstance(each, ast.Definition) and each.kind == "const"]
+        found = {}
+        for key, value in self.overrides.items():
+            section, _, setting = key.partition(".")
+            if section in _SECTIONS and setting:
+                continue
+            name = ast.normalised(key)
+            if name not in consts:
+                raise _unknown_const(name, consts, statements)
+            found[name] = from_python(value)
+        return found
+
+    def _run(self, statements: Iterable[ast.Statement], sizes: Mapping[str, int]) -> FileInterpreter:
+        scope = FileInterpreter(Store(sizes), self._files, self._files.main, self._consts)
+        with fresh_streams():
+            scope.run(statements)
+        return scope
+
+    def _graph(self, sizes: Mapping[str, int]) -> ModelGraph:
+        statements = self._files.trees[self._files.main]
+        scope = self._run([each for each in statements if not isinstance(each, ast.Settings)], sizes)
+        store = scope.store
+        for name in store.outputs:
+            if owner := column_owner(name, store.outputs):
+                raise GraphdlError(
+                    f"in a table, the output {name} could pass for a column of {owner}", scope.spans[name]
+                )
+        loss = scope.scalar("the loss", scope.names["loss"], scope.spans["loss"]) if "loss" in scope.names else None
+        needed = variables([loss] if loss else []).keys() - variables(store.outputs.values()).keys()
+        return ModelGraph(
+            header=self._declared,
+            sources=MappingProxyType(self.sources),
+            inputs=MappingProxyType(store.inputs),
+            params=MappingProxyType(store.of_role(Role.PARAM)),
+            state=MappingProxyType(store.of_role(Role.STATE)),
+            updates=MappingProxyType(store.merged_updates()),
+            fitted=MappingProxyType(store.of_role(Role.FITTED)),
+            values=MappingProxyType(_values(scope)),
+            outputs=MappingProxyType(store.outputs),
+            loss=loss,
+            metrics=MappingProxyType(store.metrics),
+            targets=frozenset(needed & store.inputs.keys()),
+            answers=answers(loss) if loss else frozenset(),
+            class_values={},
+            class_axes={},
+            calls=tuple(store.calls),
+        )
+
+
+def _all_nodes(graph: ModelGraph) -> list[Node]:
+    declared = (*graph.params.values(), *graph.state.values(), *graph.fitted.values())
+    return [*graph.roots, *(each.value for each in declared), *(x for call in graph.calls for x in call.results)]
+
+
+def column_owner(name: str, outputs: Collection[str]) -> str | None:
+    """The output whose columns in a table, such as `y.0` and `y.1`, may have this name."""
+    return next((name[:at] for at, char in enumerate(name) if char == "." and name[:at] in outputs), None)
+
+
+def _values(scope: FileInterpreter) -> dict[str, Node]:
+    values = {}
+    for name, value in scope.names.items():
+        if name in scope.store.inputs or name in scope.store.outputs:
+            values[name] = scope.store.inputs.get(name) or scope.store.outputs[name]
+        elif isinstance(value, Node | Traced) and name not in scope.fixed:
+            with scope.at(scope.spans[name]):
+                values[name] = tensor(value)
+    return values
+
+
+def _unknown_const(name: str, consts: list[str], statements: list[ast.Statement]) -> GraphdlError:
+    for statement in statements:
+        if isinstance(statement, ast.Assignment) and (found := [n for n in statement.targets if n.text == name]):
+            notes = [f"to let it be set, write: const {name} = …"]
+            return GraphdlError(f"{name} cannot be set, as it is not a const", found[0].span, notes)
+        if isinstance(statement, ast.Declaration) and statement.name.text == name:
+            notes = [f"to let its start be set, write: const {name}0 = …; {statement.kind} {name} = {name}0"]
+            return GraphdlError(f"{name} cannot be set, as it is a {statement.kind}", statement.name.span, notes)
+    listed = f"the consts are {', '.join(consts)}" if consts else "the model has no consts"
+    notes = did_you_mean(name, consts) or [
+        listed,
+        "a setting is given with its section, as in train.epochs=5, data.test=0.2 or 'train.optimizer=adam(lr=0.01)'",
+    ]
+    return GraphdlError(f"there is no const named {name}", notes=notes)

@@ -1,0 +1,159 @@
+"""The statements that stand only at the top level of a file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from graphdl.errors import GraphdlError, Span
+from graphdl.graph import Node, Op, Size, bind, located, show
+from graphdl.graph.model import Call
+from graphdl.lang.elaborate.builtins import builtin_names
+from graphdl.lang.elaborate.header import read_input, read_settings, size_name_trees
+from graphdl.lang.elaborate.statements import Interpreter
+from graphdl.lang.elaborate.store import Store
+from graphdl.lang.elaborate.values import Block, Function, constant, describe, is_list, is_number, tensor
+from graphdl.lang.syntax import ast
+from graphdl.lang.syntax.files import Files, import_key
+from graphdl.lang.syntax.foreign_names import name_notes
+from graphdl.ops import Role, variable
+
+
+class FileInterpreter(Interpreter):
+    def __init__(self, store: Store, files: Files, key: str, overrides: Mapping[str, Any]) -> None:
+        super().__init__(store, files.trees[key])
+        self._files, self._key, self._overrides = files, key, overrides
+        self._imported: dict[str, FileInterpreter] = {}
+        self.spans: dict[str, Span] = {}
+        # What kind of thing each name is that not even a loop may rebind.
+        self.fixed: dict[str, str] = {}
+
+    def bind(self, name: ast.Name, value: Any) -> None:
+        text = name.text
+        if text in self.fixed or (text in self.names and not self.loop_depth):
+            kind = f" as {self.fixed[text]}" if text in self.fixed else ""
+            notes = [
+                f"it is defined at {self.spans[text]}",
+                "choose another name; only loops and blocks may rebind one",
+            ]
+            raise GraphdlError(f"{text} is already defined{kind}", name.span, notes)
+        self.names[text], self.spans[text] = value, name.span
+
+    def _fix(self, name: ast.Name, value: Any, kind: str) -> None:
+        self.bind(name, value)
+        self.fixed[name.text] = kind
+
+    def _run_const(self, tree: ast.Definition) -> None:
+        value = self.evaluate(tree.value)
+        with self.at(tree.value.span):
+            declared = constant(value)
+            _check_const(tree.name.text, declared)
+        if tree.name.text in self._overrides:
+            value = self._overridden(tree.name, declared, self._overrides[tree.name.text])
+        elif isinstance(value, Node):
+            value = declared
+        self._fix(tree.name, self.own(value), "a const")
+
+    def _overridden(self, name: ast.Name, declared: Any, value: Any) -> Any:
+        """The override, as the kind of value that the const has."""
+        if is_list(declared) and is_list(value):
+            is_uniform = len({_kind(item) for item in declared}) == 1
+            return [self._overridden(name, declared[0], item) for item in value] if is_uniform else value
+        if isinstance(declared, Op | Function) and isinstance(value, str | Call):
+            wanted = value if isinstance(value, str) else value.name
+            function = self.find(wanted, functions_only=True)
+            if not isinstance(function, Op | Function):
+                notes = name_notes(wanted, [*builtin_names(), *self.names])
+                raise GraphdlError(
+                    f"{name.text} is set to {wanted}, but there is no function of that name", notes=notes
+                )
+            if isinstance(value, str):
+                return function
+            return self.apply(function, list(value.args), dict(value.kwargs), name.span)
+        if isinstance(declared, str) and is_number(value):
+            return str(value)
+        if (
+            _kind(declared) != _kind(value)
+            and isinstance(value, str)
+            and not is_list(declared)
+            and declared is not None
+        ):
+            raise GraphdlError(f"{name.text} is set to {describe(value)}, but it holds {_kind(declared)}")
+        return value
+
+    def _run_block(self, tree: ast.Block) -> None:
+        self._fix(tree.name, Block(tree, self.names), "a block")
+
+    def _run_import(self, tree: ast.Import) -> None:
+        key = import_key(self._key, tree.path)
+        if key not in self._imported:
+            other = self._imported[key] = FileInterpreter(self.store, self._files, key, self._overrides)
+            other._imported = self._imported
+            other.run(filter(_is_shared, other.statements))
+        other = self._imported[key]
+        for name, value in other.names.items():
+            if self.spans.get(name) != other.spans[name]:
+                self._fix(ast.Name(tree.span, name), value, other.fixed[name])
+                self.spans[name] = other.spans[name]
+
+    def _run_input(self, tree: ast.Input) -> None:
+        for size in size_name_trees(tree):
+            if size.text == "N" and "N" in self.names:
+                notes = [f"it is defined at {self.spans['N']}; choose another name there"]
+                raise GraphdlError("N is the number of rows, so it cannot also name a value", size.span, notes)
+            if not size.text.isidentifier():
+                raise GraphdlError("a size needs a plain name", size.span)
+            if size.text not in ("N", "None", "none") and size.text not in self.names:
+                self._fix(size, bind(Size.named(size.text), self.store.sizes), "a size that the data gives")
+        declared = self.store.declared_inputs[tree.name.text] = read_input(self, tree)
+        classes = Size.named(declared.classes) if isinstance(declared.classes, str) else declared.classes
+        with located(self.origin(tree.name.span)):
+            node = variable(declared.name, declared.shape, Role.INPUT, classes)
+        if declared.name in self.store.variables:
+            raise GraphdlError(f"{declared.name} is already the name of a parameter", tree.name.span)
+        self.bind(tree.name, self.own(node))
+        self.variable_names.taken.add(declared.name)
+        self.store.inputs[declared.name] = node
+
+    def _run_settings(self, tree: ast.Settings) -> None:
+        read_settings(self, tree)
+
+    def _run_output(self, tree: ast.Definition) -> None:
+        value = self.evaluate_for(tree.name, tree.value)
+        with self.at(tree.value.span):
+            value = self.own(tensor(value) if is_list(value) else value)
+            self.store.outputs[tree.name.text] = tensor(value)
+        self._fix(tree.name, value, "an output")
+
+    def _run_metric(self, tree: ast.Definition) -> None:
+        name = tree.name.text
+        if name == "loss" or name in self.store.metrics:
+            raise GraphdlError(f"{name} is reported already", tree.name.span, ["choose another name"])
+        value = self.evaluate(tree.value)
+        self.store.metrics[name] = self.scalar(f"the metric {name}", value, tree.value.span)
+
+    def scalar(self, what: str, value: Any, span: Span) -> Node:
+        with self.at(span):
+            node = tensor(value)
+            if node.rank:
+                message = f"{what} must be a single number, but it has the shape {show(node.shape)}"
+                raise GraphdlError(message, notes=["put mean(…) or sum(…) around it"])
+        return node
+
+
+def _is_shared(statement: ast.Statement) -> bool:
+    is_const = isinstance(statement, ast.Definition) and statement.kind == "const"
+    return is_const or isinstance(statement, ast.Block | ast.Import)
+
+
+def _check_const(name: str, value: Any) -> None:
+    if isinstance(value, Node):
+        raise GraphdlError(f"a const cannot be {describe(value)}", notes=[f"leave out const, and write: {name} = …"])
+    for item in value if is_list(value) else ():
+        _check_const(name, item)
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, Op | Function):
+        return "a function"
+    if isinstance(value, bool):
+        return "true or false"
+    return "a number" if is_number(value) else "a list" if is_list(value) else "a string"

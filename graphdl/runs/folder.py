@@ -1,0 +1,159 @@
+"""The folder that a run is saved in."""
+
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from graphdl import storage
+from graphdl.cli.terminal import note
+from graphdl.errors import GraphdlError
+from graphdl.model import Model
+from graphdl.training.checkpoints import held, latest
+from graphdl._util.writing import faults_named, moved_aside
+
+MODEL_FILE = storage.FILE_NAME
+HISTORY_FILE = "history.csv"
+
+_RUNS = Path("runs")
+
+
+@contextmanager
+def claimed_folder(name: str, chosen: Path | None, resume: bool = False) -> Iterator[Path]:
+    """A locked folder for a run. If no model or checkpoint is saved in it, all that was made for it is removed."""
+    with locked_folder(name, chosen, resume) as folder:
+        with _writing_in(chosen or _RUNS):
+            _claim(folder, resume)
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                if not ((folder / MODEL_FILE).exists() or latest(folder)):
+                    (folder / HISTORY_FILE).unlink()
+
+
+@contextmanager
+def locked_folder(name: str, chosen: Path | None, resume: bool) -> Iterator[Path]:
+    """The chosen folder, or else a new `runs/NAME-1`, that no other run has or can take. To resume, the newest.
+
+    It is taken before training, so that a folder that cannot be written costs no work. Folders that were made for it
+    are removed if they stay empty.
+    """
+    place = chosen or _RUNS
+    made: list[Path] = []
+    with ExitStack() as lock:
+        try:
+            with _writing_in(place):
+                made += itertools.takewhile(lambda path: not path.exists(), [place, *place.parents])
+                place.mkdir(parents=True, exist_ok=True)
+                folder = chosen or (_newest_folder(name) if resume else None)
+                if folder is None:
+                    folder = _new_numbered_folder(name)
+                    made.insert(0, folder)
+                try:
+                    lock.enter_context(held(folder))
+                except GraphdlError:
+                    made.clear()  # it is another run's
+                    raise
+            yield folder
+        finally:
+            lock.close()  # on Windows, the lock is a file in the folder
+            for path in made:
+                with suppress(OSError):
+                    path.rmdir()  # only if it is empty
+
+
+@contextmanager
+def _writing_in(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
+        raise GraphdlError(f"cannot save a run in {place}: {reason}", notes=["--out names another folder"]) from None
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """Neither this model nor one that is in the folder already is lost."""
+    path = folder / MODEL_FILE
+    try:
+        if os.path.exists(path):  # noqa: PTH110 (it does not raise)
+            if _holds(path, model):
+                note([f"{folder} was finished already, and its model has not changed"])
+                return
+            with faults_named(path):
+                note([f"the earlier model is kept as {moved_aside(path, 'model-{}.safetensors')}"])
+        model.save(path)
+    except GraphdlError as error:
+        raise GraphdlError(error.message, notes=[_rescue(model, folder)]) from None
+
+
+def _holds(path: Path, model: Model) -> bool:
+    try:
+        saved = storage.read(path)
+    except GraphdlError:
+        return False
+    values = {**model.params, **model.state}.items()
+    return saved.is_intact and all(np.array_equal(saved.tensors.get(name, ()), value) for name, value in values)
+
+
+def _rescue(model: Model, folder: Path) -> str:
+    """Save the model in the working folder or else the temporary one, and say how that went."""
+    for place in (Path(), None):
+        with suppress(GraphdlError, OSError):
+            refuge = Path(tempfile.mkdtemp(prefix="graphdl-rescued-", dir=place))
+            try:
+                model.save(refuge)
+            except GraphdlError:
+                refuge.rmdir()
+                raise
+            return f"the trained model is saved in {refuge} instead"
+    return "make room, and " + ("--resume goes on from the last checkpoint" if latest(folder) else "run it again")
+
+
+def _numbered_folders(name: str) -> dict[int, Path]:
+    matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in _RUNS.iterdir())
+    return {int(match[1]): _RUNS / match[0] for match in matches if match}
+
+
+def resumed_folder(name: str, chosen: Path | None) -> Path | None:
+    """The folder that `locked_folder` would resume, if there is one."""
+    with suppress(OSError):
+        return chosen or _newest_folder(name)
+    return None
+
+
+def _newest_folder(name: str) -> Path | None:
+    folders = _numbered_folders(name)
+    return folders[max(folders)] if folders else None
+
+
+def _new_numbered_folder(name: str) -> Path:
+    number = max(_numbered_folders(name), default=0)
+    while True:
+        number += 1
+        folder = _RUNS / f"{name}-{number}"
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+
+
+def _claim(folder: Path, resume: bool) -> None:
+    """The history file marks the folder as a run's from the start."""
+    history = folder / HISTORY_FILE
+    if resume and (folder / MODEL_FILE).exists() and not latest(folder):
+        message = f"cannot resume {folder}: it holds a trained model, but no checkpoint to go on from"
+        raise GraphdlError(message, notes=["train.init starts a new run from that model"])
+    has_results = (folder / MODEL_FILE).exists() or latest(folder)
+    if not has_results and history.exists() and history.stat().st_size:
+        raise GraphdlError(f"a run in {folder} would overwrite {history}", notes=["--out names another folder"])
+    with suppress(FileExistsError):
+        if resume or not has_results:
+            history.touch(exist_ok=resume)
+            return
+    notes = ["give --out another folder, or leave it out", "--resume goes on with the run that is there"]
+    raise GraphdlError(f"{folder} already holds a run", notes=notes)

@@ -1,0 +1,122 @@
+"""Outputs as images. A value is a pixel's brightness from 0 to 255, as in an image that is read."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphdl.runs.replacing import replacing
+from graphdl.cli.terminal import note
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, N, Shape, show
+from graphdl._util.writing import remove_partial_files
+
+_JPEG = (".jpg", ".jpeg")
+_CHOOSE = "choose an output with --output NAME"
+_TO_FOLDER = "to write several images, give -o a folder: a name with no ending"
+
+
+def is_folder(destination: Path) -> bool:
+    return not destination.suffix
+
+
+def takes_images(destination: Path) -> bool:
+    return destination.suffix.lower() in (".png", *_JPEG) or is_folder(destination)
+
+
+def check_images(destination: Path, shapes: Mapping[str, Shape]) -> None:
+    if is_folder(destination) and destination.is_file():
+        raise GraphdlError(f"cannot write images into {destination}: it is a file, not a folder")
+    for name, shape in shapes.items():
+        picture = shape[_is_stack(shape) :]
+        if len(picture) != 2 and not (len(picture) == 3 and picture[2] in (1, 2, 3, 4)):
+            notes = ["an image is [height, width], or [height, width, channels] with 1 to 4 channels"]
+            notes.append(f"{_CHOOSE}, or write a .csv, .npz or .parquet file")
+            raise GraphdlError(f"cannot write {name} to {destination}: {show(shape)} is not an image", notes=notes)
+        if destination.suffix.lower() in _JPEG and picture[2:] in ((2,), (4,)):
+            raise GraphdlError(f"{name} has an alpha channel, which a JPEG cannot hold", notes=["write a .png file"])
+    if len(shapes) > 1 and not is_folder(destination):
+        message = f"{destination} can hold one image, but the outputs are {', '.join(shapes)}"
+        raise GraphdlError(message, notes=[_CHOOSE, _TO_FOLDER])
+
+
+def _is_stack(shape: Shape) -> bool:
+    return shape[:1] == (N,) or len(shape) == 4
+
+
+def _file_name(output: str) -> str:
+    """A name in backticks may hold signs that mean a folder or a drive."""
+    return output.replace("/", "%2F").replace(":", "%3A")
+
+
+def _named_files(folder: Path, shapes: Mapping[str, Shape], sources: Sequence[Path]) -> dict[str, list[Path]]:
+    """For each output whose rows came from files, where they go: under its name, as the sources are laid out."""
+    if not sources:
+        return {}
+    whole = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100 (a link keeps its own name)
+    root = os.path.commonpath([source.parent for source in whole])
+    names = [source.relative_to(root).with_suffix(".png") for source in whole]
+    if len({str(name).casefold() for name in names}) < len(names):
+        # As with a.jpg beside a.png. Numbering them all cannot make a new clash.
+        names = [name.with_stem(f"{name.stem}-{row}") for row, name in enumerate(names)]
+    return {
+        output: [folder / _file_name(output) / name for name in names]
+        for output, shape in shapes.items()
+        if shape[:1] == (N,)
+    }
+
+
+def files_at_risk(folder: Path, shapes: Mapping[str, Shape], sources: Sequence[Path]) -> list[Path]:
+    """The files that these outputs' images may take the place of."""
+    named = _named_files(folder, shapes, sources)
+    files = [file for each in named.values() for file in each]
+    if (others := [_file_name(name) for name in shapes if name not in named]) and folder.is_dir():
+        pattern = re.compile(rf"({'|'.join(map(re.escape, others))})(-[0-9]+)?\.png", re.IGNORECASE)
+        files += [file for file in folder.iterdir() if pattern.fullmatch(file.name)]
+    return files
+
+
+def write_images(
+    destination: Path, outputs: Mapping[str, Array], shapes: Mapping[str, Shape], sources: Sequence[Path]
+) -> None:
+    from PIL import Image
+
+    named = _named_files(destination, shapes, sources)
+    images: dict[Path, Array] = {}
+    for name, value in outputs.items():
+        stack = _pixels(name, value if _is_stack(shapes[name]) else value[None])
+        if not is_folder(destination):
+            if len(stack) != 1:
+                message = f"{destination} can hold one image, but {name} has {len(stack):,}"
+                raise GraphdlError(message, notes=[_TO_FOLDER])
+            images[destination] = stack[0]
+        elif name in named:
+            images |= dict(zip(named[name], stack, strict=True))
+        elif _is_stack(shapes[name]):
+            digits = len(str(len(stack) - 1))
+            images |= {
+                destination / f"{_file_name(name)}-{row:0{digits}}.png": image for row, image in enumerate(stack)
+            }
+        else:
+            images[destination / f"{_file_name(name)}.png"] = stack[0]
+    # Once for each folder, as listing it for each image would take quadratic time.
+    for folder in {file.parent for file in images}:
+        folder.mkdir(parents=True, exist_ok=True)
+        remove_partial_files(folder)
+    for file, image in images.items():
+        with replacing(file, clean_up=False) as stream:
+            kind = "JPEG" if file.suffix.lower() in _JPEG else "PNG"
+            Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image).save(stream, kind, quality=95)
+
+
+def _pixels(name: str, value: Array) -> Array:
+    if value.dtype.kind not in "biuf" or not value.size or np.ma.is_masked(value) or np.isnan(value).any():
+        raise GraphdlError(f"cannot write {name} as an image: it is empty, or holds NaN or labels")
+    low, high = value.min(), value.max()
+    if low < -0.5 or high > 255.5:
+        note([f"{name} runs from {low:.4g} to {high:.4g}, and was clipped to the pixel values 0 to 255"])
+    elif 0 < high <= 1:
+        note([f"{name} is at most {high:.4g}, so it looks black: multiply it by 255, which is white"])
+    return np.asarray(np.rint(np.clip(value, 0, 255)), np.uint8)

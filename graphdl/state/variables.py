@@ -1,0 +1,80 @@
+"""The parameters and state of a model, as users read and write them."""
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+
+import numpy as np
+
+from graphdl.errors import GraphdlError, did_you_mean
+from graphdl.graph import Array, Node, show
+from graphdl.graph.model import Variable
+from graphdl.state.train_state import TrainState, check_shape
+
+
+class Variables(MutableMapping[str, Array]):
+    """The parameters or the state of a model, by name. Writing checks the shape.
+
+    An array that was read is the model's own until the next `fit` or assignment, which leave it as it was.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        declared: Callable[[], Mapping[str, Variable]],
+        state: TrainState,
+        initialise: Callable[[], None],
+    ) -> None:
+        self._kind, self._declarations, self._state, self._initialise = kind, declared, state, initialise
+
+    @property
+    def _declared(self) -> Mapping[str, Variable]:
+        return self._declarations()
+
+    def __getitem__(self, name: str) -> Array:
+        self._node(name)
+        if name not in self._state.variables:
+            self._initialise()
+        return self._state.share(name)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        node = self._node(name)
+        try:
+            array = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
+        except (TypeError, ValueError):
+            raise GraphdlError(f"the {self._kind} {name} needs an array of real numbers") from None
+        check_shape(name, node, array)
+        # State may be infinite, as a running minimum starts.
+        bounded = array[~np.isinf(array)] if self._kind == "state" else array
+        if not np.abs(bounded).max(initial=0) <= np.finfo(self._state.precision).max:
+            raise GraphdlError(f"the {self._kind} {name} needs finite {self._state.precision} numbers")
+        self._state.assign(name, array, is_given=True)
+
+    def __delitem__(self, name: str) -> None:
+        raise GraphdlError(f"the {self._kind} {name} cannot be removed: the model's file declares it")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._declared
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._declared)
+
+    def __len__(self) -> int:
+        return len(self._declared)
+
+    def __repr__(self) -> str:
+        """Looking gives no starting values, so a variable that has none yet shows its shape."""
+        declared, values = self._declared, self._state.arrays()
+        shown = (
+            f"{name!r}: {values[name]!r}" if name in values else f"{name!r}: <shape {show(each.node.shape)}>"
+            for name, each in declared.items()
+        )
+        return f"{{{', '.join(shown)}}}"
+
+    def _node(self, name: str) -> Node:
+        if name not in self._declared:
+            notes = did_you_mean(str(name), self._declared)
+            raise _UnknownNameError(f"the model has no {self._kind} named {name}", notes=notes)
+        return self._declared[name].node
+
+
+class _UnknownNameError(GraphdlError, KeyError):
+    """Also a KeyError, so that a mapping's `get` works."""

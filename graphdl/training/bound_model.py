@@ -1,0 +1,221 @@
+"""A model file bound to data: the encoding of that data, the graph with its sizes, and the train state."""
+
+from collections.abc import Collection, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphdl import data as datasets
+from graphdl import storage
+from graphdl.backends import Backend
+from graphdl.data import Dataset, Encoding, Prepared
+from graphdl.errors import GraphdlError, SizeNeededError
+from graphdl.graph import size_names
+from graphdl.graph.model import Header, ModelGraph
+from graphdl.inference.evaluator import Evaluator
+from graphdl.inference.prediction import Prediction
+from graphdl.lang import ModelFile
+from graphdl.lang.elaborate import checks
+from graphdl.state import TrainState
+from graphdl.state.initialisation import require_memory
+from graphdl.training.data_checks import check_data
+from graphdl.training.defaults import resolved
+from graphdl.training.settings import Settings, read_settings
+from graphdl.training.warm_start import WarmStart
+
+
+class BoundModel:
+    """What stands behind a `graphdl.Model`. Until the first fit, other data may change its encoding and sizes."""
+
+    def __init__(self, file: ModelFile, backend: Backend, is_new: bool = True, header: Header | None = None) -> None:
+        self.file, self.header = file, header or file.header
+        # False for the text of a saved model or a resumed run, which `check` never refuses
+        self.is_new = is_new
+        self.encoding, self.is_fitted = Encoding(), False
+        # The version of the rules by which data is read until the first fit
+        self.data_version = self.encoding.version
+        self._settings = read_settings(self.header.train)
+        datasets.read_settings(self.header)
+        self.state = TrainState(backend, "float64", self._settings.seed)
+        # They hold the encoding and the precision, and so are forgotten when those change.
+        self.predictions: dict[Hashable, Prediction] = {}
+        self._evaluator: Evaluator | None = None
+        # For each set of sizes, the graph and what has been compiled for it. Clones share this.
+        self._graphs: dict[Hashable, tuple[ModelGraph, dict[Hashable, Any]]] = {}
+
+    @classmethod
+    def of(cls, file: ModelFile, backend: Backend, is_new: bool = True) -> "BoundModel":
+        """A model that has seen no data. Mistakes in its text are found now, unless they depend on a size."""
+        model = cls(file, backend, is_new)
+        with suppress(SizeNeededError):
+            model._adopt(model.encoding)
+        return model
+
+    @classmethod
+    def load(cls, path: Path, overrides: Mapping[str, Any], backend: Backend) -> "BoundModel":
+        """A model from a `.dlm` file, a saved model or a run folder."""
+        if not storage.is_saved_model(path):
+            return cls.of(ModelFile.from_path(path, overrides), backend)
+        saved = storage.read(path)
+        for name in overrides:
+            if not name.startswith(("train.", "data.")):
+                raise GraphdlError(f"the const {name} of a saved model cannot be changed: its parameters depend on it")
+        if "train.init" in overrides:
+            raise GraphdlError("a saved model starts from its own parameters, so it takes no train.init")
+        file = ModelFile.from_sources(
+            saved.sources, {**saved.overrides, "train.precision": saved.precision, **overrides}
+        )
+        model = cls(file, backend, is_new=False, header=_without_paths(file.header))
+        model.is_fitted, model.data_version = saved.is_fitted, saved.encoding.version
+        graph = model._adopt(saved.encoding).graph
+        storage.check(path, saved, graph)
+        model.state.load(saved.tensors, graph.variables)
+        return model
+
+    def save(self, path: Path) -> None:
+        self.initialise()
+        file, state = self.file, self.state
+        saved = storage.SavedModel(
+            file.sources, file.overrides, self.encoding, self.is_fitted, state.precision, state.arrays()
+        )
+        storage.write(path, saved)
+
+    def clone(self, file: ModelFile | None = None) -> "BoundModel":
+        """An unfitted model that shares this one's graphs and code. `file` may differ only in its settings."""
+        other = BoundModel(file or self.file, self.state.backend, self.is_new, None if file else self.header)
+        other.data_version, other._graphs = self.data_version, self._graphs
+        return other
+
+    @property
+    def evaluator(self) -> Evaluator:
+        """Raises SizeNeededError if the file cannot be elaborated without data, and has seen none."""
+        return self._evaluator or self._adopt(self.encoding)
+
+    @property
+    def graph(self) -> ModelGraph:
+        return self.evaluator.graph
+
+    def settings(self, keywords: Mapping[str, Any] | None = None) -> Settings:
+        """The settings of a fit with these keywords. The file's own `init` counts only until the first fit."""
+        keywords = keywords or {}
+        settings = read_settings(self.header.train, keywords) if keywords else self._settings
+        start = None
+        if settings.init is not None and ("init" in keywords or not self.is_fitted):
+            span = None if "init" in keywords else self.header.train["init"].span
+            start = WarmStart((self.file.folder if span else Path()) / settings.init, span)
+        return replace(settings, precision=keywords.get("precision") or self._settings.precision, warm_start=start)
+
+    def check(self, sets: Mapping[str, Dataset] | None = None) -> None:
+        """Refuse a mistake in new text, or in these sets of its data.
+
+        It comes before any result, but not on loading: only `fit` knows whether a run is being resumed.
+        """
+        if self.is_new and self._evaluator:
+            graph = self.graph
+            self.evaluator.cached("checks", lambda: checks.check(graph))
+            for each in self.evaluator.cached("data checks", lambda: checks.data_checks(graph)) if sets else ():
+                check_data(each, sets or {})
+
+    def prepare(
+        self, data: object, inputs: Mapping[str, Any] | None = None, settings: Settings | None = None
+    ) -> Prepared:
+        """Read, split and encode data, and take its sizes. `settings` are those of the fit that it is for."""
+        if isinstance(data, Dataset):
+            return Prepared(data, None, None, self.encoding, [])
+        if not isinstance(data, Prepared):
+            data = self._read(data, inputs, None if self.is_fitted else (settings or self.settings()).warm_start)
+        if self.is_fitted and not data.encoding.agrees_with(self.encoding):
+            message = "this data was prepared with other columns, labels or fill values than the model was fitted with"
+            raise GraphdlError(message, notes=["prepare it again with this model"])
+        self._adopt(self.encoding if self.is_fitted else data.encoding)
+        return data
+
+    def prepare_to_resume(self, data: object, settings: Settings, version: int | None) -> Prepared:
+        """As `prepare`, by the rules of the run that goes on. Data that was prepared by other rules is read again."""
+        self.data_version, inputs = version or self.data_version, None
+        if isinstance(data, Prepared) and data.read_from and version not in (None, data.encoding.version):
+            data, inputs = data.read_from
+        return self.prepare(data, inputs, settings)
+
+    def learn_sizes(self, data: object) -> None:
+        """Take from the data the sizes that are still names. None is the file's own data, if it names any."""
+        specs = self.header.inputs.values()
+        classes = {spec.classes for spec in specs if isinstance(spec.classes, str)}
+        if size_names(tuple(spec.shape for spec in specs)) | classes <= {"N", *self.encoding.sizes}:
+            return
+        if isinstance(data, Prepared | Dataset) or (data is None and "train" in self.header.data):
+            self.prepare(data)
+        elif data is not None:
+            found, known = datasets.array_sizes(data, self.header, version=self.data_version), self.encoding
+            self._adopt(Encoding(found.sizes | known.sizes, found.labels | known.labels, version=found.version))
+
+    def initialise(self) -> None:
+        """Give the variables their values outside a fit: from `init`, under what the user has set, or afresh."""
+        declared = self.graph.variables
+        if self.state.variables.keys() >= declared.keys():
+            return
+        if start := self.settings().warm_start:
+            start.apply(self.state, self.graph, self.encoding, self.file, keep=self.state.given)
+        self.state.initialise(declared)
+
+    def resolve(self, settings: Settings) -> Settings:
+        """Choose the optimiser and the precision of a fit. Later fits keep a precision that was asked for."""
+        self._settings = replace(self._settings, precision=settings.precision)
+        settings = resolved(settings, self.graph)
+        assert settings.precision is not None
+        if settings.precision != self.state.precision:
+            self.predictions = {}
+        self.state.make_trainable(settings.precision)
+        return settings
+
+    def start_fit(self, train: Dataset, settings: Settings) -> list[str]:
+        """Fix the encoding and the statistics, give every variable a value, and say which `init` lacked."""
+        start, graph = settings.warm_start, self.graph
+        notices = start.apply(self.state, graph, self.encoding, self.file) if start else []
+        require_memory(graph.variables, self.state.variables, self.state.precision)
+        self.evaluator.fit_statistics(train)
+        self.is_fitted = True
+        self.state.initialise(graph.variables, settings.seed)
+        return notices
+
+    def _read(self, source: object, inputs: Mapping[str, Any] | None, start: WarmStart | None) -> Prepared:
+        known = self.encoding if self.is_fitted else None
+
+        def read(targets: Collection[str] = (), answers: Collection[str] = ()) -> Prepared:
+            given: dict[str, Any] = {"source": source, "inputs": inputs, "encoding": known, "answers": answers}
+            return datasets.prepare(self.header, targets, self.file.folder, version=self.data_version, **given)
+
+        # Reading needs the targets, and finding the targets may need the sizes.
+        graph = self.graph if self._evaluator else self.file.elaborate(read().encoding.sizes)
+        data = read(graph.targets, graph.answers)
+        if start and (aligned := start.aligned(data.encoding)) != data.encoding:
+            known, notices = replace(aligned, sizes={}), data.notices
+            data = read(graph.targets, graph.answers)
+            data = replace(data, notices=list(dict.fromkeys([*notices, *data.notices])))
+        return data
+
+    def _adopt(self, encoding: Encoding) -> Evaluator:
+        """Take the encoding, and elaborate the file again if its sizes are new."""
+        if self._evaluator is None or encoding.sizes != self.encoding.sizes:
+            if (sizes := frozenset(encoding.sizes.items())) not in self._graphs:
+                self._graphs[sizes] = self.file.elaborate(encoding.sizes), {}
+            graph, compiled = self._graphs[sizes]
+            if self._evaluator is None:
+                self.state.make_trainable(str(resolved(replace(self._settings, freeze=()), graph).precision))
+            self.state.resize(graph.variables)
+            self._evaluator = Evaluator(replace(graph, header=self.file.header), self.state, self.initialise, compiled)
+        if encoding != self.encoding:
+            self.encoding, self.predictions = encoding, {}
+        return self._evaluator
+
+
+def _without_paths(header: Header) -> Header:
+    """A saved model reads only the data that it is given, and constants that its own text holds."""
+
+    def is_path(value: Any) -> bool:
+        return isinstance(value, str) or (isinstance(value, Mapping) and any(map(is_path, value.values())))
+
+    sources = ("train", "validation", "test")
+    data = {key: s for key, s in header.data.items() if not (key in sources and is_path(s.value))}
+    return replace(header, data=data, train={key: s for key, s in header.train.items() if key != "init"})

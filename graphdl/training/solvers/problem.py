@@ -1,0 +1,67 @@
+"""What a solver is given, and the base class of solvers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphdl.data import Dataset
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Node, opened, walk
+from graphdl.inference.evaluator import Evaluator
+from graphdl.ops.control import if_training
+from graphdl.ops.random import STEP
+
+
+@dataclass(frozen=True)
+class Solver(ABC):
+    """An optimiser that uses all rows at once. The fields are the arguments that a user may give, in order."""
+
+    @property
+    def most_iterations(self) -> int:
+        return getattr(self, "iterations", 1)
+
+    @abstractmethod
+    def solve(self, problem: "Problem") -> str | None:
+        """Accept ever better parameters. If it does not converge, it gives the reason."""
+
+
+class Problem:
+    """A loss to minimise on all rows of a set."""
+
+    def __init__(
+        self, evaluator: Evaluator, train: Dataset, on_accept: Callable[[Mapping[str, Array], float | None], None]
+    ) -> None:
+        assert evaluator.graph.loss is not None
+        self.evaluator, self.train, self._on_accept = evaluator, train, on_accept
+        self.loss: Node = evaluator.graph.loss
+        self.notices: list[str] = []
+
+    @property
+    def iterations(self) -> int:
+        return self.evaluator.state.step
+
+    def accept(self, params: Mapping[str, Array], loss: float | None = None) -> None:
+        """End an iteration with these parameters, and their loss if it is known."""
+        self._on_accept(params, loss)
+
+    def solve(self, solver: Solver, name: str) -> bool:
+        """Run a solver, and say whether it converged."""
+        for state, value in self.evaluator.graph.updates.items():
+            message = f"{name}() takes no training steps, so it cannot update the state {state}"
+            raise GraphdlError(message, value.origin.span, ["use a stepwise optimizer, such as adam()"])
+        if reads_training(self.loss):
+            self.notices.append(f"{name}() minimises the loss with `training` false, so dropout and the like are off")
+        with np.errstate(all="ignore"):
+            failure = solver.solve(self)
+        if failure:
+            self.notices.append(f"{name}() did not converge: {failure}")
+        if not self.iterations:
+            self.accept({})
+        return failure is None
+
+
+def reads_training(loss: Node) -> bool:
+    """Whether training steps see another loss than a solver does, as with dropout or random draws."""
+    return any(node.op is if_training or node is STEP for node in walk([loss], opened))

@@ -1,0 +1,105 @@
+"""Running a compiled training step on a fit's batches."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from graphdl.data import Dataset
+from graphdl.graph import Array, Executable, Program, memory, variables
+from graphdl.graph.cache import derived
+from graphdl.inference.evaluator import Evaluator
+from graphdl.ops.random import SEED
+from graphdl.training.batches import Batches
+from graphdl.training.freezing import with_frozen
+from graphdl.training.optimizers import RATE, Optimizer
+from graphdl.training.optimizers.schedules import rates
+from graphdl.training.settings import Settings
+from graphdl.training.train_step import CLIP, ROWS, TrainStep, all_rows, build_step
+from graphdl.transforms.requirements import require_inputs, require_sizes
+
+# How long a call of the back end should take, which is how long Ctrl-C and the progress bar wait.
+CALL_SECONDS = 0.05
+# With several ranks, each call first sends them the parameters.
+_CLUSTER_CALL_SECONDS = 1.0
+# The most steps, and row numbers, that one call of the back end is given. More would not stay in the cache.
+_MOST_PER_CALL = 1 << 17
+
+
+@dataclass
+class _Compiled:
+    executable: Executable
+    # How many steps fit in one call. No result depends on it.
+    steps_per_call: int = 1
+
+
+class StepRunner:
+    """It takes the steps of one fit, in any portions. After the state is restored, it takes the same steps again."""
+
+    def __init__(self, evaluator: Evaluator, train: Dataset, settings: Settings, optimizer: Optimizer) -> None:
+        self._state = state = evaluator.state
+        self._graph, self._lr, self._epochs = evaluator.graph, optimizer.lr, settings.epochs
+        self.batches = Batches(train, settings, state.backend)
+        stored = {name: array.dtype.name for name, array in train.arrays.items()}
+        key = (optimizer, settings.clip is None, state.precision, settings.freeze, *stored.items())
+        step = evaluator.cached(("step", key), lambda: self._build(key, optimizer, settings, stored))
+        self.program: Program = step.program
+        self._compiled = evaluator.cached(("step", key, self.batches.capacity), self._compile)
+        # The learning rate is no part of an optimiser's equality, so a new one keeps the optimiser state.
+        optimizer_state = ((name, self.program.updates[name]) for name in step.optimizer_state)
+        state.begin_fit((optimizer, state.precision, settings.freeze), optimizer_state)
+        self._inputs = train.arrays | {all_rows(name): array for name, array in train.arrays.items()}
+        self._inputs[SEED.attrs["name"]] = np.array(float(settings.seed))
+        self._inputs[CLIP.attrs["name"]] = np.array(settings.clip or 0.0)
+        if step.totals:
+            self._inputs |= evaluator.compute(evaluator.evaluation(("totals", key), lambda: step.totals), train)
+
+    def advance(self, most: int) -> tuple[Array, Array]:
+        """Take up to so many steps in one call, and give the loss and the number of rows of each."""
+        compiled, state = self._compiled, self._state
+        count = min(most, compiled.steps_per_call, max(1, _MOST_PER_CALL // max(1, self.batches.size)))
+        began = perf_counter()
+        values, bounds = self.arguments(count)
+        losses = compiled.executable.scan(values, bounds)["loss"]
+        state.advance(count)
+        seconds = CALL_SECONDS if state.backend.ranks == 1 else _CLUSTER_CALL_SECONDS
+        fitting = int(count * seconds / max(perf_counter() - began, 1e-9))
+        compiled.steps_per_call = max(1, min(16 * compiled.steps_per_call, fitting))
+        return losses, np.diff(bounds)
+
+    def arguments(self, count: int) -> tuple[dict[str, Array], Array]:
+        """The values and bounds of a scan over the next steps."""
+        state = self._state
+        rows, bounds = self.batches.take(state.step, state.step + count, state.epoch)
+        rate = rates(self._lr, np.arange(state.step, state.step + count), self.batches.per_epoch, self._epochs)
+        controls = {ROWS.attrs["name"]: rows, RATE.attrs["name"]: rate}
+        return {**state.step_buffers(), **state.statistics, **self._inputs, **controls}, bounds
+
+    def is_finite(self) -> bool:
+        """Whether all that steps update is finite. A `state` may be infinite, as a running minimum starts."""
+        buffers, read = self._state.step_buffers(), self._state.backend.read
+        return not any(
+            np.isnan(read(buffers[name])).any()
+            if name in self._graph.state
+            else not np.isfinite(read(buffers[name])).all()
+            for name in self.program.updates
+        )
+
+    def _build(self, key: Hashable, optimizer: Optimizer, settings: Settings, stored: dict[str, str]) -> TrainStep:
+        graph, precision, clipped = self._graph, self._state.precision, settings.clip is not None
+        assert graph.loss is not None
+        roots = [graph.loss, *graph.updates.values()]
+
+        def build() -> TrainStep:
+            require_sizes(roots)
+            require_inputs(variables(roots), stored)
+            return build_step(with_frozen(graph, settings.freeze), optimizer, clipped, precision, stored)
+
+        return derived("step", build, roots, key)
+
+    def _compile(self) -> _Compiled:
+        updated = self.program.updates.values()
+        needed = sum(map(memory.size_of, updated))
+        memory.require(needed, "keeping the parameters and the optimiser's memory", updated, held=True)
+        return _Compiled(self._state.backend.compile(self.program, self.batches.capacity))

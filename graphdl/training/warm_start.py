@@ -1,0 +1,114 @@
+"""`init`: starting from the tensors of a saved model, with the columns and labels that give them their meaning."""
+
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from graphdl import storage
+from graphdl._util.wording import listed
+from graphdl.data import Encoding
+from graphdl.data.preprocessing.encoding import Feature
+from graphdl.data.preprocessing.labels import positions, value_of
+from graphdl.data.readers.spelling import Label
+from graphdl.errors import GraphdlError, SizeNeededError, Span
+from graphdl.graph import show, size_names
+from graphdl.graph.model import ModelGraph
+from graphdl.lang import ModelFile
+from graphdl.state import TrainState
+
+_RENAME = "a layer with a name that the saved model lacks starts afresh"
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """The saved model that `init` names. It is read on first need."""
+
+    path: Path
+    _span: Span | None
+
+    @cached_property
+    def _saved(self) -> storage.SavedModel:
+        try:
+            saved = storage.read(self.path)
+            storage.check_intact(self.path, saved)
+        except GraphdlError as error:
+            error.span = self._span
+            raise
+        return saved
+
+    def aligned(self, own: Encoding) -> Encoding:
+        """The encoding with the saved columns, categories, fill values and labels, wherever those cover its own."""
+        theirs = self._saved.encoding
+        labels = {size: theirs.labels[size] for size, x in own.labels.items() if _are_among(x, theirs.labels.get(size))}
+        features = {
+            name: theirs.features[name]
+            for name, mine in own.features.items()
+            if name not in own.targets and _covers(theirs.features.get(name, []), mine)
+        }
+        return replace(own, labels=own.labels | labels, features=own.features | features)
+
+    def apply(
+        self, state: TrainState, graph: ModelGraph, encoding: Encoding, file: ModelFile, keep: Container[str] = ()
+    ) -> list[str]:
+        """Load the tensors that match, but for those to `keep`, and say which variables had none."""
+        tensors = self._saved.tensors
+        names = [name for name in graph.variables if name in tensors]
+        if not names:
+            notes = [f"it has {listed(list(tensors))}", f"this model has {listed(list(graph.variables))}"]
+            raise GraphdlError(f"init: no name in {self.path} matches a parameter", self._span, notes)
+        misread = self._misread(encoding, file)
+        for name in names:
+            shape, found = graph.variables[name].node.shape, tensors[name].shape
+            if shape != found:
+                message = f"init: {name} has the shape {show(shape)}, but in {self.path} it has {show(found)}"
+                raise GraphdlError(message, self._span, [_RENAME])
+            if name in misread:
+                message = f"init: {name} in {self.path} was trained with other {misread[name]}"
+                raise GraphdlError(message, self._span, [_RENAME])
+        for name in names:
+            if name not in keep:
+                state.assign(name, tensors[name])
+        # The weights expect their inputs on the scale that they were trained with.
+        for name, statistic in graph.fitted.items():
+            if name in tensors and name not in misread and tensors[name].shape == statistic.node.shape:
+                state.add_statistics({name: tensors[name]})
+        fresh = [name for name in graph.variables if name not in tensors]
+        return [f"init: {self.path} has no values for {listed(fresh)}"] if fresh else []
+
+    def _misread(self, own: Encoding, file: ModelFile) -> dict[str, str]:
+        """The tensors with an axis whose entries stand for something else in the saved model, and what has changed."""
+        theirs = self._saved.encoding
+        changed = {size: f"labels for {size}" for size, x in own.labels.items() if theirs.labels.get(size, x) != x}
+        for name, mine in own.features.items():
+            if name not in own.targets and _meaning(theirs.features.get(name, mine)) != _meaning(mine):
+                sizes = size_names(file.header.inputs[name].shape) - {"N"}
+                changed |= dict.fromkeys(sizes, f"columns or categories for {name}")
+        if changed:
+            with suppress(SizeNeededError):
+                graph = file.elaborate({size: count for size, count in own.sizes.items() if size not in changed})
+                declared = {**graph.params, **graph.state, **graph.fitted}.items()
+                return {name: changed[size] for name, each in declared for size in size_names(each.node.shape)}
+        return {}
+
+
+def _covers(theirs: list[Feature], mine: list[Feature]) -> bool:
+    known = {feature.column: feature.categories for feature in theirs}
+    return known.keys() == {feature.column for feature in mine} and all(
+        (known[feature.column] is None) == (feature.categories is None)
+        and _are_among(feature.categories, known[feature.column])
+        for feature in mine
+    )
+
+
+def _are_among(mine: list[Label] | None, theirs: list[Label] | None) -> bool:
+    """Text such as "07" matches a label that is the number 7, as it does in later data, if no two are merged so."""
+    known = set(theirs or ())
+    matched = [label if label in known else value_of(label) for label in mine or ()]
+    found = positions(matched, theirs or [])
+    return None not in found and len(set(found)) == len(found)
+
+
+def _meaning(features: list[Feature]) -> list[object]:
+    return [(feature.column, feature.categories) for feature in features]

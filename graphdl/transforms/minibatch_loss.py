@@ -1,0 +1,134 @@
+"""The loss that one batch minimises, so that every batch size aims at the whole set's minimum.
+
+Where the loss is linear in its sums over rows, a batch of n rows out of M estimates it without bias: each sum is
+scaled by M/n, while `N` and reductions of the data alone are the whole set's. A loss that grows with the rows is then
+scaled back by n/M, which leaves the batch's own sum and its share of each penalty.
+"""
+
+from dataclasses import dataclass, field
+
+from graphdl.graph import N, Node, as_node, dependents, located, per_row, size_names, walk
+from graphdl.ops import Role, variable
+from graphdl.ops.control import if_training
+from graphdl.ops.leaves import in_role
+from graphdl.transforms.build import to_primitives
+from graphdl.transforms.linearity import ADDITIVE, PRODUCTS, is_linear
+from graphdl.transforms.rows import Rows, analyse_rows
+from graphdl.transforms.stages import combiner, is_row_count
+from graphdl.transforms.substitutions import Reading
+
+_is_varying = in_role(Role.PARAM, Role.STATE, Role.CONTROL)
+
+
+@dataclass(frozen=True)
+class BatchLoss:
+    loss: Node
+    # To be put in after differentiation, in the loss and its gradients only.
+    given: dict[Node, Node] = field(default_factory=dict)
+    # The variables that this brings in, each with the expression whose value on the whole training set it takes.
+    totals: dict[str, Node] = field(default_factory=dict)
+
+
+class _View(Reading):
+    """The loss as autodiff reads it, but with no stable forms, which would hide the user's own sums."""
+
+    def __init__(self, loss: Node, training: bool) -> None:
+        super().__init__([loss], training, stable=False)
+
+    def drops_rows(self, node: Node) -> bool:
+        return node not in self.stand_ins and not _is_sized(node) and any(map(_is_sized, node.operands))
+
+
+def batch_loss(loss: Node) -> BatchLoss:
+    """Any loss that is not linear in sums over rows stays as it was written."""
+    view = _View(loss, training=True)
+    varying = dependents(view.order, lambda node: _is_varying(node) or node.op is if_training, view.reads)
+    head = walk([loss], lambda node: () if view.drops_rows(node) else view.reads(node))
+    pooled = _linear_in_sums(head, view, varying)
+    if not pooled:
+        return BatchLoss(loss)
+
+    # Reductions that only a training step sees inside the network, such as a batch's statistics, stay the batch's.
+    reported = {*head, *_View(loss, training=False).order}
+    of_data = [node for node in view.order if node in reported and node not in varying and view.drops_rows(node)]
+    growth, is_even = _growth(view, pooled)
+    if (is_even and not of_data) or _couples_rows(loss):
+        return BatchLoss(loss)
+
+    counts = [node for node in view.order if node in reported and is_row_count(node)]
+    totals = {"@total rows": as_node(N)} | {f"@total {i}": node for i, node in enumerate(counts + of_data)}
+    given = {x: variable(name, x.shape, Role.FITTED if x.operands else Role.CONTROL) for name, x in totals.items()}
+    share = N / given[totals["@total rows"]]
+    scaled: dict[Node, Node] = {}
+    for node in filter(pooled.__contains__, head):
+        with located(node.origin):
+            if view.drops_rows(node):
+                scaled[node] = node / share
+            elif node in view.stand_ins:
+                scaled[node] = scaled[view.stand_ins[node]]
+            else:
+                scaled[node] = node.with_operands(*(scaled.get(operand, operand) for operand in node.operands))
+    with located(loss.origin):
+        return BatchLoss(scaled[loss] * share if growth > 0 else scaled[loss], given, totals)
+
+
+def _is_sized(node: Node) -> bool:
+    return "N" in size_names(node.shape)
+
+
+def _linear_in_sums(head: list[Node], view: _View, varying: set[Node]) -> set[Node]:
+    """The sums over rows that a step changes and all that follows from them, or nothing if that is not linear."""
+    pooled: set[Node] = set()
+    for node in head:
+        if view.drops_rows(node):
+            if node not in varying:
+                continue
+            if node.op.name not in ("reduce", "contract", "scatter") or combiner(node) != "sum":
+                return set()
+        elif pooled.isdisjoint(view.reads(node)):
+            continue
+        # `_growth` cannot follow a choice or a solve.
+        elif node not in view.stand_ins and (
+            node.op.name in ("where", "solve_matrices") or not is_linear(node, pooled)
+        ):
+            return set()
+        pooled.add(node)
+    return pooled
+
+
+def _couples_rows(loss: Node) -> bool:
+    """Whether a row's term in the reported loss depends on other rows, beyond fixed statistics of the data."""
+    analysis = analyse_rows(to_primitives([loss]))
+    varying = dependents(analysis, _is_varying)
+    pooled: set[Node] = set()
+    for node, info in analysis.items():
+        is_fed = not pooled.isdisjoint(node.operands)
+        if info.kind is Rows.MIXING or (is_fed and info.kind is not Rows.FREE):
+            return True
+        if is_fed or (info.kind is Rows.REDUCTION and node in varying):
+            pooled.add(node)
+    return False
+
+
+def _growth(view: _View, pooled: set[Node]) -> tuple[float, bool]:
+    """The power of `N` by which the loss's sums grow, and whether every part of the loss grows just as they do."""
+    powers: dict[Node, float] = {}
+    is_even = True
+    for node in view.order:
+        operands = view.reads(node)
+        below = [powers[operand] for operand in operands]
+        if is_row_count(node):
+            power = 1.0
+            is_even &= per_row(node.attrs["of"]) is not None
+        elif node.op.name in PRODUCTS:
+            power = sum(below)
+        elif node.op.name == "divide":
+            power = below[0] - below[1]
+        elif node in view.stand_ins or node.op.name in (*ADDITIVE, "reduce"):
+            power = min((powers[operand] for operand in operands if operand in pooled), default=max(below))
+            is_even &= len(set(below)) == 1
+        else:
+            power = 0.0
+            is_even &= not any(below)
+        powers[node] = power + (view.drops_rows(node) and combiner(node) == "sum")
+    return powers[view.order[-1]], is_even

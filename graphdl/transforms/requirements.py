@@ -1,0 +1,25 @@
+"""What a graph needs before it can be computed: its sizes and its data."""
+
+from collections.abc import Container, Mapping
+
+from graphdl.errors import GraphdlError
+from graphdl.graph import Node, size_names, walk
+from graphdl.graph.cache import derived
+from graphdl.ops import Role
+
+_NO_DATA = "fit(data) or prepare(data) takes the sizes from data"
+
+
+def require_sizes(roots: list[Node]) -> None:
+    def check() -> None:
+        for node in walk(roots):
+            for name in sorted(size_names((node.shape, *node.attrs.values())) - {"N"}):
+                raise GraphdlError(f"the size {name} is not known without the data", node.origin.span, [_NO_DATA])
+
+    derived("sizes", check, roots)
+
+
+def require_inputs(read: Mapping[str, Node], given: Container[str]) -> None:
+    for name, node in read.items():
+        if node.attrs["role"] is Role.INPUT and name not in given:
+            raise GraphdlError(f"there is no data for the input {name}", node.origin.span)
