@@ -37,8 +37,7 @@ class NativeExecutable:
         self._options = Options(threads or usable_cores(), target or host(), profile)
         self._rows = max(rows, 1)
         self._is_row_wise = derived("row-wise", lambda: _is_row_wise(program), program.roots, program)
-        self._routines: dict[int, Routine] = {}
-        self._for_few: list[Routine] = []
+        self._routines: dict[int, list[Routine]] = {}
         self._layouts: list[tuple[str, bool, Any, Any]] = [
             (name, has_rows(node), node.shape[has_rows(node) :], np.dtype(node.dtype))
             for name, node in program.outputs.items()
@@ -74,19 +73,20 @@ class NativeExecutable:
         return outputs
 
     def _routine(self, rows: int) -> Routine:
-        for routine in self._for_few:
-            if rows <= routine.rows:
-                return routine
-        if self._is_row_wise:
-            rows = self._rows if rows <= self._rows else 1 << (rows - 1).bit_length()
-        if rows not in self._routines:
+        """The same rows always get the same routine, since two may round differently."""
+        room = rows if not self._is_row_wise else self._rows if rows <= self._rows else 1 << (rows - 1).bit_length()
+        if room not in self._routines:
             program = self._program
-            compiled = program if self._is_row_wise else _specialised(program, rows)
-            routine = self._routines[rows] = Routine(program, compiled, rows, self._options)
+            routine = Routine(
+                program, program if self._is_row_wise else _specialised(program, room), room, self._options
+            )
             predicts = self._is_row_wise and not program.updates and any(map(has_rows, program.roots))
-            if predicts and routine.needs.copies_weights:
-                self._for_few = [Routine(program, program, few, self._options) for few in _FEW_ROWS]
-        return self._routines[rows]
+            few = _FEW_ROWS if predicts and routine.needs.copies_weights else ()
+            self._routines[room] = [*(Routine(program, program, each, self._options) for each in few), routine]
+        for routine in self._routines[room]:
+            if rows <= routine.rows:
+                break
+        return routine
 
 
 def _is_row_wise(program: Program) -> bool:
