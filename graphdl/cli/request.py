@@ -9,8 +9,8 @@ from typing import Any
 from graphdl.cli.terminal import note
 from graphdl.data import Dataset
 from graphdl.data.readers.files import absence_notes, is_image
-from graphdl.data.readers.sources import Opener
 from graphdl.data.settings import read_settings
+from graphdl.data.sources import SourceReader
 from graphdl.errors import GraphdlError, SizeNeededError
 from graphdl.graph import size_names
 from graphdl.graph.model import Header, ModelGraph
@@ -97,7 +97,7 @@ class Request:
 
     def _read_present(self, header: Header, key: str) -> None:
         setting = header.data[key]
-        opener = Opener(header, read_settings(header), None, self._folder(header, key), setting.span)
+        opener = SourceReader(header, read_settings(header), None, self._folder(header, key), setting.span)
         for name, spec in header.inputs.items():
             is_map = isinstance(setting.value, Mapping)
             source = setting.value.get(name) if is_map else setting.value

@@ -13,9 +13,9 @@ from graphdl._util.wording import counted
 from graphdl.data.dataset import Dataset
 from graphdl.data.preprocessing.arrays import STORAGE_TYPES
 from graphdl.data.preprocessing.encoding import Encoding
-from graphdl.data.preprocessing.reading import Reading
-from graphdl.data.readers.sources import Opener
-from graphdl.data.settings import VERSION, Settings, check_input_names, read_settings
+from graphdl.data.preprocessing.preprocessor import Preprocessor
+from graphdl.data.settings import VERSION, DataSettings, check_input_names, read_settings
+from graphdl.data.sources import SourceReader
 from graphdl.data.splits import fold_rows, split_rows
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, bind
@@ -71,15 +71,15 @@ def prepare(
     if not header.inputs:
         return Prepared(Dataset({}, 0), None, None, encoding or Encoding(version=version), [], read_from=read_from)
 
-    def opener(key: str, known: Encoding | None) -> Opener:
+    def opener(key: str, known: Encoding | None) -> SourceReader:
         span = settings.span(key)
-        return Opener(header, settings, known, Path(folder) if span else Path(), span)
+        return SourceReader(header, settings, known, Path(folder) if span else Path(), span)
 
-    outside = Opener(header, settings, encoding)
+    outside = SourceReader(header, settings, encoding)
     main, source = (opener("train", encoding), settings.train) if source is None else (outside, source)
     supplies = main.open(source, [name for name in header.inputs if name not in inputs], strict=True)
     supplies |= outside.open(inputs, list(inputs))
-    read = partial(Reading, header=header, settings=settings, targets=targets, answers=answers)
+    read = partial(Preprocessor, header=header, settings=settings, targets=targets, answers=answers)
     reading = read(supplies, encoding=encoding)
     indices = _split(reading, settings)
     if encoding is None:
@@ -112,7 +112,10 @@ def prepare(
 
 
 def _folds(
-    whole: Reading, training: Array | None, settings: Settings, afresh: Callable[[Encoding | None], Reading]
+    whole: Preprocessor,
+    training: Array | None,
+    settings: DataSettings,
+    afresh: Callable[[Encoding | None], Preprocessor],
 ) -> list[Fold]:
     rows = np.arange(whole.total, dtype=np.int64) if training is None else training
 
@@ -132,7 +135,7 @@ def _folds(
     return [partial(fold, held) for held in fold_rows(rows, None if classes is None else classes[rows], settings)]
 
 
-def _split(reading: Reading, settings: Settings) -> Mapping[str, Array | None]:
+def _split(reading: Preprocessor, settings: DataSettings) -> Mapping[str, Array | None]:
     keys = [key for key in ("test", "validation") if settings.fraction(key)]
     if not keys:
         return {"train": reading.kept}
@@ -207,12 +210,12 @@ def _read(
     keep_rows: bool,
     answers: Collection[str],
     version: int,
-) -> Reading:
+) -> Preprocessor:
     settings = read_settings(header, version)
     names = [name for name in header.inputs if name in needed]
-    supplies = Opener(header, settings, known, keep_rows=keep_rows).open(source, names)
+    supplies = SourceReader(header, settings, known, keep_rows=keep_rows).open(source, names)
     known = known or Encoding({size: len(order) for size, order in settings.labels.items()}, dict(settings.labels))
-    return Reading(supplies, header, settings, known, known.targets, answers=answers, keep_rows=keep_rows)
+    return Preprocessor(supplies, header, settings, known, known.targets, answers=answers, keep_rows=keep_rows)
 
 
 def _as_they_are(source: dict[str, Any], header: Header, encoding: Encoding, needed: Collection[str]) -> Dataset | None:

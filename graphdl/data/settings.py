@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from graphdl._util.wording import quoted
-from graphdl.data.readers.spelling import Label, clean, read_label
+from graphdl.data.tables.parsing import Label, clean, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph.model import Call, Header, Setting
 from graphdl.lang.elaborate.values import as_wholes
@@ -16,7 +16,7 @@ VERSION = 2
 
 
 @dataclass(frozen=True)
-class Settings:
+class DataSettings:
     given: Mapping[str, Setting] = field(default_factory=dict)
     train: Any = None
     validation: Any = None
@@ -116,7 +116,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def read_settings(header: Header, version: int = VERSION) -> Settings:
+def read_settings(header: Header, version: int = VERSION) -> DataSettings:
     """Check all that can be checked without the data. No file is opened."""
     for spec in header.inputs.values():
         if spec.window is not None and not spec.has_rows:
@@ -128,7 +128,7 @@ def read_settings(header: Header, version: int = VERSION) -> Settings:
         values["folds"] = values.pop("validation").args[0]
     if any(spec.window for spec in header.inputs.values()):
         values = {"split": "last", "has_windows": True, **values}
-    settings = Settings(header.data, version=version, **values)
+    settings = DataSettings(header.data, version=version, **values)
     if settings.fraction("validation") + settings.fraction("test") >= 1:
         raise GraphdlError("validation and test together leave no rows for training", settings.span("test"))
     for key in ("train", "validation", "test"):

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from graphdl._util.wording import counted
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 
 
-def split_rows(rows: Array, classes: Array | None, settings: Settings) -> dict[str, Array]:
+def split_rows(rows: Array, classes: Array | None, settings: DataSettings) -> dict[str, Array]:
     """Sorted row numbers for "train", and for each of "validation" and "test" that is a fraction.
 
     `classes` has a class index for each of `rows`. With it, every set gets its share of every class.
@@ -31,7 +31,7 @@ def split_rows(rows: Array, classes: Array | None, settings: Settings) -> dict[s
     return sets
 
 
-def _order(count: int, classes: Array | None, settings: Settings) -> tuple[Array, int]:
+def _order(count: int, classes: Array | None, settings: DataSettings) -> tuple[Array, int]:
     """Positions in the order that they are held out in, and how many of them may be."""
     if settings.split == "last":
         return np.arange(count)[::-1], count - 1
@@ -49,7 +49,7 @@ def _order(count: int, classes: Array | None, settings: Settings) -> tuple[Array
     return shuffled[np.argsort(places, kind="stable")], count - len(totals)
 
 
-def fold_rows(rows: Array, classes: Array | None, settings: Settings) -> list[Array]:
+def fold_rows(rows: Array, classes: Array | None, settings: DataSettings) -> list[Array]:
     """The sorted row numbers that each fold holds out. Under `split = "last"` a first block is in none of them."""
     parts = settings.folds + (settings.split == "last")
     if parts > len(rows):

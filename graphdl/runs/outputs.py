@@ -11,7 +11,7 @@ from graphdl.runs import image_outputs
 from graphdl.runs import table_outputs
 from graphdl.runs.protected import ProtectedFiles, check_not_a_run
 from graphdl.runs.replacing import replacing
-from graphdl.data.preprocessing.integers import long_rows
+from graphdl.data.tables.integers import long_rows
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, Shape, show
 from graphdl.graph.model import ModelGraph

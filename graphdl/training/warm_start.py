@@ -10,8 +10,8 @@ from graphdl import storage
 from graphdl._util.wording import listed
 from graphdl.data import Encoding
 from graphdl.data.preprocessing.encoding import Feature
-from graphdl.data.preprocessing.labels import positions, value_of
-from graphdl.data.readers.spelling import Label
+from graphdl.data.tables.labels import positions, value_of
+from graphdl.data.tables.parsing import Label
 from graphdl.errors import GraphdlError, SizeNeededError, Span
 from graphdl.graph import show, size_names
 from graphdl.graph.model import ModelGraph

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.data.readers import files, mapped
+from graphdl.data.readers import files, memmap
 
 X = np.random.default_rng(0).integers(1, 200, (3000, 8), np.uint8)
 SAVERS = {
@@ -28,15 +28,15 @@ def model():
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
-    monkeypatch.setattr(mapped, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(memmap, "LARGE_BYTES", 1000)
     np.save(tmp_path / "x.npy", X)
     return tmp_path / "x.npy"
 
 
-@pytest.mark.parametrize("large_bytes", [1000, mapped.LARGE_BYTES])
+@pytest.mark.parametrize("large_bytes", [1000, memmap.LARGE_BYTES])
 @pytest.mark.parametrize("name", SAVERS)
 def test_the_data_stays_as_it_was_read(model, tmp_path, monkeypatch, name, large_bytes):
-    monkeypatch.setattr(mapped, "LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(memmap, "LARGE_BYTES", large_bytes)
     SAVERS[name](tmp_path / name, X)
     prepared = model.prepare(tmp_path / name)
     for other in (X + 1, X[:1]):

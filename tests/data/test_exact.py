@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphdl
-from graphdl.data.readers import plain_table, text_table
+from graphdl.data.readers import csv_file, plain_table
 from graphdl.errors import GraphdlError
 from graphdl.graph import N, Size
 from graphdl.graph.model import Input
@@ -38,7 +38,7 @@ def source(tmp_path, monkeypatch):
         if kind.endswith("csv"):
             lines = [columns, *(["" if cell is None else cell for cell in row.values()] for row in rows)]
             path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
-            monkeypatch.setattr(text_table, "_PLAIN_FROM_BYTES", 1 if kind == "large csv" else 10**9)
+            monkeypatch.setattr(csv_file, "_PLAIN_FROM_BYTES", 1 if kind == "large csv" else 10**9)
             monkeypatch.setattr(plain_table, "_PIECE_BYTES", 20)
         elif kind == "xlsx":
             with pytest.importorskip("xlsxwriter").Workbook(path) as book:
@@ -50,7 +50,7 @@ def source(tmp_path, monkeypatch):
             pq.write_table(pa.table(columns), path)
         elif kind.endswith("jsonl"):
             path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-            monkeypatch.setattr("graphdl.data.readers.typed_files._SAMPLE_LINES", 1 if kind == "long jsonl" else 10**9)
+            monkeypatch.setattr("graphdl.data.readers.json_file._SAMPLE_LINES", 1 if kind == "long jsonl" else 10**9)
         elif kind == "json":
             path.write_text(json.dumps(rows))
         elif kind == "pandas":

@@ -12,7 +12,7 @@ from python_calamine import CalamineWorkbook
 
 import graphdl
 from graphdl.data.preprocessing import arrays
-from graphdl.data.readers import mapped
+from graphdl.data.readers import memmap
 from graphdl.errors import GraphdlError
 
 NAMES = ["a", "b", "kind", "y"]
@@ -150,9 +150,9 @@ def test_total_may_be_part_of_a_name(model):
 
 @pytest.mark.parametrize("form", ["f4", ">f4", "f2", "?", "i2", "fortran", "npz", "idx"])
 def test_large_arrays_are_never_in_memory_whole(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(mapped, "LARGE_BYTES", 1000)
-    monkeypatch.setattr(mapped, "PIECE_BYTES", 50_000)
-    monkeypatch.setattr(mapped, "READ_BYTES", 50_000)
+    monkeypatch.setattr(memmap, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(memmap, "PIECE_BYTES", 50_000)
+    monkeypatch.setattr(memmap, "READ_BYTES", 50_000)
     x = np.random.default_rng(0).integers(2, size=(4000, 20, 25), dtype=np.uint8)
     path = tmp_path / ("x.npz" if form == "npz" else "x.npy" if form != "idx" else "x.idx")
     if form == "npz":

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphdl.data.readers import plain_table, text_table, typed_files
-from graphdl.data.readers.table import CellError, NumberColumn
+from graphdl.data.readers import csv_file, json_file, plain_table
 from graphdl.data.settings import read_settings
+from graphdl.data.tables.table import CellError, NumberColumn
 from graphdl.errors import GraphdlError
 from graphdl.graph.model import Header
 
@@ -23,8 +23,8 @@ SETTINGS = read_settings(Header({}, {}, {}))
 def both(tmp_path, monkeypatch):
     """The table by the quick reader, or None, and a function that reads it carefully."""
     monkeypatch.setattr(plain_table, "_PIECE_BYTES", 700)
-    monkeypatch.setattr(text_table, "_SAMPLE_BYTES", 1)
-    monkeypatch.setattr(text_table, "_PLAIN_FROM_BYTES", 1)
+    monkeypatch.setattr(csv_file, "_SAMPLE_BYTES", 1)
+    monkeypatch.setattr(csv_file, "_PLAIN_FROM_BYTES", 1)
     files = iter(range(10**6))
 
     def read(content, settings=SETTINGS):
@@ -32,11 +32,11 @@ def both(tmp_path, monkeypatch):
         path.write_bytes(content)
 
         def carefully():
-            return text_table.parse_table(
-                text_table.as_utf8(content, str(path), None), str(path), settings, (), keep_rows=False
+            return csv_file.parse_table(
+                csv_file.as_utf8(content, str(path), None), str(path), settings, (), keep_rows=False
             )
 
-        return text_table._plain_table(memoryview(content), str(path), settings, ()), carefully
+        return csv_file._plain_table(memoryview(content), str(path), settings, ()), carefully
 
     return read
 
@@ -207,7 +207,7 @@ def test_a_decimal_comma_between_commas_needs_its_quotes(both):
 def test_a_gzipped_file_takes_the_quick_way(both, tmp_path):
     content = sample(np.random.default_rng(4)).encode()
     (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(content))
-    table = text_table.read_text_table(path, SETTINGS)
+    table = csv_file.read_text_table(path, SETTINGS)
     assert isinstance(table.columns[0], NumberColumn)
     np.testing.assert_equal(contents(table), contents(both(content)[1]()))
 
@@ -216,7 +216,7 @@ def test_a_file_that_is_cut_short_while_it_is_scanned_does_no_harm(both, tmp_pat
     (path := tmp_path / "t.csv").write_text(sample(np.random.default_rng(5)), "utf-8")
     scan = plain_table.plain_columns
     monkeypatch.setattr(plain_table, "plain_columns", lambda *given: path.write_bytes(b"") or scan(*given))
-    assert text_table.read_text_table(path, SETTINGS).rows == 90
+    assert csv_file.read_text_table(path, SETTINGS).rows == 90
 
 
 def json_lines(rng):
@@ -270,12 +270,12 @@ def test_json_lines_give_the_careful_result(tmp_path, monkeypatch, odd, seed):
     lines = json_lines(np.random.default_rng(seed))
     lines.insert((0, 110, 130)[seed], odd or "{}" * (odd is None))
     (path := tmp_path / "t.jsonl").write_bytes(("\n", "\r\n")[seed % 2].join(lines).encode())
-    if typed_files._plain_records(path.read_bytes()) is None:
+    if json_file._plain_records(path.read_bytes()) is None:
         assert odd is not None
         return
-    quick = typed_files.read_json(path, SETTINGS)
-    monkeypatch.setattr(typed_files, "_SAMPLE_LINES", 1000)
-    np.testing.assert_equal(contents(quick), contents(typed_files.read_json(path, SETTINGS)))
+    quick = json_file.read_json(path, SETTINGS)
+    monkeypatch.setattr(json_file, "_SAMPLE_LINES", 1000)
+    np.testing.assert_equal(contents(quick), contents(json_file.read_json(path, SETTINGS)))
 
 
 def test_an_end_of_file_mark_is_no_part_of_the_last_cell(both):

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.data.readers.text_table import read_text_table
-from graphdl.data.settings import Settings
+from graphdl.data.readers.csv_file import read_text_table
+from graphdl.data.settings import DataSettings
 from graphdl.errors import GraphdlError
 
 CLEAN = "a,b,kind,y\n1.5,2000,red,1\n-2.25,3,blue,0\n0.5,4,red,1\n7,5,blue,3\n"
@@ -154,7 +154,7 @@ def test_messages_cannot_steer_the_terminal(model):
 
 
 def cells(path):
-    table = read_text_table(path, Settings())
+    table = read_text_table(path, DataSettings())
     rows = zip(*(column.cells.to_pylist() for column in table.columns), strict=True)
     return [dict(zip(table.names, row, strict=True)) for row in rows]
 

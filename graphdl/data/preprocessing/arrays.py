@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphdl._util.wording import listed, quoted
-from graphdl.data.preprocessing.integers import as_int64, long_in, long_rows, lost_digits
-from graphdl.data.preprocessing.labels import Cells, Expected, cells_of, labels_of, positions, sort_labels
-from graphdl.data.readers import mapped
-from graphdl.data.readers.spelling import Label, clean, read_label
-from graphdl.data.readers.table import Categories, CellError, NumberColumn
+from graphdl.data.readers import memmap
 from graphdl.data.settings import VERSION
+from graphdl.data.tables.integers import as_int64, long_in, long_rows, lost_digits
+from graphdl.data.tables.labels import CellKind, ExpectedLabels, cells_of, labels_of, positions, sort_labels
+from graphdl.data.tables.parsing import Label, clean, read_label
+from graphdl.data.tables.table import Categories, CellError, NumberColumn
 from graphdl.errors import GraphdlError, Span
 from graphdl.graph import Array
 from graphdl.graph.model import Input
@@ -90,10 +90,10 @@ def stored(array: Array, spec: Input, version: int) -> Array:
 
 def _converted(array: Array, dtype: str) -> Array:
     with np.errstate(over="ignore"):
-        if mapped.is_large_and_mapped(array):
+        if memmap.is_large_and_mapped(array):
             array = array.view(np.uint8) if array.dtype.kind == "b" else array
             if not (array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned):
-                return mapped.converted(array, dtype)
+                return memmap.converted(array, dtype)
         return np.require(array, dtype, ["C", "A"])
 
 
@@ -117,7 +117,7 @@ def are_indices(array: Array, count: int) -> bool:
     return array.dtype.kind in "iub" and (not array.size or (array.min() >= 0 and int(array.max()) < count))
 
 
-def array_categories(array: Array, expected: Expected = None, version: int = VERSION) -> Categories:
+def array_categories(array: Array, expected: ExpectedLabels = None, version: int = VERSION) -> Categories:
     """The categories of the flattened array, which may have no gaps."""
     flat = array.reshape(-1)
     if flat.dtype.kind in "iu" and are_indices(flat, flat.size):
@@ -135,7 +135,7 @@ def array_categories(array: Array, expected: Expected = None, version: int = VER
             rows = np.flatnonzero(codes == code)
             if gaps := [row for row in rows if not isinstance(flat[row], str)]:
                 raise CellError(int(gaps[0]), "the label is missing")
-    cells = cells_of(set(map(type, flat))) if flat.dtype.kind == "O" else Cells.TEXT
+    cells = cells_of(set(map(type, flat))) if flat.dtype.kind == "O" else CellKind.TEXT
     spelt = [clean(text) for text in texts.tolist()]
     values = [read_label(text, version=version) for text in spelt]
     labels = labels_of(spelt, values, cells, expected) if version > 1 else values

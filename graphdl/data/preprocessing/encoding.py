@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import Any
 
 from graphdl.data.preprocessing.arrays import STORAGE_TYPES
-from graphdl.data.readers.spelling import Label
 from graphdl.data.settings import VERSION, list_of
+from graphdl.data.tables.parsing import Label
 from graphdl.errors import GraphdlError
 
 

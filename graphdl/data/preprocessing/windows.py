@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphdl.data.preprocessing.shapes import fit_shape
-from graphdl.data.readers.table import Table
+from graphdl.data.tables.table import Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, N, Size, product
 from graphdl.graph.model import Input

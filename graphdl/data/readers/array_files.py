@@ -12,7 +12,7 @@ import numpy as np
 from zlib_ng.gzip_ng import GzipNGFile
 
 from graphdl._util.wording import listed, one_line
-from graphdl.data.readers import mapped
+from graphdl.data.readers import memmap
 from graphdl.data.readers.files import opened
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
@@ -37,7 +37,7 @@ def read_npy(path: Path) -> Array:
     with opened(path) as file, _numpy_format(path), np.errstate(over="raise"):
         if isinstance(file, GzipNGFile):
             return _unpacked(file)
-        return _read_array(file, partial(mapped.snapshot, file, path))
+        return _read_array(file, partial(memmap.snapshot, file, path))
 
 
 def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
@@ -53,7 +53,7 @@ def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
 
 def _unpacked(file: IO[bytes] | GzipNGFile) -> Array:
     """A large array goes to a temporary file, as an archive's is packed or unaligned."""
-    return _read_array(file, lambda: mapped.spooled(iter(lambda: file.read(mapped.READ_BYTES), b"")))
+    return _read_array(file, lambda: memmap.spooled(iter(lambda: file.read(memmap.READ_BYTES), b"")))
 
 
 def _read_array(file: Any, map_rest: Callable[[], Array]) -> Array:
@@ -62,7 +62,7 @@ def _read_array(file: Any, map_rest: Callable[[], Array]) -> Array:
     read_header = form.read_array_header_1_0 if form.read_magic(file) == (1, 0) else form.read_array_header_2_0
     shape, is_fortran, dtype = read_header(file)
     size = math.prod(shape) * dtype.itemsize
-    if size <= mapped.LARGE_BYTES or dtype.hasobject:
+    if size <= memmap.LARGE_BYTES or dtype.hasobject:
         file.seek(0)
         return form.read_array(file, allow_pickle=False)
     return map_rest()[:size].view(dtype).reshape(shape, order="F" if is_fortran else "C")
@@ -79,11 +79,11 @@ def read_idx(path: Path) -> Array:
         shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_IDX_TYPES[magic[2]])
         promised = math.prod(shape) * dtype.itemsize
         is_whole = not isinstance(file, GzipNGFile) and path.stat().st_size == file.tell() + promised
-        if is_whole and promised > mapped.LARGE_BYTES:
-            return mapped.snapshot(file, path).view(dtype).reshape(shape)
+        if is_whole and promised > memmap.LARGE_BYTES:
+            return memmap.snapshot(file, path).view(dtype).reshape(shape)
         # Memory follows what the file really holds, not what its header claims.
         data = bytearray()
-        while len(data) <= promised and (piece := file.read(mapped.READ_BYTES)):
+        while len(data) <= promised and (piece := file.read(memmap.READ_BYTES)):
             data += piece
     if len(data) != promised:
         found = "more" if len(data) > promised else f"{len(data):,}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdl._util.wording import counted, one_line
 from graphdl.data.readers.files import is_image
-from graphdl.data.readers.spelling import clean
+from graphdl.data.tables.parsing import clean
 from graphdl.errors import GraphdlError, Span
 from graphdl.graph import Array
 

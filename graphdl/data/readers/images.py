@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from graphdl._util.wording import counted, one_line
-from graphdl.data.readers import deep_images
+from graphdl.data.readers import images_16bit
 from graphdl.data.threads import map_in_threads, thread_count
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, bind, show
@@ -47,15 +47,15 @@ def read_images(pictures: Sequence[Picture], spec: Input, sizes: Mapping[str, in
 
         def decode(row: int) -> bool:
             with _opened(pictures[row]) as image:
-                if version == 1 or not deep_images.is_deep(image):
+                if version == 1 or not images_16bit.is_deep(image):
                     is_resized = _own_form(image)[:2] != form[:2]
                     pixels["uint8"][row] = np.asarray(_converted(image, form)).reshape(form)
                     return is_resized
                 with lock:
                     if "float32" not in pixels:
                         pixels["float32"] = _room_for(len(pictures), form, "float32", spec)
-                levels = deep_images.levels(image)
-            pixels["float32"][row], is_deep[row] = deep_images.converted(levels, *form), True
+                levels = images_16bit.levels(image)
+            pixels["float32"][row], is_deep[row] = images_16bit.converted(levels, *form), True
             return bool(levels.shape[:2] != form[:2])
 
         resized = sum(_in_threads(decode, len(pictures)))
@@ -126,7 +126,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
                 image: Image.Image = Image.open(stack.enter_context(picture.open("rb")), formats=_FORMATS)
             else:
                 image = picture.copy()
-                image.info[deep_images.TAGS] = deep_images.tiff_tags(picture)
+                image.info[images_16bit.TAGS] = images_16bit.tiff_tags(picture)
             if image.width * image.height > MOST_PIXELS:
                 raise too_large
             # The further frames of a camera's JPEG are previews and depth maps.

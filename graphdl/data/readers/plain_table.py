@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from graphdl.backends.native.runtime import jit
 from graphdl.backends.native.target import host
-from graphdl.data.preprocessing.labels import Expected
-from graphdl.data.readers import scanner, spelling
-from graphdl.data.readers.layout import Layout, records
+from graphdl.data.readers import scanner
 from graphdl.data.readers.scanner import Slot
-from graphdl.data.readers.table import Categories, Column, NumberColumn
-from graphdl.data.readers.text_column import Notation, TextColumn
-from graphdl.data.readers.totals import may_mark_totals
+from graphdl.data.readers.sniffer import TableFormat, records
+from graphdl.data.tables import parsing
+from graphdl.data.tables.labels import ExpectedLabels
+from graphdl.data.tables.table import Categories, Column, NumberColumn
+from graphdl.data.tables.text_column import CellFormat, TextColumn
+from graphdl.data.tables.totals import may_mark_totals
 from graphdl.data.threads import map_in_threads, thread_count
 from graphdl.graph import Array
 
@@ -41,7 +42,7 @@ class _Piece:
 
 
 def plain_columns(
-    data: memoryview, start: int, sample: Sequence[str], layout: Layout, notation: Notation
+    data: memoryview, start: int, sample: Sequence[str], layout: TableFormat, notation: CellFormat
 ) -> list[Column] | None:
     """The rows begin at byte `start`, and `sample` holds the first of their lines."""
     width, gaps = len(layout.names), TextColumn(None, notation).number_gaps
@@ -73,12 +74,12 @@ def plain_columns(
 class _ScannedColumn(NumberColumn):
     """Numbers whose text is scanned again if they are labels, and their spelling may matter."""
 
-    def __init__(self, values: Array, notation: Notation, slots: Array, as_text: Callable[[], TextColumn]) -> None:
+    def __init__(self, values: Array, notation: CellFormat, slots: Array, as_text: Callable[[], TextColumn]) -> None:
         are_integers = not slots[Slot.HAS_FLOAT]
         super().__init__(values, notation.missing_values, is_finite=True, are_integers=are_integers)
         self._is_odd, self._as_text, self._version = slots[Slot.HAS_ODD_SPELLING], as_text, notation.version
 
-    def categories(self, expected: Expected = None) -> Categories:
+    def categories(self, expected: ExpectedLabels = None) -> Categories:
         if self._version == 1 or isinstance(expected, int):
             return super().categories()
         are_whole = self._are_integers or not (self._values > np.floor(self._values)).any()
@@ -97,7 +98,9 @@ class _Scanned(NamedTuple):
     slots: Array
 
 
-def _scan(data: memoryview, start: int, layout: Layout, notation: Notation, is_number: list[bool]) -> _Scanned | None:
+def _scan(
+    data: memoryview, start: int, layout: TableFormat, notation: CellFormat, is_number: list[bool]
+) -> _Scanned | None:
     is_doubtful = notation.decimal is None and notation.point_may_group
     reader = _Reader(ord(layout.separator), _NO_BYTE if is_doubtful else ord(notation.decimal or "."), is_number)
     pieces = reader.pieces(data, start)
@@ -163,7 +166,7 @@ class _Reader:
         except pa.ArrowInvalid:
             return None
         words = (word.to_bytes(8).lstrip(b"\0") for word in set(slots[is_number, Slot.NOTE].tolist()))
-        return [spelling.clean(word.decode(errors="replace")) for word in words], cells, slots
+        return [parsing.clean(word.decode(errors="replace")) for word in words], cells, slots
 
 
 def _addresses(rows: Array) -> Array:

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from graphdl.backends.native.codegen.llvm_text import Function, Int, Module
-from graphdl.data.preprocessing.integers import LONG
+from graphdl.data.tables.integers import LONG
 from graphdl.graph import Array
 
 GIVES_UP = -1

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphdl._util.wording import quoted
-from graphdl.data.preprocessing.integers import LongIntegers, long_integers, long_rows
-from graphdl.data.preprocessing.labels import Cells, Expected, labels_of
-from graphdl.data.readers import spelling
-from graphdl.data.readers.table import Categories, CellError, Column, NumberColumn
 from graphdl.data.settings import VERSION
+from graphdl.data.tables import parsing
+from graphdl.data.tables.integers import LongIntegers, long_integers, long_rows
+from graphdl.data.tables.labels import CellKind, ExpectedLabels, labels_of
+from graphdl.data.tables.table import Categories, CellError, Column, NumberColumn
 from graphdl.graph import Array
 
 _TRUTHS = {"false": 0.0, "true": 1.0}
@@ -44,7 +44,7 @@ _NAN = arrow_strings(["nan"])[0]
 
 
 @dataclass(frozen=True)
-class Notation:
+class CellFormat:
     """How a table writes its numbers and gaps."""
 
     # None where the table has not shown which mark it uses
@@ -52,7 +52,7 @@ class Notation:
     missing_values: Sequence[str | float] | None = None
     # Semicolons come from places where 1.234 is more than a thousand.
     point_may_group: bool = False
-    cells: Cells = Cells.UNTYPED
+    cells: CellKind = CellKind.UNTYPED
     version: int = VERSION
 
 
@@ -68,13 +68,13 @@ class _ParsedNumbers(NumberColumn):
 
 
 class TextColumn(Column):
-    def __init__(self, cells: Any, notation: Notation, *, categorical: bool = False) -> None:
+    def __init__(self, cells: Any, notation: CellFormat, *, categorical: bool = False) -> None:
         self.cells = cells
         self._notation = notation
         self._categorical = categorical
-        markers = {spelling.clean(str(marker)) for marker in notation.missing_values or ()}
-        self._word_gaps = {""} if notation.missing_values is not None and not markers else spelling.GAPS | markers
-        self.number_gaps = spelling.GAPS_AMONG_NUMBERS | markers
+        markers = {parsing.clean(str(marker)) for marker in notation.missing_values or ()}
+        self._word_gaps = {""} if notation.missing_values is not None and not markers else parsing.GAPS | markers
+        self.number_gaps = parsing.GAPS_AMONG_NUMBERS | markers
         # Not cached_property, whose lock in Python 3.11 would let only one column be read at a time.
         self._plain: list[Array | None] = []
         self._spelt: list[Array] = []
@@ -86,7 +86,7 @@ class TextColumn(Column):
         if self._plain_numbers() is not None:
             return True
         texts, codes = self._texts()
-        votes = np.array([0 if text in self.number_gaps else 2 * spelling.looks_numeric(text) - 1 for text in texts])
+        votes = np.array([0 if text in self.number_gaps else 2 * parsing.looks_numeric(text) - 1 for text in texts])
         return bool((votes > 0).any() and (votes.sum() >= 0 or votes @ np.bincount(codes) >= 0))
 
     def numbers(self) -> Array:
@@ -104,21 +104,21 @@ class TextColumn(Column):
             return long_integers(rows, from_arrow(cells, "int64"))
         is_written_out = pc.invert(pc.match_substring(cells, "e", ignore_case=True))
         rows, decimal = rows[from_arrow(is_written_out, "uint8") > 0], self._decimal()
-        texts = map(spelling.clean, cells.filter(is_written_out).to_pylist())
-        values = np.array([spelling.read_integer(text, decimal) or 0 for text in texts], object)
+        texts = map(parsing.clean, cells.filter(is_written_out).to_pylist())
+        values = np.array([parsing.read_integer(text, decimal) or 0 for text in texts], object)
         return long_integers(rows[values != 0], values[values != 0])
 
-    def categories(self, expected: Expected = None) -> Categories:
+    def categories(self, expected: ExpectedLabels = None) -> Categories:
         (texts, codes), notation = self._texts(), self._notation
-        decimal = notation.decimal or spelling.decimal_mark(texts) or "."
-        values = [spelling.read_label(text, decimal, notation.version) for text in texts]
-        gaps = {spelling.read_label(gap, version=notation.version) for gap in self._word_gaps}
+        decimal = notation.decimal or parsing.decimal_mark(texts) or "."
+        values = [parsing.read_label(text, decimal, notation.version) for text in texts]
+        gaps = {parsing.read_label(gap, version=notation.version) for gap in self._word_gaps}
         if all(not isinstance(value, str) or value in self.number_gaps for value in values):
-            gaps |= spelling.GAPS_AMONG_NUMBERS if any(not isinstance(value, str) for value in values) else set()
+            gaps |= parsing.GAPS_AMONG_NUMBERS if any(not isinstance(value, str) for value in values) else set()
         kept = [code for code, value in enumerate(values) if value not in gaps]
-        cells = notation.cells if notation.version > 1 else Cells.VALUES
+        cells = notation.cells if notation.version > 1 else CellKind.VALUES
         labels = labels_of([texts[code] for code in kept], [values[code] for code in kept], cells, expected, decimal)
-        levels: dict[spelling.Label, int] = {}
+        levels: dict[parsing.Label, int] = {}
         merged = np.full(len(texts), -1, np.int32)
         merged[kept] = [levels.setdefault(label, len(levels)) for label in labels]
         return Categories(list(levels), merged[codes])
@@ -130,7 +130,7 @@ class TextColumn(Column):
         """The distinct cells in order of appearance, and each row's position among them."""
         if not self._distinct:
             encoded = self.cells.dictionary_encode().combine_chunks()
-            texts = [spelling.clean(text) for text in encoded.dictionary.to_pylist()]
+            texts = [parsing.clean(text) for text in encoded.dictionary.to_pylist()]
             self._distinct.append((texts, from_arrow(pa.chunked_array([encoded.indices]), "int32")))
         return self._distinct[0]
 
@@ -146,7 +146,7 @@ class TextColumn(Column):
         """The mark that the numbers were read with."""
         if self._notation.decimal or self._plain_numbers() is not None:
             return self._notation.decimal or "."
-        return spelling.decimal_mark(self._texts()[0]) or "."
+        return parsing.decimal_mark(self._texts()[0]) or "."
 
     def _plain_numbers(self) -> Array | None:
         """The quick way, which serves when every cell is a bare number or a gap."""
@@ -157,7 +157,7 @@ class TextColumn(Column):
     def _cast(self) -> Array | None:
         cells, notation = self.cells, self._notation
         head = [text.strip() for text in cells[:5].to_pylist()]
-        if not all(text in self.number_gaps or spelling.looks_numeric(text) for text in head):
+        if not all(text in self.number_gaps or parsing.looks_numeric(text) for text in head):
             return None
         if notation.decimal == "," or (notation.decimal is None and notation.point_may_group):
             if pc.any(pc.match_substring(cells, ".")).as_py():
@@ -175,17 +175,17 @@ class TextColumn(Column):
     def _spelt_numbers(self) -> Array:
         """Read each distinct cell, with its grouped thousands or its typographic minus, or say what is wrong."""
         texts, codes = self._texts()
-        decimal = self._notation.decimal or spelling.decimal_mark(texts)
+        decimal = self._notation.decimal or parsing.decimal_mark(texts)
         truths = all(text.lower() in _TRUTHS or text in self.number_gaps for text in texts)
         values = np.full(len(texts), np.nan)
         for code, text in enumerate(texts):
             if text in self.number_gaps:
                 continue
-            value = _TRUTHS[text.lower()] if truths else spelling.read_number(text, decimal or ".")
+            value = _TRUTHS[text.lower()] if truths else parsing.read_number(text, decimal or ".")
             if value is None:
                 raise CellError(int(np.argmax(codes == code)), f"{quoted(text)} is not a number", *_hints(text))
             if decimal is None and ("," in text or ("." in text and self._notation.point_may_group)):
-                problem = f"{quoted(text)} could be {value:g} or {spelling.read_number(text, ','):g}"
+                problem = f"{quoted(text)} could be {value:g} or {parsing.read_number(text, ','):g}"
                 raise CellError(int(np.argmax(codes == code)), problem, 'set `decimal = "."` or `decimal = ","`')
             values[code] = value
         return values[codes]
@@ -203,9 +203,9 @@ def _has_any(cells: Any, marks: bytes) -> bool:
 
 
 def _hints(text: str) -> list[str]:
-    if spelling.read_number(text, ".") is not None or spelling.read_number(text, ",") is not None:
+    if parsing.read_number(text, ".") is not None or parsing.read_number(text, ",") is not None:
         return ["its decimal mark differs from the table's; `decimal` sets the mark"]
     categories = "if the column holds categories, list it in `categorical`"
-    if spelling.looks_numeric(text):
+    if parsing.looks_numeric(text):
         return ["write finite numbers, without units or signs such as % and $", categories]
     return [f"if it marks a gap, add `missing_values = [{quoted(text)}]`", categories]

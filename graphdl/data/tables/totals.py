@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from graphdl._util.wording import quoted
-from graphdl.data.readers.spelling import looks_numeric
-from graphdl.data.readers.table import CellError, Table
-from graphdl.data.readers.text_column import from_arrow
+from graphdl.data.tables.parsing import looks_numeric
+from graphdl.data.tables.table import CellError, Table
+from graphdl.data.tables.text_column import from_arrow
 from graphdl.graph import Array
 
 _TOTAL = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|summe|gesamt):?", re.IGNORECASE)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphdl._util.wording import listed, one_line, quoted
-from graphdl.data.preprocessing.integers import LongIntegers, long_in
-from graphdl.data.preprocessing.labels import Expected
-from graphdl.data.readers.spelling import Label, clean, number_label, read_label
+from graphdl.data.tables.integers import LongIntegers, long_in
+from graphdl.data.tables.labels import ExpectedLabels
+from graphdl.data.tables.parsing import Label, clean, number_label, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import Array
 
@@ -42,7 +42,7 @@ class Column(ABC):
         """float64, with NaN for the gaps. Raises CellError."""
 
     @abstractmethod
-    def categories(self, expected: Expected = None) -> Categories: ...
+    def categories(self, expected: ExpectedLabels = None) -> Categories: ...
 
     @abstractmethod
     def is_empty(self) -> bool: ...
@@ -107,7 +107,7 @@ class NumberColumn(Column):
             flags[long.rows] = [value in self._markers for value in long.values.tolist()]
         return flags
 
-    def categories(self, expected: Expected = None) -> Categories:
+    def categories(self, expected: ExpectedLabels = None) -> Categories:
         known = ~np.isnan(self.numbers())
         codes = np.full(len(known), -1, np.int32)
         levels, codes[known] = np.unique(self._values[known], return_inverse=True)

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CellError
 
-from graphdl.data.readers.spelling import decimal_mark, looks_numeric, read_number
-from graphdl.data.readers.text_column import arrow_strings, to_arrow
+from graphdl.data.tables.parsing import decimal_mark, looks_numeric, read_number
+from graphdl.data.tables.text_column import arrow_strings, to_arrow
 from graphdl.graph import Array
 
 SEPARATOR = "\t"

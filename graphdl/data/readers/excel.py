@@ -12,13 +12,13 @@ from typing import Any
 from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from graphdl._util.wording import listed, one_line, quoted
+from graphdl.data.readers.csv_file import parse_table
+from graphdl.data.readers.excel_cells import SEPARATOR, sheet_text
+from graphdl.data.readers.excel_size import extent
 from graphdl.data.readers.files import read_buffer
-from graphdl.data.readers.sheet_text import SEPARATOR, sheet_text
-from graphdl.data.readers.spelling import clean, looks_numeric
-from graphdl.data.readers.table import Table
-from graphdl.data.readers.text_table import parse_table
-from graphdl.data.readers.xlsx_extent import extent
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.parsing import clean, looks_numeric
+from graphdl.data.tables.table import Table
 from graphdl.errors import GraphdlError
 
 # Empty cells take no room in a file, but do once it is read. A filled cell takes a byte or more.
@@ -26,7 +26,9 @@ FREE_CELLS, MOST_CELLS_PER_BYTE = 1_000_000, 20
 _STRAY = "delete any stray cells far below or beside the table, or save the table as CSV"
 
 
-def read_workbook(path: Path, settings: Settings, expected: Collection[str], *, later: bool, keep_rows: bool) -> Table:
+def read_workbook(
+    path: Path, settings: DataSettings, expected: Collection[str], *, later: bool, keep_rows: bool
+) -> Table:
     """A `later` workbook with one sheet need not call it what training did."""
     data = bytes(read_buffer(path))
     # The reader cannot tell which cells of an OpenDocument sheet are merged.
@@ -66,7 +68,7 @@ def _count_seconds(rows: list[list[Any]]) -> None:
             row[:] = [cell.total_seconds() if type(cell) is timedelta else cell for cell in row]
 
 
-def _sheet(book: CalamineWorkbook, load: Callable[[str], Any], path: Path, settings: Settings, later: bool) -> Any:
+def _sheet(book: CalamineWorkbook, load: Callable[[str], Any], path: Path, settings: DataSettings, later: bool) -> Any:
     names, wanted = book.sheet_names, settings.sheet
     for position, name in enumerate(names):
         if wanted == position or (isinstance(wanted, str) and clean(wanted).casefold() == clean(name).casefold()):

@@ -9,20 +9,20 @@ from typing import Any
 
 from graphdl._util.wording import counted, listed, quoted
 from graphdl.data.preprocessing.arrays import as_array
+from graphdl.data.preprocessing.column_selection import expected_names, with_names
 from graphdl.data.preprocessing.encoding import Encoding
-from graphdl.data.preprocessing.selection import expected_names, with_names
-from graphdl.data.readers import files, frames
+from graphdl.data.readers import dataframes, files
 from graphdl.data.readers.array_files import read_idx, read_npy, read_npz
 from graphdl.data.readers.image_folder import ImageFolder
-from graphdl.data.readers.table import Table
-from graphdl.data.settings import Settings, check_input_names
+from graphdl.data.settings import DataSettings, check_input_names
+from graphdl.data.tables.table import Table
 from graphdl.errors import GraphdlError, Span
 from graphdl.graph import Array
 from graphdl.graph.model import Columns, Header
 
 
 @dataclass(frozen=True)
-class Supply:
+class RawInput:
     """What one input is read from."""
 
     data: Array | Table
@@ -42,17 +42,17 @@ def _is_picture(value: Any) -> bool:
 
 
 @dataclass
-class Opener:
+class SourceReader:
     """Opens one source. Relative paths start at `folder`, and `span` is where the model file names the source."""
 
     header: Header
-    settings: Settings
+    settings: DataSettings
     encoding: Encoding | None
     folder: Path = field(default_factory=Path)
     span: Span | None = None
     keep_rows: bool = False
 
-    def open(self, source: Any, needed: Collection[str], *, strict: bool = False) -> dict[str, Supply]:
+    def open(self, source: Any, needed: Collection[str], *, strict: bool = False) -> dict[str, RawInput]:
         """With `strict`, a map may not have keys beyond the model's inputs."""
         if not needed:
             return {}
@@ -74,14 +74,14 @@ class Opener:
         flat = all(not hasattr(value, "shape") or len(value.shape) <= 1 for value in source.values())
         return flat and (all(spec.window for spec in lacking) or any(key not in self.header.inputs for key in source))
 
-    def _entry(self, source: Mapping[Any, Any], name: str) -> Supply:
+    def _entry(self, source: Mapping[Any, Any], name: str) -> RawInput:
         if name not in source:
             notes = [f"the data has the keys {listed(map(quoted, source))}"] if source else []
             span = self.span or self.header.inputs[name].span
             raise GraphdlError(f"there is no data for the input {name}", span, notes)
         return self._shared(source[name], [name], own=True)[name]
 
-    def _shared(self, source: Any, needed: Collection[str], *, own: bool) -> dict[str, Supply]:
+    def _shared(self, source: Any, needed: Collection[str], *, own: bool) -> dict[str, RawInput]:
         if isinstance(source, str | os.PathLike):
             return self._file(self.folder / source, needed, own)
         pictures = source if isinstance(source, list | tuple) else [source]
@@ -89,18 +89,18 @@ class Opener:
         if pictures and not takes_classes and all(map(_is_picture, pictures)):
             pictures = [self.folder / each if isinstance(each, str | os.PathLike) else each for each in pictures]
             return self._pictures(pictures, "the data", needed)
-        if frames.is_frame(source):
-            return self._table(frames.from_frame(source, self.settings, self._expected()), needed, own)
-        if not own and hasattr(source, "iloc") and frames.is_row(source, self._expected()):
-            source = [frames.record_of(source)]
-        if frames.is_records(source):
-            return self._table(frames.from_records(source, self.settings), needed, own)
+        if dataframes.is_frame(source):
+            return self._table(dataframes.from_frame(source, self.settings, self._expected()), needed, own)
+        if not own and hasattr(source, "iloc") and dataframes.is_row(source, self._expected()):
+            source = [dataframes.record_of(source)]
+        if dataframes.is_records(source):
+            return self._table(dataframes.from_records(source, self.settings), needed, own)
         if isinstance(source, Mapping) and source:
-            return self._table(frames.from_columns(source, self.settings), needed, own)
+            return self._table(dataframes.from_columns(source, self.settings), needed, own)
         array = as_array(source, " and ".join(needed), self.span, self.settings.version)
         return self._array(array, "the data", needed, own)
 
-    def _file(self, path: Path, needed: Collection[str], own: bool) -> dict[str, Supply]:
+    def _file(self, path: Path, needed: Collection[str], own: bool) -> dict[str, RawInput]:
         kind = files.file_kind(path, self.span)
         if kind in ("text", "workbook", "parquet", "json"):
             return self._table(self._read_table(path, kind), needed, own)
@@ -112,19 +112,19 @@ class Opener:
         if kind == "npz":
             keys = {name: self._column(name) for name in needed}
             arrays = read_npz(path, keys.values())
-            return {name: Supply(arrays[key], str(path)) for name, key in keys.items()}
+            return {name: RawInput(arrays[key], str(path)) for name, key in keys.items()}
         return self._array(read_npy(path) if kind == "npy" else read_idx(path), str(path), needed, own)
 
     def _read_table(self, path: Path, kind: files.Kind) -> Table:
-        from graphdl.data.readers import text_table, typed_files
+        from graphdl.data.readers import csv_file, json_file
 
         if kind == "parquet":
-            return typed_files.read_parquet(path, self.settings, self._expected())
+            return json_file.read_parquet(path, self.settings, self._expected())
         if kind == "json":
-            return typed_files.read_json(path, self.settings)
+            return json_file.read_json(path, self.settings)
         if kind == "text":
-            return text_table.read_text_table(path, self.settings, self._expected(), keep_rows=self.keep_rows)
-        from graphdl.data.readers.workbook import read_workbook
+            return csv_file.read_text_table(path, self.settings, self._expected(), keep_rows=self.keep_rows)
+        from graphdl.data.readers.excel import read_workbook
 
         later = self.encoding is not None
         return read_workbook(path, self.settings, self._expected(), later=later, keep_rows=self.keep_rows)
@@ -132,7 +132,7 @@ class Opener:
     def _expected(self) -> set[str]:
         return expected_names(self.header, self.settings, self.encoding)
 
-    def _from_folder(self, folder: ImageFolder, name: str, own: bool) -> Supply:
+    def _from_folder(self, folder: ImageFolder, name: str, own: bool) -> RawInput:
         """An input takes the column that it names, or else the one that suits it and no other input."""
         spec, origin = self.header.inputs[name], str(folder.path)
         alike = [other for other in self.header.inputs.values() if bool(other.classes) == bool(spec.classes)]
@@ -140,14 +140,14 @@ class Opener:
         if column not in ("image", "label") and (own or (column == name and len(alike) == 1)):
             column = "label" if spec.classes else "image"
         if column == "label":
-            return Supply(folder.labels(self.span), origin, notices=folder.notices)
+            return RawInput(folder.labels(self.span), origin, notices=folder.notices)
         if column != "image":
             message = f"the folder {origin} has the columns image and label, and none for the input {name}"
             raise GraphdlError(message, spec.span, ['choose one, as in `from "image"`'])
         supply = self._pictures(folder.images, origin, [name])[name]
         return replace(supply, notices=[*folder.notices, *supply.notices])
 
-    def _pictures(self, pictures: Sequence[Any], origin: str, needed: Collection[str]) -> dict[str, Supply]:
+    def _pictures(self, pictures: Sequence[Any], origin: str, needed: Collection[str]) -> dict[str, RawInput]:
         from graphdl.data.readers.images import read_images
 
         name, *others = needed
@@ -162,26 +162,26 @@ class Opener:
         notices = [f"{origin}: resized {counted(resized, 'image')} to {size}"] if resized else []
         is_single = len(pixels) == 1 and not spec.has_rows
         row_files = pictures if spec.has_rows and all(isinstance(each, Path) for each in pictures) else ()
-        return {name: Supply(pixels[0] if is_single else pixels, origin, notices=notices, files=row_files)}
+        return {name: RawInput(pixels[0] if is_single else pixels, origin, notices=notices, files=row_files)}
 
     def _column(self, name: str) -> str:
         columns = self.header.inputs[name].columns
         return columns[0] if isinstance(columns, tuple) and len(columns) == 1 and isinstance(columns[0], str) else name
 
-    def _table(self, table: Table, needed: Collection[str], own: bool) -> dict[str, Supply]:
+    def _table(self, table: Table, needed: Collection[str], own: bool) -> dict[str, RawInput]:
         table = with_names(table, self.settings, self.encoding, next(iter(needed)))
-        return dict.fromkeys(needed, Supply(table, table.origin, own))
+        return dict.fromkeys(needed, RawInput(table, table.origin, own))
 
-    def _array(self, array: Array, origin: str, needed: Collection[str], own: bool) -> dict[str, Supply]:
+    def _array(self, array: Array, origin: str, needed: Collection[str], own: bool) -> dict[str, RawInput]:
         """A matrix with no input's name on it is a table with no header, if the inputs pick columns."""
         if self.encoding:
             picks = any(name in self.encoding.features for name in needed)
         else:
             picks = any(self.header.inputs[name].columns not in (None, Columns.REST) for name in needed)
         if not own and array.ndim == 2 and (picks or self.settings.columns or self.settings.ignore):
-            return self._table(frames.from_matrix(array, origin, self.settings), needed, own)
+            return self._table(dataframes.from_matrix(array, origin, self.settings), needed, own)
         if len(needed) > 1:
             example = ", ".join(f"{name}: …" for name in needed)
             message = f"{origin} is one array, but the model has the inputs {', '.join(needed)}"
             raise GraphdlError(message, self.span, [f"give each input its own: {{{example}}}"])
-        return dict.fromkeys(needed, Supply(array, origin))
+        return dict.fromkeys(needed, RawInput(array, origin))

@@ -6,15 +6,15 @@ import numpy as np
 
 from graphdl._util.notices import Info
 from graphdl._util.wording import counted, listed, quoted, runs_shortened
-from graphdl.data.preprocessing import arrays, selection
+from graphdl.data.preprocessing import arrays, column_selection
+from graphdl.data.preprocessing.encoders import InputEncoder
 from graphdl.data.preprocessing.encoding import Feature
-from graphdl.data.preprocessing.feeds import Feed
-from graphdl.data.preprocessing.integers import LongIntegers, as_int64, lost_digits
-from graphdl.data.preprocessing.labels import Expected, near_twins, sort_labels
 from graphdl.data.preprocessing.shapes import fit_shape
-from graphdl.data.readers.spelling import Label, read_number
-from graphdl.data.readers.table import Categories, CellError, Table
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.integers import LongIntegers, as_int64, lost_digits
+from graphdl.data.tables.labels import ExpectedLabels, near_twins, sort_labels
+from graphdl.data.tables.parsing import Label, read_number
+from graphdl.data.tables.table import Categories, CellError, Table
 from graphdl.data.threads import map_in_threads
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, product
@@ -26,7 +26,7 @@ _BLOCK_ROWS = 4096
 _SHARE_ROWS = 16 * _BLOCK_ROWS
 
 
-class TableFeed(Feed):
+class TableEncoder(InputEncoder):
     """Columns are chosen by `from`, or matched by name to the `features` that an earlier table gave."""
 
     def __init__(
@@ -34,9 +34,9 @@ class TableFeed(Feed):
         spec: Input,
         table: Table,
         header: Header,
-        settings: Settings,
+        settings: DataSettings,
         features: list[Feature] | None,
-        expected: Expected,
+        expected: ExpectedLabels,
         *,
         own: bool,
         target: bool,
@@ -72,29 +72,29 @@ class TableFeed(Feed):
         spec, table = self.spec, self.table
         if not table.rows:
             raise GraphdlError(f"{self.origin} has no rows")
-        positions, rest = selection.choose(spec, table, header, self._settings, own=own)
+        positions, rest = column_selection.choose(spec, table, header, self._settings, own=own)
         numeric = map_in_threads(lambda at: table.columns[at].holds_numbers(), positions, self.rows * len(positions))
         words = {position for position, numbers in zip(positions, numeric, strict=True) if not numbers}
         if rest:
-            reasons = {position: selection.left_out(table, position, learning) for position in positions}
+            reasons = {position: column_selection.left_out(table, position, learning) for position in positions}
             self.notices += [f"column {quoted(table.names[at])} {why}: left out" for at, why in reasons.items() if why]
             positions = [position for position in positions if not reasons[position]]
         if not positions:
             raise GraphdlError(f"{self.origin} has no columns left for the input {spec.name}", spec.span)
         if spec.classes is not None:
             return positions, set()
-        asked = selection.listed_in(table, self._settings.categorical)
+        asked = column_selection.listed_in(table, self._settings.categorical)
         words = words.intersection(positions) - asked
-        selection.check_words(spec, table, sorted(words), self._settings, rest=rest)
+        column_selection.check_words(spec, table, sorted(words), self._settings, rest=rest)
         # Where each column has room for one number only, true and false can still be read.
         if not learning or not spec.has_rows or product(spec.shape[1:]) == len(positions):
             return positions, set()
         return positions, words | asked.intersection(positions)
 
-    def expect(self, labels: Expected) -> None:
+    def expect(self, labels: ExpectedLabels) -> None:
         self._values = map_in_threads(lambda at: self._read(at, labels), range(len(self._positions)), self._cells)
 
-    def _read(self, at: int, labels: Expected) -> Array | Categories:
+    def _read(self, at: int, labels: ExpectedLabels) -> Array | Categories:
         position, feature = self._positions[at], self.features[at]
         column = self.table.columns[position]
         try:
@@ -108,7 +108,7 @@ class TableFeed(Feed):
 
     def check_class_columns(self) -> None:
         """A stray word among numbered classes is a fault, unless the model says that the column is mixed."""
-        asked = selection.listed_in(self.table, self._settings.categorical)
+        asked = column_selection.listed_in(self.table, self._settings.categorical)
         for position, values in zip(self._positions, self._values, strict=True):
             if not isinstance(values, Categories) or position in asked or self.spec.classes in self._settings.labels:
                 continue

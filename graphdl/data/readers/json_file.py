@@ -16,13 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphdl._util.wording import one_line, quoted
-from graphdl.data.preprocessing.integers import LONG
-from graphdl.data.readers import frames
+from graphdl.data.readers import dataframes
 from graphdl.data.readers.files import as_utf8, read_buffer
-from graphdl.data.readers.spelling import read_integer
-from graphdl.data.readers.table import Table
-from graphdl.data.readers.text_column import arrow_strings
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.integers import LONG
+from graphdl.data.tables.parsing import read_integer
+from graphdl.data.tables.table import Table
+from graphdl.data.tables.text_column import arrow_strings
 from graphdl.errors import GraphdlError
 
 _SAMPLE_LINES = 100
@@ -30,33 +30,33 @@ _LONG_WHOLE = re.compile(rb"\.0(?<=\d{16}\.0)")
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
-def read_parquet(path: Path, settings: Settings, expected: Collection[str]) -> Table:
+def read_parquet(path: Path, settings: DataSettings, expected: Collection[str]) -> Table:
     from pyarrow.parquet import ParquetFile
 
     try:
         table = ParquetFile(pa.BufferReader(read_buffer(path)), page_checksum_verification=True).read()
         table.validate(full=True)
-        return replace(frames.from_frame(table, settings, expected), origin=str(path))
+        return replace(dataframes.from_frame(table, settings, expected), origin=str(path))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise GraphdlError(f"{path} is damaged, or is not a Parquet file: {one_line(str(error))[:200]}") from None
 
 
-def read_json(path: Path, settings: Settings) -> Table:
+def read_json(path: Path, settings: DataSettings) -> Table:
     origin = str(path)
     data = as_utf8(bytes(read_buffer(path)), origin, settings.encoding)
     if (plain := _plain_records(data)) is not None:
-        return replace(frames.from_frame(plain, settings, ()), origin=origin, line_of=lambda row: row + 1)
+        return replace(dataframes.from_frame(plain, settings, ()), origin=origin, line_of=lambda row: row + 1)
     text = data.decode()
     # A hook for floats makes `json` slower, so only a file that needs it gets it.
     loads = partial(json.loads, parse_float=_exact) if settings.version > 1 and _LONG_WHOLE.search(data) else json.loads
     if text.lstrip().startswith("["):
-        return frames.from_records(_parsed(loads, text, origin, 1), settings, origin)
+        return dataframes.from_records(_parsed(loads, text, origin, 1), settings, origin)
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     records = [_parsed(loads, line, origin, number) for number, line in lines.items()]
     for number, record in zip(lines, records, strict=True):
         if not isinstance(record, dict):
             raise GraphdlError(f"{origin}, line {number}: {quoted(record)} is not a map from column to value")
-    return replace(frames.from_records(records, settings, origin), line_of=list(lines).__getitem__)
+    return replace(dataframes.from_records(records, settings, origin), line_of=list(lines).__getitem__)
 
 
 def _plain_records(data: bytes) -> Any:

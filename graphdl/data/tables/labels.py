@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
 
-from graphdl.data.readers.spelling import Label, read_label
+from graphdl.data.tables.parsing import Label, read_label
 
 # The labels that a column is expected to hold, or the count of `of 10`. None if they are to be learnt from it.
-Expected: TypeAlias = Sequence[Label] | int | None
+ExpectedLabels: TypeAlias = Sequence[Label] | int | None
 
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d*)(?:[.,]0*)?")
 # Programs write a sign and two digits, as in 1e-05. A code such as 1E5 has neither.
 _EXPONENT = re.compile(r"-?\d+(?:[.,]\d+)?e[-+]\d\d+")
 
 
-class Cells(enum.Enum):
+class CellKind(enum.Enum):
     """What the source says that a column's cells are."""
 
     TEXT = enum.auto()
@@ -26,21 +26,21 @@ class Cells(enum.Enum):
     UNTYPED = enum.auto()
 
 
-def cells_of(types: Collection[type]) -> Cells:
+def cells_of(types: Collection[type]) -> CellKind:
     """For a column of Python objects of these types."""
     are_text = [issubclass(each, str | bytes) for each in types]
-    return Cells.TEXT if all(are_text) else Cells.UNTYPED if any(are_text) else Cells.VALUES
+    return CellKind.TEXT if all(are_text) else CellKind.UNTYPED if any(are_text) else CellKind.VALUES
 
 
 def labels_of(
-    texts: Sequence[str], values: Sequence[Label], cells: Cells, expected: Expected, decimal: str = "."
+    texts: Sequence[str], values: Sequence[Label], cells: CellKind, expected: ExpectedLabels, decimal: str = "."
 ) -> Sequence[Label]:
     """The label of each of a column's distinct texts, whose `values` are what `read_label` makes of them."""
-    if cells is Cells.VALUES or isinstance(expected, int):
+    if cells is CellKind.VALUES or isinstance(expected, int):
         return values
     if expected is not None:
         return _as_expected(texts, values, set(expected))
-    return values if cells is Cells.UNTYPED and _are_numbers(texts, values, decimal) else texts
+    return values if cells is CellKind.UNTYPED and _are_numbers(texts, values, decimal) else texts
 
 
 def _are_numbers(texts: Sequence[str], values: Sequence[Label], decimal: str) -> bool:

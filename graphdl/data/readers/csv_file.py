@@ -17,11 +17,11 @@ import pyarrow.csv
 
 from graphdl._util.wording import counted, quoted
 from graphdl.data.readers.files import as_utf8, read_buffer
-from graphdl.data.readers.layout import BLANKS, Layout, Record, find_layout, ragged, records
-from graphdl.data.readers.table import NumberColumn, Table, positional_names
-from graphdl.data.readers.text_column import Notation, TextColumn, from_arrow, to_arrow
-from graphdl.data.readers.totals import check_last_row, check_subtotals
-from graphdl.data.settings import Settings
+from graphdl.data.readers.sniffer import BLANKS, Record, TableFormat, find_layout, ragged, records
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.table import NumberColumn, Table, positional_names
+from graphdl.data.tables.text_column import CellFormat, TextColumn, from_arrow, to_arrow
+from graphdl.data.tables.totals import check_last_row, check_subtotals
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 
@@ -31,7 +31,7 @@ _BLOCK_BYTES = 4 << 20
 
 
 def read_text_table(
-    path: Path, settings: Settings, expected: Collection[str] = (), *, keep_rows: bool = False
+    path: Path, settings: DataSettings, expected: Collection[str] = (), *, keep_rows: bool = False
 ) -> Table:
     buffer, origin = read_buffer(path), str(path)
     if table := _plain_table(buffer, origin, settings, expected):
@@ -41,7 +41,7 @@ def read_text_table(
     return parse_table(data, origin, settings, expected, keep_rows=keep_rows)
 
 
-def _plain_table(data: memoryview, origin: str, settings: Settings, expected: Collection[str]) -> Table | None:
+def _plain_table(data: memoryview, origin: str, settings: DataSettings, expected: Collection[str]) -> Table | None:
     """A large file in UTF-8, if it is plain enough for the quick reader. Any fault is for the careful one to name."""
     if settings.encoding or len(data) < _PLAIN_FROM_BYTES:
         return None
@@ -59,23 +59,25 @@ def _plain_table(data: memoryview, origin: str, settings: Settings, expected: Co
     return None
 
 
-def _first_lines(data: bytes | memoryview, settings: Settings) -> list[bytes]:
+def _first_lines(data: bytes | memoryview, settings: DataSettings) -> list[bytes]:
     stream = io.BufferedReader(pa.BufferReader(data))
     head = b"".join([*islice(stream, min(settings.skip + 20, sys.maxsize)), *stream.readlines(_SAMPLE_BYTES)])
     return head.splitlines(keepends=True)
 
 
-def _title_notices(origin: str, lines: list[bytes], layout: Layout) -> list[str]:
+def _title_notices(origin: str, lines: list[bytes], layout: TableFormat) -> list[str]:
     has_titles = any(line.strip() for line in lines[: layout.titles])
     return [f"{origin}: skipped {counted(layout.titles, 'line')} above the table"] * has_titles
 
 
-def _notation(layout: Layout, settings: Settings) -> Notation:
+def _notation(layout: TableFormat, settings: DataSettings) -> CellFormat:
     point_may_group = layout.separator == ";"
-    return Notation(layout.decimal, settings.missing_values, point_may_group, version=settings.version)
+    return CellFormat(layout.decimal, settings.missing_values, point_may_group, version=settings.version)
 
 
-def parse_table(data: bytes, origin: str, settings: Settings, expected: Collection[str], *, keep_rows: bool) -> Table:
+def parse_table(
+    data: bytes, origin: str, settings: DataSettings, expected: Collection[str], *, keep_rows: bool
+) -> Table:
     """With `keep_rows`, a row of empty cells is a row of gaps."""
     lines = _first_lines(data, settings)
     try:
@@ -107,7 +109,7 @@ def parse_table(data: bytes, origin: str, settings: Settings, expected: Collecti
 class _Body:
     """The part of a file that lies under its header."""
 
-    def __init__(self, data: bytes, offset: int, layout: Layout, origin: str) -> None:
+    def __init__(self, data: bytes, offset: int, layout: TableFormat, origin: str) -> None:
         self._data, self._offset, self._layout, self._origin = data, offset, layout, origin
         self._width = len(layout.names)
         self.notices: list[str] = []

@@ -10,11 +10,11 @@ import numpy as np
 
 from graphdl._util.wording import quoted
 from graphdl.data.preprocessing.arrays import exact_array, in_seconds, widened
-from graphdl.data.preprocessing.integers import LONG
-from graphdl.data.preprocessing.labels import Cells, Expected, cells_of
-from graphdl.data.readers.spelling import clean
-from graphdl.data.readers.table import Categories, CellError, Column, NumberColumn, Table
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.integers import LONG
+from graphdl.data.tables.labels import CellKind, ExpectedLabels, cells_of
+from graphdl.data.tables.parsing import clean
+from graphdl.data.tables.table import Categories, CellError, Column, NumberColumn, Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 
@@ -33,7 +33,7 @@ class _NestedColumn(Column):
     def numbers(self) -> Array:
         raise self._fault
 
-    def categories(self, expected: Expected = None) -> Categories:
+    def categories(self, expected: ExpectedLabels = None) -> Categories:
         raise self._fault
 
     def is_empty(self) -> bool:
@@ -59,7 +59,7 @@ def record_of(row: Any) -> dict[Any, Any]:
     return dict(zip(row.index, row.to_numpy(), strict=True)) if row.dtype == np.float32 else dict(row.to_dict())
 
 
-def from_frame(frame: Any, settings: Settings, expected: Collection[str]) -> Table:
+def from_frame(frame: Any, settings: DataSettings, expected: Collection[str]) -> Table:
     """A pandas DataFrame, or any table that speaks Arrow. An index is a column only if its name is `expected`."""
     import pyarrow as pa
 
@@ -78,7 +78,7 @@ def from_frame(frame: Any, settings: Settings, expected: Collection[str]) -> Tab
     return Table("the DataFrame", [clean(str(name)) for name, _ in columns], [each for _, each in columns], len(frame))
 
 
-def from_records(rows: Sequence[Any], settings: Settings, origin: str = "the list of records") -> Table:
+def from_records(rows: Sequence[Any], settings: DataSettings, origin: str = "the list of records") -> Table:
     """A key that some records lack is a gap in those."""
     for position, row in enumerate(rows):
         if not isinstance(row, Mapping):
@@ -89,7 +89,7 @@ def from_records(rows: Sequence[Any], settings: Settings, origin: str = "the lis
     return Table(origin, [clean(str(key)) for key in keys], columns, len(rows))
 
 
-def from_columns(given: Mapping[Any, Any], settings: Settings) -> Table:
+def from_columns(given: Mapping[Any, Any], settings: DataSettings) -> Table:
     """Columns by name, or the single values of one record."""
 
     def vector(cells: Any) -> Array:
@@ -106,18 +106,18 @@ def from_columns(given: Mapping[Any, Any], settings: Settings) -> Table:
     return Table("the data", names, [_from_array(values, settings) for values in columns.values()], rows)
 
 
-def from_matrix(matrix: Array, origin: str, settings: Settings) -> Table:
+def from_matrix(matrix: Array, origin: str, settings: DataSettings) -> Table:
     return Table(origin, [""] * matrix.shape[1], [_from_array(values, settings) for values in matrix.T], len(matrix))
 
 
-def _from_array(values: Array, settings: Settings) -> Column:
+def _from_array(values: Array, settings: DataSettings) -> Column:
     values = in_seconds(values, settings.version)
     if values.dtype.kind in "iuf":
         return NumberColumn(widened(values, settings.version), settings.missing_values)
     return _from_values((values.astype(str) if values.dtype.kind in "SMm" else values).tolist(), settings)
 
 
-def _from_values(values: list[Any], settings: Settings) -> Column:
+def _from_values(values: list[Any], settings: DataSettings) -> Column:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {float}:
         return NumberColumn(np.array(values, np.float64), settings.missing_values)
@@ -133,7 +133,7 @@ def _from_values(values: list[Any], settings: Settings) -> Column:
         return nested
     import pyarrow as pa
 
-    from graphdl.data.readers.text_column import arrow_strings
+    from graphdl.data.tables.text_column import arrow_strings
 
     texts = ("" if value is None or _is_nan(value) else str(value) for value in values)
     if float in kinds and all(_is_nan(value) for value in values if type(value) is float):
@@ -150,7 +150,7 @@ def _is_nan(value: Any) -> bool:
     return isinstance(value, float) and value != value
 
 
-def _from_series(series: Any, settings: Settings) -> Column:
+def _from_series(series: Any, settings: DataSettings) -> Column:
     import pyarrow as pa
     from pandas.api.types import infer_dtype
 
@@ -167,15 +167,15 @@ def _from_series(series: Any, settings: Settings) -> Column:
     holds = infer_dtype(dtype.categories if is_categorical else series)
     if is_exact and not is_categorical and (dtype.kind == "m" or holds == "timedelta"):
         return _from_arrow(pa.table({"cells": series})["cells"], settings)
-    kind = Cells.TEXT if holds == "string" else Cells.UNTYPED if holds.startswith("mixed") else Cells.VALUES
+    kind = CellKind.TEXT if holds == "string" else CellKind.UNTYPED if holds.startswith("mixed") else CellKind.VALUES
     cells = pa.table({"cells": series.astype("string").fillna("")})["cells"].cast(pa.string())
     return _text(cells, kind, settings, categorical=is_categorical)
 
 
-def _from_arrow(cells: Any, settings: Settings) -> Column:
+def _from_arrow(cells: Any, settings: DataSettings) -> Column:
     import pyarrow as pa
 
-    from graphdl.data.readers.text_column import arrow_strings, from_arrow
+    from graphdl.data.tables.text_column import arrow_strings, from_arrow
 
     empty, nan, zero = arrow_strings(["", "nan", "0"])
     types, is_exact = pa.types, settings.version > 1
@@ -198,13 +198,13 @@ def _from_arrow(cells: Any, settings: Settings) -> Column:
         return _from_values(cells.to_pylist(), settings)
     is_categorical = types.is_dictionary(cells.type)
     held = cells.type.value_type if is_categorical else cells.type
-    kind = Cells.VALUES if types.is_primitive(held) or types.is_decimal(held) else Cells.TEXT
+    kind = CellKind.VALUES if types.is_primitive(held) or types.is_decimal(held) else CellKind.TEXT
     return _text(texts, kind, settings, categorical=is_categorical)
 
 
-def _text(cells: Any, kind: Cells, settings: Settings, *, categorical: bool = False) -> Column:
-    from graphdl.data.readers.text_column import Notation, TextColumn
+def _text(cells: Any, kind: CellKind, settings: DataSettings, *, categorical: bool = False) -> Column:
+    from graphdl.data.tables.text_column import CellFormat, TextColumn
 
-    decimal = "." if kind is Cells.VALUES and settings.version > 1 else settings.decimal
-    notation = Notation(decimal, settings.missing_values, cells=kind, version=settings.version)
+    decimal = "." if kind is CellKind.VALUES and settings.version > 1 else settings.decimal
+    notation = CellFormat(decimal, settings.missing_values, cells=kind, version=settings.version)
     return TextColumn(cells, notation, categorical=categorical)

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphdl.data.preprocessing import arrays
-from graphdl.data.preprocessing.labels import Expected
 from graphdl.data.preprocessing.shapes import fit_shape
-from graphdl.data.readers.spelling import Label
-from graphdl.data.readers.table import Categories, CellError
+from graphdl.data.tables.labels import ExpectedLabels
+from graphdl.data.tables.parsing import Label
+from graphdl.data.tables.table import Categories, CellError
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Input
 
 
-class Feed(ABC):
+class InputEncoder(ABC):
     """Where a method takes `rows`, they are row numbers, and None is all rows."""
 
     spec: Input
@@ -31,7 +31,7 @@ class Feed(ABC):
         """The labels that an input of classes has in the rows."""
 
     @abstractmethod
-    def expect(self, labels: Expected) -> None:
+    def expect(self, labels: ExpectedLabels) -> None:
         """Read the classes again, as later data is read when these are the labels."""
 
     @abstractmethod
@@ -43,14 +43,14 @@ class Feed(ABC):
         """The whole input. Only `rows` will be used; `labels` are its classes, or their count."""
 
 
-class ArrayFeed(Feed):
+class ArrayEncoder(InputEncoder):
     def __init__(
         self,
         spec: Input,
         data: Array,
         origin: str,
         sizes: dict[str, int],
-        expected: Expected,
+        expected: ExpectedLabels,
         *,
         finite: bool,
         version: int,
@@ -76,7 +76,7 @@ class ArrayFeed(Feed):
             codes = codes.reshape(self._data.shape)[rows].reshape(-1)
         return {levels[code] for code in np.flatnonzero(arrays.present(Categories(levels, codes), None))}
 
-    def expect(self, labels: Expected) -> None:
+    def expect(self, labels: ExpectedLabels) -> None:
         self._expected, self._found = labels, None
 
     def class_codes(self) -> Array | None:

@@ -8,14 +8,14 @@ import numpy as np
 
 from graphdl._util.wording import counted, listed, quoted
 from graphdl.data.preprocessing.encoding import Encoding
-from graphdl.data.readers.spelling import Label, clean, is_date, looks_numeric, unit_of
-from graphdl.data.readers.table import CellError, Column, Table, positional_names
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.parsing import Label, clean, is_date, looks_numeric, unit_of
+from graphdl.data.tables.table import CellError, Column, Table, positional_names
 from graphdl.errors import GraphdlError
 from graphdl.graph.model import Columns, Header, Input
 
 
-def expected_names(header: Header, settings: Settings, encoding: Encoding | None) -> set[str]:
+def expected_names(header: Header, settings: DataSettings, encoding: Encoding | None) -> set[str]:
     """The words, case-folded, that a header line is likely to hold."""
     keys = [*settings.columns, *settings.ignore, *settings.categorical]
     keys += [key for spec in header.inputs.values() for key in _named_by(spec)]
@@ -23,7 +23,7 @@ def expected_names(header: Header, settings: Settings, encoding: Encoding | None
     return {clean(key).casefold() for key in keys if isinstance(key, str) and key and not looks_numeric(key)}
 
 
-def with_names(table: Table, settings: Settings, encoding: Encoding | None, name: str) -> Table:
+def with_names(table: Table, settings: DataSettings, encoding: Encoding | None, name: str) -> Table:
     """The table without its empty margins, and with a name for every column. `name` is an input that reads it."""
     layouts = _training_layouts(encoding, name) if encoding and name in encoding.tables else []
     layouts = layouts or ([list(settings.columns)] if settings.columns else [])
@@ -60,7 +60,7 @@ def _training_layouts(encoding: Encoding, name: str) -> list[list[str]]:
     return [every, questions] if 0 < len(questions) < len(every) else [every]
 
 
-def _may_rename(table: Table, names: Sequence[str], settings: Settings) -> bool:
+def _may_rename(table: Table, names: Sequence[str], settings: DataSettings) -> bool:
     """A header gives way to `columns`, or to a training file's positions, unless it puts one of them elsewhere."""
     imposed = bool(settings.columns) or all(name.isdigit() for name in names)
     return imposed and all(at in (table.matches(name) or [at]) for at, name in enumerate(names))
@@ -74,7 +74,7 @@ def listed_in(table: Table, keys: Sequence[str | int]) -> set[int]:
     return {position for key in keys for position in table.matches(key)}
 
 
-def check_listed(tables: Collection[Table], settings: Settings) -> None:
+def check_listed(tables: Collection[Table], settings: DataSettings) -> None:
     """A misspelt name in `ignore` would let the column in unseen."""
     for setting in ("ignore", "categorical"):
         for key in getattr(settings, setting):
@@ -82,7 +82,7 @@ def check_listed(tables: Collection[Table], settings: Settings) -> None:
                 next(iter(tables)).find(key, settings.span(setting))
 
 
-def choose(spec: Input, table: Table, header: Header, settings: Settings, *, own: bool) -> tuple[list[int], bool]:
+def choose(spec: Input, table: Table, header: Header, settings: DataSettings, *, own: bool) -> tuple[list[int], bool]:
     """The positions of the input's columns, and whether they are a remainder that nobody named.
 
     A table that was given for this input alone, its `own`, need not have a column of the input's name.
@@ -131,7 +131,7 @@ def _quantity(levels: Sequence[Label]) -> str | None:
     return shared[0] if len(shared) > 10 else None
 
 
-def check_words(spec: Input, table: Table, positions: Sequence[int], settings: Settings, *, rest: bool) -> None:
+def check_words(spec: Input, table: Table, positions: Sequence[int], settings: DataSettings, *, rest: bool) -> None:
     """Refuse what makes no sense as categories: dates, quantities and, unless asked for by name, names and codes."""
     reasons = {}
     for position in positions:

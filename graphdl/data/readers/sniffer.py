@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from graphdl._util.wording import counted
-from graphdl.data.readers.spelling import GAPS_AMONG_NUMBERS, clean, decimal_mark, looks_numeric
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.parsing import GAPS_AMONG_NUMBERS, clean, decimal_mark, looks_numeric
 from graphdl.errors import GraphdlError
 
 BLANKS = " "
@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableFormat:
     separator: str
     decimal: str | None
     # "" for each column of a table with no header
@@ -55,7 +55,7 @@ def records(lines: Iterable[str], separator: str, start: int = 0, *, strict: boo
         raise csv.Error(f"line {line}: a cell opens with a quote that does not close at its end ({error})") from None
 
 
-def find_layout(lines: Sequence[str], origin: str, settings: Settings, expected: Collection[str]) -> Layout:
+def find_layout(lines: Sequence[str], origin: str, settings: DataSettings, expected: Collection[str]) -> TableFormat:
     """`expected` has the column names that the model uses, case-folded. A line that holds one is the header."""
     sample = cache(lambda separator, start: _sample(lines[start:], separator, start))
     start = settings.skip if lines[settings.skip :] else 0
@@ -87,7 +87,7 @@ def find_layout(lines: Sequence[str], origin: str, settings: Settings, expected:
     names[0] = names[0].removeprefix("# ")
     if has_header and (any(top.cells[width:]) or any(any(row.cells[len(top.cells) :]) for row in body)):
         raise ragged(origin, next((row for row in rows[first:] if len(row.cells) == width), top), len(top.cells))
-    return Layout(separator, decimal, names, top.line - 1, top.end if has_header else top.line - 1)
+    return TableFormat(separator, decimal, names, top.line - 1, top.end if has_header else top.line - 1)
 
 
 def ragged(origin: str, row: Record, width: int) -> GraphdlError:

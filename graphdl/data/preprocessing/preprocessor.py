@@ -6,17 +6,17 @@ import numpy as np
 
 from graphdl._util.wording import counted, one_line
 from graphdl.data.preprocessing.arrays import STORAGE_TYPES
+from graphdl.data.preprocessing.column_selection import check_listed
+from graphdl.data.preprocessing.encoders import ArrayEncoder, InputEncoder
 from graphdl.data.preprocessing.encoding import Encoding
-from graphdl.data.preprocessing.feeds import ArrayFeed, Feed
-from graphdl.data.preprocessing.labels import sort_labels
-from graphdl.data.preprocessing.selection import check_listed
 from graphdl.data.preprocessing.shapes import has_formula
-from graphdl.data.preprocessing.table_feed import TableFeed
+from graphdl.data.preprocessing.table_encoder import TableEncoder
 from graphdl.data.preprocessing.windows import Window
-from graphdl.data.readers.sources import Supply
-from graphdl.data.readers.spelling import Label
-from graphdl.data.readers.table import CellError, Table
-from graphdl.data.settings import Settings
+from graphdl.data.settings import DataSettings
+from graphdl.data.sources import RawInput
+from graphdl.data.tables.labels import sort_labels
+from graphdl.data.tables.parsing import Label
+from graphdl.data.tables.table import CellError, Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Header
@@ -25,14 +25,14 @@ from graphdl.graph.model import Header
 _DTYPE_NAMES = {dtype: dtype.name for dtype in STORAGE_TYPES}
 
 
-class Reading:
+class Preprocessor:
     """Without an encoding, `learn` must be called before `arrays`."""
 
     def __init__(
         self,
-        supplies: Mapping[str, Supply],
+        supplies: Mapping[str, RawInput],
         header: Header,
-        settings: Settings,
+        settings: DataSettings,
         encoding: Encoding | None,
         targets: Collection[str],
         *,
@@ -47,7 +47,7 @@ class Reading:
         self._notices += [notice for supply in supplies.values() for notice in supply.notices]
         if encoding is None:
             check_listed(tables.values(), settings)
-        self._feeds: dict[str, Feed] = {}
+        self._feeds: dict[str, InputEncoder] = {}
         self._windows: dict[str, Window] = {}
         self._dtypes: dict[str, str] = {}
         for name in sorted(supplies, key=lambda name: has_formula(header.inputs[name])):
@@ -63,9 +63,9 @@ class Reading:
                     "answer": name in answers,
                     "learning": encoding is None,
                 }
-                self._feeds[name] = TableFeed(spec, supply.data, header, settings, features, expected, **roles)
+                self._feeds[name] = TableEncoder(spec, supply.data, header, settings, features, expected, **roles)
             else:
-                self._feeds[name] = ArrayFeed(
+                self._feeds[name] = ArrayEncoder(
                     spec,
                     supply.data,
                     supply.origin,
@@ -74,7 +74,7 @@ class Reading:
                     finite=not keep_rows,
                     version=settings.version,
                 )
-        self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableFeed)]
+        self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableEncoder)]
         taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
         self._forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
         self.total = self._count_rows(may_be_none=keep_rows)
@@ -133,7 +133,7 @@ class Reading:
         flags = np.zeros(self.total, bool)
         for name in self._windows.keys() & names:
             flags |= self._windows[name].lacking(self.total)
-            if isinstance(feed := self._feeds[name], TableFeed) and name not in self._targets:
+            if isinstance(feed := self._feeds[name], TableEncoder) and name not in self._targets:
                 flags |= self._windows[name].meets(feed.future(self._forecast))
         return flags if flags.any() else None
 
@@ -175,15 +175,15 @@ class Reading:
             rows = self._read_for(feed, training) if self._settings.split == "last" else training
             feed.learn(rows, self._classes_of(feed))
 
-    def _read_for(self, feed: Feed, rows: Array | None) -> Array | None:
+    def _read_for(self, feed: InputEncoder, rows: Array | None) -> Array | None:
         """The rows of the source that an input reads for these rows."""
         window = self._windows.get(feed.spec.name)
         return rows if window is None or rows is None else np.flatnonzero(window.covered(self._flags(rows)))
 
-    def _rows_of(self, feed: Feed) -> Array | None:
+    def _rows_of(self, feed: InputEncoder) -> Array | None:
         return self._read_for(feed, self.kept) if feed.spec.has_rows else None
 
-    def _classes_of(self, feed: Feed) -> Sequence[Label] | int | None:
+    def _classes_of(self, feed: InputEncoder) -> Sequence[Label] | int | None:
         size = feed.spec.classes
         if not isinstance(size, str):
             return size
@@ -196,7 +196,7 @@ class Reading:
             raise GraphdlError(message, feed.spec.span)
         return labels
 
-    def _shared_labels(self, feeds: Sequence[Feed]) -> list[Label]:
+    def _shared_labels(self, feeds: Sequence[InputEncoder]) -> list[Label]:
         """The labels of all the inputs of one class size. If some are text, the numbers keep their spelling too."""
 
         def gathered() -> set[Label]:
@@ -214,7 +214,7 @@ class Reading:
         self._dtypes = {name: _DTYPE_NAMES[array.dtype] for name, array in arrays.items()}
         return arrays
 
-    def _array(self, feed: Feed) -> Array:
+    def _array(self, feed: InputEncoder) -> Array:
         window = self._windows.get(feed.spec.name)
         array = feed.array({} if window else self._sizes, self._classes_of(feed), self._rows_of(feed))
         return window.gather(array, self._sizes, feed.origin) if window else array

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from graphdl.data.preprocessing.integers import LONG
+from graphdl.data.tables.integers import LONG
 
 Label: TypeAlias = str | int | float
 

@@ -1,0 +1,1 @@
+"""Tables and their columns: what every tabular reader returns, and how cells become numbers and labels."""
