@@ -1,24 +1,39 @@
 """Write a model as maths, and train it in native code on a CPU."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graphdl.errors import GraphdlError, GraphdlWarning
+from graphdl.errors import GraphdlError as GraphdlError
+from graphdl.errors import GraphdlWarning as GraphdlWarning
 
 if TYPE_CHECKING:
-    from graphdl.custom import register_op
-    from graphdl.model import Model, load, loads
-    from graphdl.training import History, Progress
+    from graphdl.custom import register_op as register_op
+    from graphdl.model import Model as Model
+    from graphdl.model import load as load
+    from graphdl.model import loads as loads
+    from graphdl.runs.result import RunResult as RunResult
+    from graphdl.runs.runner import run as run
+    from graphdl.training import History as History
+    from graphdl.training import Progress as Progress
 
-__all__ = ["GraphdlError", "GraphdlWarning", "History", "Model", "Progress", "load", "loads", "register_op"]
+# The module of each public name. It is imported on first use, so that `graphdl --help` need not wait for NumPy.
+_MODULES = {
+    "History": "training",
+    "Model": "model",
+    "Progress": "training",
+    "RunResult": "runs.result",
+    "load": "model",
+    "loads": "model",
+    "register_op": "custom",
+    "run": "runs.runner",
+}
+__all__ = ["GraphdlError", "GraphdlWarning", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    """The engine is imported on first use, so that `graphdl --help` need not wait for NumPy."""
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'graphdl' has no attribute {name!r}")
-    from importlib import import_module
-
-    return getattr(import_module("graphdl.custom" if name == "register_op" else "graphdl.model"), name)
+    return getattr(import_module(f"graphdl.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,5 @@
 """The Python API."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
@@ -23,6 +22,7 @@ from graphdl.inference.evaluator import Evaluator
 from graphdl.inference.prediction import Prediction
 from graphdl.lang import ModelFile
 from graphdl.lang.elaborate.literals import from_python
+from graphdl.outputs.paths import as_path
 from graphdl.state.variables import Variables
 from graphdl.training import BoundModel, History, Progress
 from graphdl.training.checkpoints import data_version_in, held, latest
@@ -47,7 +47,7 @@ def load(
     `consts` overrides consts by name, and settings by keys such as "train.epochs". No data is read yet.
     A `profile` collects the time of each native kernel.
     """
-    return Model(BoundModel.load(_path(path), _overrides(consts, precision), get_backend(backend, threads, profile)))
+    return Model(BoundModel.load(as_path(path), _overrides(consts, precision), get_backend(backend, threads, profile)))
 
 
 @guarded
@@ -79,13 +79,7 @@ def _overrides(consts: Mapping[str, Any] | None, precision: str | None) -> dict[
     return {str(name): from_python(value) for name, value in given.items()}
 
 
-def _path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
-        raise GraphdlError(f"expected a path, but got {path!r}")
-    return Path(path)
-
-
-def _names(outputs: object) -> tuple[str, ...]:
+def names_in(outputs: object) -> tuple[str, ...]:
     return tuple(map(str, outputs if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]))
 
 
@@ -174,7 +168,7 @@ class Model:
         if not (progress is None or callable(progress)):
             raise GraphdlError("progress must be a function", notes=["verbose=True prints the progress"])
         report = progress or (printer() if verbose else None)
-        folder = None if checkpoint is None else _path(checkpoint)
+        folder = None if checkpoint is None else as_path(checkpoint)
         if resume and folder is None:
             raise GraphdlError("resume needs the folder to go on from", notes=['give checkpoint="FOLDER" too'])
         with self._lock, ExitStack() as stack:
@@ -198,7 +192,7 @@ class Model:
 
         Arrays may be given for inner values too, and then what comes before those is not computed.
         """
-        asked = None if outputs is None else _names(outputs)
+        asked = None if outputs is None else names_in(outputs)
         keys = tuple(data) if type(data) is dict or isinstance(data, Mapping) else ()
         prediction = self.bound.predictions.get((asked, keys)) or self._prediction(data, asked, keys)
         if results := prediction.again(data):
@@ -228,7 +222,7 @@ class Model:
     def save(self, path: str | Path) -> None:
         """Write one file that `load` can use with nothing else."""
         with self._lock:
-            self._checked().save(_path(path))
+            self._checked().save(as_path(path))
 
     @guarded
     def diagram(

@@ -2,9 +2,13 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from graphdl.errors import GraphdlWarning
+
+_printer: ContextVar[Callable[[str], None] | None] = ContextVar("printer", default=None)
 
 
 class Info(str):
@@ -19,3 +23,23 @@ def warn(notices: Iterable[str]) -> None:
     for notice in notices:
         if not isinstance(notice, Info):
             warnings.warn(notice, GraphdlWarning, stacklevel=level)
+
+
+def note(notices: Iterable[str]) -> None:
+    """Print each if the command line is running, and otherwise `warn`."""
+    if printer := _printer.get():
+        for notice in notices:
+            printer(notice)
+    else:
+        warn(notices)
+
+
+@contextmanager
+def printed_by(printer: Callable[[str], None]) -> Iterator[None]:
+    """Send what is given to `note` to a function, and silence graphdl's warnings."""
+    token = _printer.set(printer)
+    try:
+        with warnings.catch_warnings(action="ignore", category=GraphdlWarning):
+            yield
+    finally:
+        _printer.reset(token)

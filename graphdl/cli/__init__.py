@@ -6,27 +6,26 @@ import io
 import os
 import signal
 import sys
-import warnings
 from typing import NoReturn
 
+from graphdl._util.notices import printed_by
 from graphdl.cli import commands
 from graphdl.cli.arguments import parse
 from graphdl.cli.terminal import notify
-from graphdl.errors import GraphdlError, GraphdlWarning
+from graphdl.errors import GraphdlError
 
 _DONE = 0
-_FAULT = 1
+_ERROR = 1
 _INTERRUPTED = 130
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    """Run a command, and exit with its status. Without `arguments`, the process is taken to be ours alone."""
+    """Run a command, and exit with its status. Without `arguments`, use `sys.argv` and set up the process."""
     if arguments is None:
         _set_up_process()
     try:
         options = parse(arguments)
-        # The commands print the notes themselves.
-        with warnings.catch_warnings(action="ignore", category=GraphdlWarning):
+        with printed_by(lambda notice: notify(f"note: {notice}")):
             getattr(commands, options.command)(options)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
@@ -35,11 +34,11 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except MemoryError as error:
         _fail(f"out of memory: {error}".removesuffix(": "))
     except BrokenPipeError:
-        sys.exit(_FAULT)  # the reader, such as `head`, has seen enough
+        sys.exit(_ERROR)  # the reader, such as `head`, has seen enough
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     finally:
-        _drop_unwritable_text()
+        _discard_unwritable_output()
     sys.exit(_DONE)
 
 
@@ -47,20 +46,20 @@ def _set_up_process() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Leave by an exception, so that a run that is stopped gives its folder back.
+    # Exit by an exception, so that a stopped run cleans up its folder.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Searching freshly imported modules for garbage, as they load and again at exit, is a sixth of a short run.
+    # Garbage collection during imports and at exit would take a sixth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
 
 def _fail(message: str) -> NoReturn:
     notify(f"error: {message}")
-    sys.exit(_FAULT)
+    sys.exit(_ERROR)
 
 
-def _drop_unwritable_text() -> None:
-    """What a closed pipe or a full disk refused would otherwise fail again, noisily, as Python exits."""
+def _discard_unwritable_output() -> None:
+    """Discard what a closed pipe or a full disk refused, which would otherwise raise again as Python exits."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

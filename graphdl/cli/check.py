@@ -1,7 +1,8 @@
 """`graphdl check`."""
 
+from graphdl._util.notices import note
 from graphdl.cli.request import Request
-from graphdl.cli.terminal import note, say
+from graphdl.cli.terminal import say
 from graphdl.errors import GraphdlError
 from graphdl.lang.elaborate.lints import doubts
 from graphdl.model import Model

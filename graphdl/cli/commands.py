@@ -1,9 +1,11 @@
 """What each command does with its options. Each imports what it needs when it runs, to keep start-up short."""
 
 from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphdl.cli.terminal import note, say
+from graphdl._util.notices import note
+from graphdl.cli.terminal import say
 
 if TYPE_CHECKING:
     from graphdl.backends import Backend
@@ -13,12 +15,27 @@ def run(options: Namespace) -> None:
     from graphdl.cluster import on_all_ranks
 
     with on_all_ranks(lambda: _backend(options), vars(options) | {"threads": None}) as backend:
-        from graphdl.cli.request import Request
-        from graphdl.cli.results import to_json, to_text
-        from graphdl.cli.run import run_model
+        from graphdl.cli.progress import TerminalMonitor
+        from graphdl.lang import parse_value
+        from graphdl.model import Model
+        from graphdl.runs.runner import RunRequest, run_model
+        from graphdl.training import BoundModel
 
-        result = run_model(Request.of(options), options.output, options.file, options.out, backend, options.resume)
-    say(to_json(result) if options.json else to_text(result))
+        overrides = {name: parse_value(text) for name, text in options.set}
+        model = Model(BoundModel.load(options.model, overrides, backend))
+        inputs = {name: Path(file) for name, file in options.input}
+        request = RunRequest(
+            options.model,
+            options.data,
+            inputs,
+            tuple(options.output),
+            options.file,
+            options.out,
+            options.resume,
+            TerminalMonitor(),
+        )
+        result = run_model(model, request)
+    say(result.to_json() if options.json else str(result))
 
 
 def _backend(options: Namespace) -> "Backend":
@@ -42,7 +59,7 @@ def predict(options: Namespace) -> None:
 
 def eval(options: Namespace) -> None:
     from graphdl.cli import saved
-    from graphdl.cli.results import scores_to_text, values_to_json
+    from graphdl.outputs.printing import scores_to_text, values_to_json
 
     scores = saved.scores(options)
     say(values_to_json(scores) if options.json else scores_to_text(scores))
@@ -81,8 +98,7 @@ def export(options: Namespace) -> None:
     from graphdl.cli.saved import require_saved
     from graphdl.interop import to_onnx
     from graphdl.model import load
-    from graphdl.runs.protected import ProtectedFiles
-    from graphdl.runs.replacing import replacing
+    from graphdl.outputs.protected import ProtectedFiles, replacing
 
     require_saved(options.saved)
     model = load(options.saved)

@@ -6,8 +6,7 @@ from argparse import Namespace
 from graphdl.cli.request import Request
 from graphdl.cli.terminal import native_warnings_dropped
 from graphdl.errors import GraphdlError
-from graphdl.runs.protected import ProtectedFiles
-from graphdl.runs.replacing import replacing
+from graphdl.outputs.protected import ProtectedFiles, replacing
 from graphdl.views.diagram import render
 
 

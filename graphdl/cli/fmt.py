@@ -10,7 +10,7 @@ from graphdl.errors import GraphdlError, Source
 from graphdl.lang.syntax import limits
 from graphdl.lang.syntax.files import decoded_source, read_content
 from graphdl.lang.tooling.formatter import formatted
-from graphdl.runs.replacing import replacing
+from graphdl.outputs.protected import replacing
 
 _STANDARD_INPUT = Path("-")
 

@@ -6,34 +6,43 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
+from graphdl._util.notices import note
 from graphdl.cli.terminal import notify
+from graphdl.runs.runner import Monitor
 from graphdl.training import History, Progress
+from graphdl.training.checkpoints import latest
 
 # A run that is over sooner shows nothing, and so never loads the library that draws the bar.
 _SECONDS_BEFORE_BAR = 0.2
 _SECONDS_BETWEEN_LINES = 10.0
 
 
-@contextmanager
-def shown_progress() -> Iterator[Callable[[Progress], None]]:
-    """A callback for `fit`. The bar is wiped at the end."""
-    with ExitStack() as cleanup:
-        yield _Display(cleanup).report
+class TerminalMonitor(Monitor):
+    """Shows a run's progress, and then its loss curve."""
 
+    @contextmanager
+    def training(self) -> Iterator[Callable[[Progress], None]]:
+        with ExitStack() as cleanup:
+            yield _ProgressDisplay(cleanup).report
 
-def show_curve(history: History) -> None:
-    """The loss by epoch, on a terminal that can show it."""
-    if not (_can_draw() and history.epochs and sys.stderr.encoding.lower().startswith("utf")):
-        return
-    from graphdl.views.curve import loss_curve
+    def on_interrupt(self, folder: Path) -> None:
+        if latest(folder):
+            note([f"stopped: to go on from the checkpoint in {folder}, run the same command with --resume"])
+        raise KeyboardInterrupt from None  # so that SIGTERM gives the same exit status
 
-    names = {"training loss": "train_loss" if "train_loss" in history else "mean_batch_loss"}
-    names["validation loss"] = "validation_loss"
-    curves = {label: history[name] for label, name in names.items() if name in history}
-    with suppress(OSError):
-        if curve := loss_curve(history["epoch"], curves, os.get_terminal_size(sys.stderr.fileno()).columns or 80):
-            print(curve, end="\n\n", file=sys.stderr, flush=True)
+    def on_saved(self, history: History) -> None:
+        if not (_can_draw() and history.epochs and sys.stderr.encoding.lower().startswith("utf")):
+            return
+        from graphdl.views.curve import loss_curve
+
+        names = {"training loss": "train_loss" if "train_loss" in history else "mean_batch_loss"}
+        names["validation loss"] = "validation_loss"
+        curves = {label: history[name] for label, name in names.items() if name in history}
+        with suppress(OSError):
+            if curve := loss_curve(history["epoch"], curves, os.get_terminal_size(sys.stderr.fileno()).columns or 80):
+                print(curve, end="\n\n", file=sys.stderr, flush=True)
 
 
 def _can_draw() -> bool:
@@ -41,7 +50,9 @@ def _can_draw() -> bool:
     return bool(sys.stderr and sys.stderr.isatty() and not is_plain)
 
 
-class _Display:
+class _ProgressDisplay:
+    """Shows progress as a bar, which `cleanup` erases, or as plain lines."""
+
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup = cleanup
         self._has_bar = _can_draw()
@@ -55,10 +66,10 @@ class _Display:
         if self._first is None:
             self._first = now, progress.fraction
             self._due = now + (_SECONDS_BEFORE_BAR if self._has_bar else _SECONDS_BETWEEN_LINES)
-        start, head_start = self._first
-        if now < self._due or not head_start < progress.fraction < 1:
+        start, first_fraction = self._first
+        if now < self._due or not first_fraction < progress.fraction < 1:
             return
-        text = _status(progress, (now - start) * (1 - progress.fraction) / (progress.fraction - head_start))
+        text = _status(progress, (now - start) * (1 - progress.fraction) / (progress.fraction - first_fraction))
         if self._has_bar:
             self._draw = self._draw or self._open_bar()
             self._draw(progress.fraction, text)

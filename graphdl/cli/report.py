@@ -11,18 +11,19 @@ import numpy as np
 from graphdl import data as datasets
 from graphdl import storage
 from graphdl._util.memory import guarded
+from graphdl._util.notices import note
 from graphdl._util.wording import spelt
 from graphdl.backends import get_backend
 from graphdl.cli.saved import data_source, require_saved
-from graphdl.cli.terminal import native_warnings_dropped, note, say
+from graphdl.cli.terminal import native_warnings_dropped, say
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Call
-from graphdl.runs.folder import HISTORY_FILE, MODEL_FILE
-from graphdl.runs.protected import ProtectedFiles
-from graphdl.runs.record import Record, data_checksum, read_record
-from graphdl.runs.replacing import replacing
+from graphdl.outputs.paths import HISTORY_FILE
+from graphdl.outputs.protected import ProtectedFiles, replacing
+from graphdl.outputs.record import RunRecord, data_checksum, read_record
+from graphdl.runs.folder import MODEL_FILE
 from graphdl.training import BoundModel, read_settings
 from graphdl.views.report.evidence import Evidence
 from graphdl.views.report.page import report_page
@@ -68,7 +69,7 @@ def write_report(options: Namespace) -> None:
     say(f"wrote {file}")
 
 
-def _same_data(model: BoundModel, folder: Path, record: Record, options: Namespace) -> dict[str, Dataset]:
+def _same_data(model: BoundModel, folder: Path, record: RunRecord, options: Namespace) -> dict[str, Dataset]:
     """The sets of the run, or none if they cannot be had exactly. The options may say where its files are now."""
     folder = folder.resolve()
     source = options.data.resolve() if options.data else record.data and folder / record.data
@@ -111,7 +112,7 @@ def _history(file: Path) -> dict[str, Array]:
         return {}
 
 
-def _settings(model: BoundModel, record: Record | None) -> dict[str, str]:
+def _settings(model: BoundModel, record: RunRecord | None) -> dict[str, str]:
     """The settings as they were in the end: with the overrides, and the choices that were left to graphdl."""
     header = model.file.header
     shown: dict[str, object] = {"train.seed": read_settings(header.train).seed}

@@ -1,12 +1,12 @@
 """The model and the data that a command was given."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphdl.cli.terminal import note
+from graphdl._util.notices import note
 from graphdl.data import Dataset
 from graphdl.data.readers.files import absence_notes, is_image
 from graphdl.data.settings import read_settings
@@ -16,9 +16,8 @@ from graphdl.graph import size_names
 from graphdl.graph.model import Header, ModelGraph
 from graphdl.lang import parse_value
 from graphdl.model import Model, load
+from graphdl.outputs.sources import SETS, paths_in
 from graphdl.storage import is_saved_model
-
-SETS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -123,15 +122,4 @@ class Request:
         return self.path.parent if header.data[key].span else Path()
 
     def _files(self, value: Any, header: Header, key: str) -> Iterator[Path]:
-        return (self._folder(header, key) / name for name in file_names(value))
-
-
-def file_names(value: Any) -> Iterator[str]:
-    """The paths in the value of `data.train`, `data.validation` or `data.test`."""
-    for source in value.values() if isinstance(value, Mapping) else [value]:
-        names = source if isinstance(source, list | tuple) and _are_images(source) else [source]
-        yield from (name for name in names if isinstance(name, str))
-
-
-def _are_images(names: Iterable[Any]) -> bool:
-    return all(isinstance(name, str) and is_image(Path(name)) for name in names)
+        return (self._folder(header, key) / name for name in paths_in(value))

@@ -3,18 +3,19 @@
 from argparse import Namespace
 from pathlib import Path
 
-from graphdl.cli.results import values_to_json
-from graphdl.cli.terminal import note, say
+from graphdl._util.notices import note
+from graphdl.cli.terminal import say
 from graphdl.data.readers.files import is_image
 from graphdl.data.readers.image_folder import ImageFolder
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import N, Shape
 from graphdl.graph.model import ModelGraph
 from graphdl.model import Model, load
-from graphdl.runs import table_outputs
-from graphdl.runs.image_outputs import takes_images
-from graphdl.runs.outputs import check_destination, check_one_table, require_values, with_files, write_outputs
-from graphdl.runs.protected import ProtectedFiles
+from graphdl.outputs import tables
+from graphdl.outputs.images import takes_images
+from graphdl.outputs.predictions import check_destination, check_one_table, require_values, with_files, write_outputs
+from graphdl.outputs.printing import values_to_json
+from graphdl.outputs.protected import ProtectedFiles
 from graphdl.storage import is_saved_model
 
 
@@ -44,7 +45,7 @@ def predict(options: Namespace) -> None:
     if options.json:
         say(values_to_json(with_files(outputs, shapes, images)))
     elif not file:
-        table_outputs.print_csv(table_outputs.columns(with_files(outputs, shapes, images), labels))
+        tables.print_csv(tables.columns(with_files(outputs, shapes, images), labels))
 
 
 def scores(options: Namespace) -> dict[str, float]:

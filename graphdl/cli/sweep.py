@@ -12,11 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphdl._util.extras import needing
+from graphdl._util.notices import note
 from graphdl.backends import Backend, get_backend
 from graphdl.cli import sweep_results
-from graphdl.cli.request import Request
-from graphdl.cli.results import to_json, to_text
-from graphdl.cli.run import run_prepared
+from graphdl.cli.progress import TerminalMonitor
 from graphdl.cli.sweep_folder import (
     BEST_FOLDER,
     LEDGER_FILE,
@@ -27,17 +26,17 @@ from graphdl.cli.sweep_folder import (
     resumed_data_version,
     sweep_folder,
 )
-from graphdl.cli.terminal import note, notify, say
+from graphdl.cli.terminal import notify, say
 from graphdl.cluster import launched_ranks
 from graphdl.data.settings import VERSION
 from graphdl.errors import GraphdlError
 from graphdl.lang import parse_value
 from graphdl.lang.syntax.files import Files
 from graphdl.model import Model
-from graphdl.runs import table_outputs
+from graphdl.outputs import tables
+from graphdl.outputs.protected import ProtectedFiles, replacing
 from graphdl.runs.folder import MODEL_FILE
-from graphdl.runs.protected import ProtectedFiles
-from graphdl.runs.replacing import replacing
+from graphdl.runs.runner import RunRequest, run_prepared
 from graphdl.storage import is_saved_model
 from graphdl.sweep.plan import Plan, make_plan
 from graphdl.sweep.schedule import POLL_SECONDS, Schedule
@@ -162,7 +161,7 @@ def _publish(plan: Plan, ranked: list[Trial], folder: Path, is_printed: bool) ->
     if is_printed:
         say(sweep_results.to_text(plan, ranked))
     with replacing(folder / TABLE_FILE) as stream:
-        table_outputs.write_csv(stream, sweep_results.columns(plan, ranked))
+        tables.write_csv(stream, sweep_results.columns(plan, ranked))
     if best.failure:
         raise GraphdlError(f"every trial failed. With {best.options}: {best.failure}")
     if math.isnan(best.scores.get(plan.ranking.name, math.nan)):
@@ -198,8 +197,8 @@ def _last_run(path: Path, plan: Plan, best: Trial, run: Path, backend: Backend) 
     _, data = plan.bench.set_up(best.point)
     model = Model(BoundModel.of(job.file_at(best.point), backend, is_new=False))
     prepared = model.prepare(replace(data.prepared, notices=[]))
-    request = Request(path, job.overrides_at(best.point), job.data, job.inputs)
     if not latest(run):
         discard(run)
-    result = run_prepared(request, model, prepared, [], None, run, backend, resume=run.exists())
-    return {"json": json.loads(to_json(result)), "text": to_text(replace(result, folder=None))}
+    request = RunRequest(path, job.data, job.inputs, out=run, resume=run.exists(), monitor=TerminalMonitor())
+    result = run_prepared(model, prepared, request)
+    return {"json": json.loads(result.to_json()), "text": str(replace(result, folder=None))}

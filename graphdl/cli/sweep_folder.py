@@ -8,17 +8,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphdl._util import writing
-from graphdl.cli.terminal import note
+from graphdl._util.notices import note
 from graphdl.errors import GraphdlError
+from graphdl.outputs import paths
 from graphdl.runs.folder import locked_folder, resumed_folder
 from graphdl.sweep.trial_store import require_same, values_of
 from graphdl.training.fingerprint import Fact, data_version
 
-LEDGER_FILE = "trials.jsonl"
-TABLE_FILE = "trials.csv"
-PLOT_FILE = "trials.svg"
+LEDGER_FILE = paths.TRIALS_LOG_FILE
+TABLE_FILE = paths.TRIALS_TABLE_FILE
+PLOT_FILE = paths.TRIALS_PLOT_FILE
 BEST_FOLDER = "best"
-FACTS_FILE = "sweep.json"
+FACTS_FILE = paths.SWEEP_FILE
 
 
 @contextmanager

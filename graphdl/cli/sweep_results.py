@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from graphdl._util.wording import one_line
-from graphdl.cli.results import score_text, with_nulls
 from graphdl.graph import Array
 from graphdl.lang import parse_value
+from graphdl.outputs.printing import score_text, with_nulls
 from graphdl.sweep.plan import Plan
 from graphdl.sweep.trial import Trial
 from graphdl.views.text import table

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,11 +18,6 @@ def notify(text: str) -> None:
     if sys.stderr:
         with suppress(OSError):
             print(printable(text), file=sys.stderr, flush=True)
-
-
-def note(notices: Iterable[str]) -> None:
-    for notice in notices:
-        notify(f"note: {notice}")
 
 
 @contextmanager

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from graphdl import storage
-from graphdl.cli.terminal import note
+from graphdl._util.notices import note
+from graphdl._util.writing import faults_named, moved_aside
 from graphdl.errors import GraphdlError
 from graphdl.model import Model
+from graphdl.outputs.paths import HISTORY_FILE
 from graphdl.training.checkpoints import held, latest
-from graphdl._util.writing import faults_named, moved_aside
 
 MODEL_FILE = storage.FILE_NAME
-HISTORY_FILE = "history.csv"
 
 _RUNS = Path("runs")
 

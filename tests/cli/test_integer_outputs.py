@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from graphdl.cli.results import Result, to_json, to_text, values_to_json
+from graphdl import loads
 from graphdl.graph import N
 from graphdl.inference.blanks import NO_CLASS, NO_INTEGER, blanked
-from graphdl.runs.outputs import write_outputs
+from graphdl.outputs.predictions import write_outputs
+from graphdl.outputs.printing import values_to_json
+from graphdl.runs.result import RunResult
 
 LONG = [2**62 + 1, None, -(2**60) - 1]
 BLANK = np.array([False, True, False])
@@ -45,7 +47,7 @@ def test_npz(written):
 
 
 def test_json_and_the_terminal():
-    result = Result("numpy", {}, outputs=OUTPUTS)
-    assert json.loads(values_to_json(OUTPUTS)) == json.loads(to_json(result))["outputs"] == LISTS
+    result = RunResult(loads("output y = 1"), {}, outputs=OUTPUTS)
+    assert json.loads(values_to_json(OUTPUTS)) == json.loads(result.to_json())["outputs"] == LISTS
     lines = [f"{name}={cells}".replace("None", "nan") for name, cells in LISTS.items()]
-    assert to_text(result).replace(" ", "") == "\n".join(lines).replace(" ", "")
+    assert str(result).replace(" ", "") == "\n".join(lines).replace(" ", "")

@@ -71,7 +71,7 @@ def test_a_terminal_shows_a_bar_and_a_stopped_run_says_how_to_resume(start, stop
 def test_plain_progress_is_a_line_now_and_then(is_terminal, monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     monkeypatch.setenv("NO_COLOR", "1" * is_terminal)
-    with progress.shown_progress() as report:
+    with progress.TerminalMonitor().training() as report:
         for second in range(26):
             monkeypatch.setattr(progress.time, "monotonic", lambda second=second: second)
             report(Progress(1 + second // 5, 5, False, second / 25, 0.5, {"validation_accuracy": 0.75}))

@@ -13,7 +13,7 @@ from PIL import Image
 
 import graphdl as api
 from graphdl.data import Dataset
-from graphdl.runs import table_outputs
+from graphdl.outputs import tables
 
 MODEL = """
 input x: [N, 2] from ["a", "b"]
@@ -98,7 +98,7 @@ def test_a_failed_write_leaves_the_old_file(graphdl, monkeypatch):
         stream.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(table_outputs, "write_csv", fill_the_disk)
+    monkeypatch.setattr(tables, "write_csv", fill_the_disk)
     Path("out.csv").write_text("old")
     assert "cannot write out.csv: No space left" in graphdl("predict saved new.csv -o out.csv").err
     assert Path("out.csv").read_text() == "old"
@@ -144,7 +144,7 @@ def test_blank_rows_stay_rows():
     np.testing.assert_equal(outputs["code"], [[np.nan, np.nan], [3, 2]])
     for column, cell in ((outputs["guess"], "'=cat"), (outputs["code"][:, 0], "3")):
         stream = io.BytesIO()
-        table_outputs.write_csv(stream, {"y": column})
+        tables.write_csv(stream, {"y": column})
         assert rows(stream.getvalue().decode()) == [["y"], [""], [cell]]
 
 

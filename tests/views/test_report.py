@@ -95,7 +95,7 @@ def test_a_damaged_record_is_named(damage, capsys):
 def test_a_run_does_not_load_the_report():
     line = [sys.executable, "-X", "importtime", "-m", "graphdl", "run", "m.dlm", "--backend", "numpy"]
     imports = subprocess.run(line, capture_output=True, text=True, check=True).stderr
-    assert "graphdl.runs.record" in imports and "matplotlib" not in imports
+    assert "graphdl.outputs.record" in imports and "matplotlib" not in imports
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

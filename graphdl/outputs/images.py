@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdl.runs.replacing import replacing
-from graphdl.cli.terminal import note
+from graphdl._util.notices import note
+from graphdl._util.writing import remove_partial_files
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, N, Shape, show
-from graphdl._util.writing import remove_partial_files
+from graphdl.outputs.protected import replacing
 
 _JPEG = (".jpg", ".jpeg")
 _CHOOSE = "choose an output with --output NAME"

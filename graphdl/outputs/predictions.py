@@ -7,20 +7,25 @@ from typing import IO, Any
 
 import numpy as np
 
-from graphdl.runs import image_outputs
-from graphdl.runs import table_outputs
-from graphdl.runs.protected import ProtectedFiles, check_not_a_run
-from graphdl.runs.replacing import replacing
+from graphdl._util.wording import printable
+from graphdl._util.writing import faults_named
 from graphdl.data.tables.integers import long_rows
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, Shape, show
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.blanks import NO_CLASS
-from graphdl._util.wording import printable
-from graphdl._util.writing import faults_named
+from graphdl.outputs import images, tables
+from graphdl.outputs.protected import ProtectedFiles, check_not_a_run, replacing
 
 
-def require_values(graph: ModelGraph, asked: list[str]) -> None:
+def no_results_error(path: Path, graph: ModelGraph) -> GraphdlError:
+    notes = ["mark a value to print, as in `output y = 2 + 3`, or give a `loss` to train"]
+    if graph.values:
+        notes.append(f"to see a value without changing the file, run it with --output {list(graph.values)[-1]}")
+    return GraphdlError(f"{path} has no output, loss or metric", notes=notes)
+
+
+def require_values(graph: ModelGraph, asked: Sequence[str]) -> None:
     for name in asked:
         if name not in graph.values:
             notes = did_you_mean(name, graph.values) or [f"the named values are {', '.join(graph.values)}"]
@@ -36,10 +41,10 @@ def check_destination(
     if not shapes:
         raise GraphdlError(f"there is nothing to write to {file}", notes=["declare an `output`, or give --output NAME"])
     check_not_a_run(file)
-    at_risk = image_outputs.files_at_risk(file, shapes, sources) if image_outputs.is_folder(file) else []
-    protected.check([file, *at_risk], image_outputs.takes_images(file))
-    if image_outputs.takes_images(file):
-        image_outputs.check_images(file, shapes)
+    at_risk = images.files_at_risk(file, shapes, sources) if images.is_folder(file) else []
+    protected.check([file, *at_risk], images.takes_images(file))
+    if images.takes_images(file):
+        images.check_images(file, shapes)
     elif file.suffix.lower() != ".npz":
         check_one_table(shapes)
 
@@ -66,16 +71,16 @@ def write_outputs(
     """
     kind = file.suffix.lower()
     with faults_named(file):
-        if image_outputs.takes_images(file):
-            image_outputs.write_images(file, outputs, shapes, sources)
+        if images.takes_images(file):
+            images.write_images(file, outputs, shapes, sources)
             return
         outputs = with_files(outputs, shapes, sources)
         with replacing(file) as stream:
             if kind == ".npz":
                 _write_archive(stream, outputs)
             else:
-                write = table_outputs.write_parquet if kind == ".parquet" else table_outputs.write_csv
-                write(stream, table_outputs.columns(outputs, labels))
+                write = tables.write_parquet if kind == ".parquet" else tables.write_csv
+                write(stream, tables.columns(outputs, labels))
 
 
 def with_files(

@@ -7,8 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from graphdl.graph import Array
 from graphdl._util.wording import printable
+from graphdl.graph import Array
 
 # What a spreadsheet would take for a formula. A signed number is only a number.
 _FORMULA = re.compile(r"(?![+-][0-9.]+$)(\s*[=+\-@]|[\t\r])")
