@@ -15,6 +15,8 @@ from graphdl._util import cache, memory
 from graphdl.backends.native.codegen.machine_code import object_code, target_machine
 from graphdl.backends.native.target import Target, host
 
+_COMPILER_FOLDERS = ("backends/native", "graph", "ops", "transforms")
+
 
 @dataclass(frozen=True)
 class Code:
@@ -33,7 +35,7 @@ _lock = threading.RLock()
 
 def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) -> Code:
     """`description` must determine what `make` gives: a module's text, and notes that JSON can hold."""
-    key = hashlib.sha256(repr((description, target, _compiler_digest())).encode()).hexdigest()
+    key = hashlib.sha256(repr((description, target, compiler_digest())).encode()).hexdigest()
     with _lock:
         if key not in _loaded:
             entry = cache.read(key)
@@ -56,9 +58,7 @@ def machine_code(text: str, target: Target) -> bytes:
 
 
 @memoised
-def _compiler_digest() -> str:
-    """Covers all the source that shapes generated code."""
-    package = Path(__file__).parent.parent
-    folders = ("graph", "native", "ops", "transforms")
-    sources = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
+def compiler_digest(package: Path = Path(__file__).parents[3]) -> str:
+    """A hash of LLVM's version and of every source file that shapes generated code."""
+    sources = sorted(path for folder in _COMPILER_FOLDERS for path in (package / folder).rglob("*.py"))
     return hashlib.sha256(b"".join([repr(llvm.llvm_version_info).encode(), *map(Path.read_bytes, sources)])).hexdigest()

@@ -15,9 +15,9 @@ from graphdl.backends.native.ir.expr import START, TASK, Axis, Const
 from graphdl.backends.native.runtime import routine
 from graphdl.backends.native.schedule.phases import Phase
 from graphdl.backends.native.target import host
-from tests.native.random_graphs import RandomGraph, random_values
-from tests.native.test_executable import network
-from tests.native.test_random_graphs import AVX2
+from tests.backends.native.random_graphs import RandomGraph, random_values
+from tests.backends.native.test_executable import network
+from tests.backends.native.test_random_graphs import AVX2
 
 
 def accesses(stage):
@@ -96,6 +96,6 @@ def run_fenced(seeds):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
 def test_no_run_touches_the_pages_around_its_arrays():
-    script = "from tests.native.test_memory_safety import run_fenced; run_fenced(range(300, 314))"
-    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    script = "from tests.backends.native.test_memory_safety import run_fenced; run_fenced(range(300, 314))"
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr

@@ -6,7 +6,7 @@ from graphdl.backends.native.compiler import generate
 from graphdl.backends.native.executable import NativeExecutable
 from graphdl.backends.native.runtime import jit
 from graphdl.backends.native.target import Target, host
-from tests.native.random_graphs import RandomGraph, assert_agree, random_values
+from tests.backends.native.random_graphs import RandomGraph, assert_agree, random_values
 
 AVX2 = Target(llvm.get_process_triple(), "haswell", "+avx2,+fma")
 SSE2 = Target(llvm.get_process_triple(), "x86-64", "")

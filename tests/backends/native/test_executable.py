@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +9,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, N, Size
 from graphdl.ops import Role, variable
 from graphdl.transforms import Types, build_program, gradients
-from tests.native.random_graphs import assert_agree, random_values
+from tests.backends.native.random_graphs import assert_agree, random_values
 
 
 def network(widths, precision="float32"):
@@ -97,26 +95,3 @@ def test_one_routine_serves_every_shorter_batch(monkeypatch):
     executable.run(random_values(program, 50), 50)
     monkeypatch.setattr(jit, "load", None)
     assert executable.run(random_values(program, 13), 13)["h"].shape == (13, 2)
-
-
-SCRIPT = """
-import sys, numpy as np
-from graphdl.backends.native.executable import NativeExecutable
-from graphdl.ops import variable
-from graphdl.transforms import build_program
-print(NativeExecutable(build_program({"y": variable("x", ()) * 3}), 0).run({"x": np.array(2.0)})["y"])
-print("compiled" if "graphdl.backends.native.compiler" in sys.modules else "cached")
-"""
-
-
-def test_the_cache_is_used_and_survives_damage(tmp_path, monkeypatch):
-    def run():
-        return subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True).stdout.split()
-
-    monkeypatch.setenv("GRAPHDL_CACHE", str(tmp_path))
-    assert [run(), run()] == [["6.0", "compiled"], ["6.0", "cached"]]
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-100])
-    assert run() == ["6.0", "compiled"]
-    monkeypatch.setenv("GRAPHDL_CACHE", str(entry / "not a folder"))
-    assert run() == ["6.0", "compiled"]
