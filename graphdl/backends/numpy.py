@@ -27,11 +27,12 @@ class Interpreter:
     """An `Executable` that runs a program's schedule in NumPy."""
 
     def __init__(self, program: Program) -> None:
-        from graphdl.graph.dag import schedule
+        from graphdl.graph.schedule import Scheduler
 
         self._program = program
-        self._steps = schedule(program.roots)
-        self._formulas = Formulas([step.node for step in self._steps], [step.frees for step in self._steps])
+        scheduler = Scheduler(program.roots)
+        self._order, self._frees = scheduler.order, scheduler.frees()
+        self._formulas = Formulas(self._order, self._frees)
         self._rows_that_fit = -1
 
     def run(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
@@ -63,14 +64,14 @@ class Interpreter:
     def _require_memory(self, rows: int) -> None:
         """Refuse a step whose schedule's peak does not fit."""
         alive = peak = 0
-        for step in self._steps:
-            alive += memory.made_size(step.node, rows)
+        for node, frees in zip(self._order, self._frees, strict=True):
+            alive += memory.made_size(node, rows)
             peak = max(peak, alive)
-            alive -= sum(memory.made_size(dead, rows) for dead in step.frees)
+            alive -= sum(memory.made_size(dead, rows) for dead in frees)
         # The results are copied at the end, when all else has been freed.
         roots = self._program.roots
         peak = max(peak, alive + sum(memory.size_of(root, rows) for root in roots))
-        memory.require_step(peak, (step.node for step in self._steps), roots, rows)
+        memory.require_step(peak, self._order, roots, rows)
         self._rows_that_fit = rows
 
 

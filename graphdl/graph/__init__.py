@@ -1,4 +1,4 @@
-"""Nodes, sizes, programs and the walks over them. `dag` is imported on demand, as networkx loads slowly."""
+"""Nodes, sizes, programs and the walks over them. `dag` and `schedule` load networkx, so they are left out."""
 
 from graphdl.graph.aligned import aligned_zeros
 from graphdl.graph.node import OPS, Array, Node, Operand, Origin, current_origin, located

@@ -1,7 +1,6 @@
-"""The networkx form of a graph, and the schedule that is drawn from it."""
+"""Conversion of a graph to a networkx DAG."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import networkx as nx
 
@@ -17,23 +16,8 @@ def to_networkx(roots: Iterable[Node]) -> nx.DiGraph:
     dag = nx.DiGraph()
     for node in walk(roots):
         dag.add_node(node, op=node.op.name, shape=node.shape, span=node.origin.span, scope=node.origin.scope)
+        positions: dict[Node, list[int]] = {}
         for position, operand in enumerate(node.operands):
-            dag.add_edge(operand, node)
-            dag.edges[operand, node].setdefault("positions", []).append(position)
+            positions.setdefault(operand, []).append(position)
+        dag.add_edges_from((operand, node, {"positions": filled}) for operand, filled in positions.items())
     return dag
-
-
-@dataclass(frozen=True)
-class Step:
-    node: Node
-    # Values that no later step reads.
-    frees: tuple[Node, ...]
-
-
-def schedule(roots: Iterable[Node]) -> list[Step]:
-    """An order in which to compute the roots, depth first so that few values are alive at once."""
-    kept = dict.fromkeys(roots)
-    dag = to_networkx(kept)
-    place = {node: index for index, node in enumerate(dag)}
-    last_reader = {node: max(dag.successors(node), key=place.__getitem__) for node in dag if node not in kept}
-    return [Step(node, tuple(x for x in dag.predecessors(node) if last_reader.get(x) is node)) for node in dag]

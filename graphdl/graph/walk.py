@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
+from typing import TypeVar
 
 from graphdl.graph.node import Node, located
 
+_T = TypeVar("_T")
 _operands = attrgetter("operands")
 
 
-def walk(roots: Iterable[Node], reads: Callable[[Node], Sequence[Node]] = _operands) -> list[Node]:
+def walk(roots: Iterable[_T], reads: Callable[[_T], Sequence[_T]] = _operands) -> list[_T]:
     """The roots and all that they depend on, each after what it reads."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    path: list[Node] = []
+    order: list[_T] = []
+    seen: set[_T] = set()
+    path: list[_T] = []
     pending = [iter(roots)]
     while pending:
         for node in pending[-1]:

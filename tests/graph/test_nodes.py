@@ -3,32 +3,14 @@ import numpy as np
 import pytest
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import N, Origin, aligned_zeros, as_node, has_rows, located, rewrite, variables, walk
-from graphdl.graph.dag import schedule, to_networkx
+from graphdl.graph import N, Origin, aligned_zeros, as_node, has_rows, located, rewrite, variables
+from graphdl.graph.dag import to_networkx
+from graphdl.graph.schedule import Scheduler
 from graphdl.ops import variable
 from graphdl.ops.activations import softmax
 from graphdl.transforms import build_program, evaluate
 
 X = variable("x", (2,))
-
-
-def random_graph(seed):
-    random, nodes = np.random.default_rng(seed), [X, variable("y", (2,))]
-    for _ in range(40):
-        nodes.append(nodes[random.integers(len(nodes))] * nodes[random.integers(len(nodes))])
-    return nodes[-3:]
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_schedule_computes_each_value_once_and_frees_it_after_its_last_use(seed):
-    roots, alive = random_graph(seed), set()
-    steps = schedule(roots)
-    for step in steps:
-        assert alive.issuperset(step.node.operands)
-        assert step.node not in alive
-        alive = (alive | {step.node}) - set(step.frees)
-    assert alive == set(roots)
-    assert len(steps) == len(set(walk(roots)))
 
 
 def test_the_networkx_graph_keeps_repeated_operands_and_origins():
@@ -46,7 +28,7 @@ def test_depth_is_no_limit():
         y = -y
     other = variable("z", (2,))
     (swapped,) = rewrite([y], lambda node, operands: other if node is X else node.with_operands(*operands))
-    assert len(schedule([swapped])) == 3001
+    assert len(Scheduler([swapped]).order) == 3001
     assert variables([swapped]) == {"z": other}
 
 

@@ -16,6 +16,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, Program, bind, has_rows, rewrite, size_names
 from graphdl.graph.cache import derived
 from graphdl.ops import affine
+from graphdl.ops.structural import gather, view
 from graphdl.transforms import Rows, analyse_rows
 
 # Predictions for up to so many rows get code of their own if the usual code would first copy the weights.
@@ -103,9 +104,9 @@ def _specialised(program: Program, rows: int) -> Program:
         attrs = {name: bind(value, {"N": rows}) for name, value in node.attrs.items()}
         shape = bind(node.shape, {"N": rows})
         try:
-            if node.op.name == "view":
+            if node.op is view:
                 affine.check_bounds(attrs["index"], shape, bind(operands[0].shape, {}))
-            elif node.op.name == "gather" and operands[0].shape[attrs["axis"]] == 0 and 0 not in shape:
+            elif node.op is gather and operands[0].shape[attrs["axis"]] == 0 and 0 not in shape:
                 raise GraphdlError("too few rows: there are none to take from")
         except GraphdlError as error:
             raise GraphdlError(error.message, node.origin.span) from None

@@ -68,3 +68,14 @@ def test_the_digest_covers_every_module_that_the_compiler_imports(package):
         source.write_bytes(source.read_bytes() + b"\n")
         digests.add(compiler_digest.__wrapped__(package))
     assert len(digests) == len(sources) + 1
+
+
+def test_only_a_run_that_compiles_imports_networkx():
+    script = """
+import sys, numpy as np, graphdl
+model = graphdl.loads("input x: [N, 3]; input y: [N]; output p = dense(x, 1); loss = mse(p, y)")
+data = {"x": np.ones((9, 3)), "y": np.ones(9)}
+model.fit(data, epochs=2, batch=4, optimizer="adam()"), model.evaluate(data), model.predict({"x": data["x"]})
+print("networkx" in sys.modules)
+"""
+    assert [run(script), run(script)] == ["True\n", "False\n"]

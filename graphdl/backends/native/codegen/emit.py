@@ -15,7 +15,6 @@ from graphdl.backends.native.codegen.vector import Vector
 from graphdl.backends.native.ir.expr import (
     START,
     TASK,
-    Apply,
     Axis,
     Buffer,
     Load,
@@ -245,7 +244,7 @@ class _Emitter:
 
     def _accumulate(self, reduction: Reduce, total: Vector, spot: Spot, scope: Scope) -> Vector:
         (body,) = reduction.args
-        if reduction.combiner == "sum" and isinstance(body, Apply) and body.op.name == "multiply":
+        if reduction.is_dot_product:
             a, b = (self._values.value(arg, scope, spot) for arg in body.args)
             updated = a.times_plus(b, total)
         else:

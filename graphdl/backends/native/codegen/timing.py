@@ -10,8 +10,10 @@ from graphdl.backends.native.ir.kernel import Kernel
 from graphdl.backends.native.runtime.profile import CALLS, COUNTERS, ROWS, TICKS, Site
 from graphdl.backends.native.schedule.tile import inner_exprs
 from graphdl.backends.native.target import Target
+from graphdl.ops.casts import cast
+from graphdl.ops.random import mix, top_bits
 
-_UNNAMED = ("cast", "mix", "top_bits")
+_UNNAMED = (cast, mix, top_bits)
 
 
 @contextmanager
@@ -32,9 +34,7 @@ def timed(function: Function, target: Target, counters: str, site: int, rows: In
 
 def describe(kernel: Kernel) -> Site:
     turns: dict[Expr, int] = {expr: each.steps for each in kernel.reductions for expr in (each, *inner_exprs(each))}
-    arithmetic = [
-        x for x in kernel.exprs if isinstance(x, Reduce) or (isinstance(x, Apply) and x.op.name not in _UNNAMED)
-    ]
+    arithmetic = [x for x in kernel.exprs if isinstance(x, Reduce) or (isinstance(x, Apply) and x.op not in _UNNAMED)]
     flops = math.prod(axis.extent for axis in kernel.axes) * sum(turns.get(expr, 1) for expr in arithmetic)
     names = [_name(expr) for expr in arithmetic if expr not in turns or isinstance(expr, Reduce)]
     moving = "gather" if any(isinstance(expr, Lookup) for expr in kernel.exprs) else "copy" if kernel.loads else "fill"
@@ -46,9 +46,4 @@ def _name(expr: Expr) -> str:
     if isinstance(expr, Apply):
         return expr.op.name
     assert isinstance(expr, Reduce)
-    (body,) = expr.args
-    return (
-        "product"
-        if expr.combiner == "sum" and isinstance(body, Apply) and body.op.name == "multiply"
-        else expr.combiner
-    )
+    return "product" if expr.is_dot_product else expr.combiner

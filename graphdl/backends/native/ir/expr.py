@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphdl.graph import Op
+from graphdl.graph import Op, walk
+from graphdl.ops.arithmetic import multiply
 from graphdl.ops.casts import cast
 
 _serials = itertools.count()
@@ -167,23 +168,19 @@ class Reduce(Expr):
     def steps(self) -> int:
         return math.prod(axis.extent for axis in self.over)
 
+    @property
+    def is_dot_product(self) -> bool:
+        """Whether it is a sum of products, so that each term takes one fused multiply-add."""
+        (body,) = self.args
+        return self.combiner == "sum" and isinstance(body, Apply) and body.op is multiply
+
 
 Term: TypeAlias = Axis | Expr
 
 
 def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
-    """Each expression after those that it reads. Lowering bounds their depth, so this may recurse."""
-    found: dict[Expr, None] = {}
-
-    def visit(expr: Expr) -> None:
-        if expr not in found:
-            for read in expr.reads:
-                visit(read)
-            found[expr] = None
-
-    for root in roots:
-        visit(root)
-    return list(found)
+    """The roots and the expressions in them, each after those that it reads."""
+    return walk(roots, lambda expr: expr.reads)
 
 
 def dense_index(axes: Sequence[Axis]) -> Index:

@@ -2,7 +2,7 @@
 
 from graphdl.backends.native.ir.kernel import Kernel
 from graphdl.graph import Kind, Node, bind, has_rows, product
-from graphdl.ops.structural import contract, multiplications
+from graphdl.ops.structural import contract, gather, multiplications
 
 _WIDEST = 12
 _FEWEST_ROWS = 8
@@ -21,7 +21,7 @@ def _operations(node: Node, sizes: dict[str, int]) -> int:
 
 def suits_columns(node: Node) -> bool:
     """Whether it is better stored column by column, with its rows in the lanes. A gather copies whole rows."""
-    is_table = node.rank == 2 and has_rows(node) and node.op.kind is not Kind.HOST and node.op.name != "gather"
+    is_table = node.rank == 2 and has_rows(node) and node.op.kind is not Kind.HOST and node.op is not gather
     return is_table and 1 < bind(node.shape[1], {}) <= _WIDEST
 
 

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+import networkx as nx
+
 from graphdl.backends.native.ir.expr import Axis, Buffer, Index, load
 from graphdl.backends.native.ir.kernel import HostCall, Kernel, Store
-from graphdl.backends.native.schedule.dependencies import Order
+from graphdl.backends.native.schedule.dependencies import dependency_graph
+from graphdl.graph.schedule import topological_order
 
 
 def commit_state(steps: list[Kernel | HostCall], commits: Mapping[Buffer, Buffer]) -> list[Kernel | HostCall]:
     """`commits` maps the buffer of each new value to its state. What cannot be written in place is copied last."""
-    order = Order(steps)
+    dag = dependency_graph(steps)
     readers: defaultdict[Buffer, list[int]] = defaultdict(list)
     for position, step in enumerate(steps):
         for buffer in step.reads:
@@ -24,14 +27,14 @@ def commit_state(steps: list[Kernel | HostCall], commits: Mapping[Buffer, Buffer
             state = commits[store.buffer]
             others = set(readers[state]) - {position}
             reads_same_entry = all(x.index == store.index for x in kernel.loads if x.buffer is state)
-            if reads_same_entry and (not others or others.isdisjoint(order.all_after(position))):
-                order.require(others, position)
+            if reads_same_entry and not any(nx.has_path(dag, position, other) for other in others):
+                dag.add_edges_from((other, position) for other in others)
                 direct[store.buffer] = state
             else:
                 copies.append(_copy(store.buffer, state))
         if direct:
             steps[position] = kernel.changed(lambda buffer, index, to=direct: (to.get(buffer, buffer), index))  # type: ignore[misc]
-    return [*(steps[position] for position in order.positions()), *copies]
+    return [*(steps[position] for position in topological_order(dag)), *copies]
 
 
 def _copy(source: Buffer, destination: Buffer) -> Kernel:

@@ -27,11 +27,12 @@ from graphdl.backends.native.passes.column_layout import is_small, suits_columns
 from graphdl.backends.native.passes.fuse import Fuser
 from graphdl.backends.native.passes.inline import inlined_nodes
 from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, has_rows, per_row, size_names, walk
-from graphdl.ops import affine
+from graphdl.graph.schedule import Scheduler
+from graphdl.ops import affine, leaves, structural
 from graphdl.ops.affine import IndexMap
 from graphdl.ops.arithmetic import multiply
 from graphdl.ops.casts import cast
-from graphdl.ops.structural import broadcast_index
+from graphdl.ops.structural import broadcast_index, contract, place, reduce, scatter, view
 from graphdl.ops.sums import accumulator
 from graphdl.transforms import row_axis
 
@@ -66,11 +67,12 @@ def lower(program: Program, rows: int) -> Lowered:
 class _Lowering:
     def __init__(self, program: Program, rows: int) -> None:
         self._program = program
-        self._order = walk(program.roots)
+        self._scheduler = Scheduler(program.roots)
+        self._order = self._scheduler.order
         # Any other size is the length of a data set, which is only ever indexed by a lookup.
         self._sizes = dict.fromkeys(size_names(tuple(node.shape for node in self._order)), 1) | {"N": rows}
-        self._inlined = inlined_nodes(self._order, program.roots, self._sizes)
-        self._regrouped = {node.operands[0] for node in self._order if node.op.name == "regroup"}
+        self._inlined = inlined_nodes(self._scheduler, self._sizes)
+        self._regrouped = {node.operands[0] for node in self._order if node.op is structural.regroup}
         self._is_small = is_small(self._order, self._sizes)
         self._stored: dict[Node, _Stored] = {}
         self._size_buffers = {"N": Buffer("int64", 1)}
@@ -79,25 +81,26 @@ class _Lowering:
         self._depth = 0
 
     def run(self) -> Lowered:
-        depths: dict[Node, int] = {}
-        for position, node in enumerate(self._order):
-            is_barrier = node.op.name in ("contract", "reduce", "scatter") or node.op.kind is Kind.HOST
-            depths[node] = is_barrier + max((depths[operand] for operand in node.operands), default=0)
-            if node.op.name == "variable":
+        # The runtime finds a constant by its position in the walk, which it can make without networkx.
+        for position, node in enumerate(walk(self._program.roots)):
+            if node.op is leaves.variable:
                 self._stored[node] = self._storage(node, ("input", node.attrs["name"]))
-            elif node.op.name == "constant" and node.attrs["value"].size != 1:
+            elif node.op is leaves.constant and node.attrs["value"].size != 1:
                 self._stored[node] = self._storage(node, ("constant", position))
         results = [
             *((node, self._storage(node, ("output", name))) for name, node in self._program.outputs.items()),
             *((node, self._storage(node)) for node in self._program.updates.values()),
         ]
+        depths = self._scheduler.depths(
+            lambda node: node.op in (contract, reduce, scatter) or node.op.kind is Kind.HOST
+        )
         # Shallow values first, so that what an epilogue needs is ready before the product that it would join.
         work = [*((node, None) for node in self._order), *results]
         for node, destination in sorted(work, key=lambda job: depths[job[0]]):
             self._depth = depths[node]
             if destination:
                 self._copy(node, destination)
-            elif node.op.kind is not Kind.LEAF and node.op.name != "view" and node not in self._inlined:
+            elif node.op.kind is not Kind.LEAF and node.op is not view and node not in self._inlined:
                 self._stored[node] = self._compute(node)
         arguments = {stored.buffer.source: stored.buffer for stored in self._stored.values()}
         commits = {
@@ -138,17 +141,17 @@ class _Lowering:
         return destination
 
     def _compute(self, node: Node) -> _Stored:
-        if node.op.name == "regroup":
+        if node.op is structural.regroup:
             dense = self._contiguous(node.operands[0])
             return _Stored(dense.buffer, dense.offset, dense_strides(bind(node.shape, self._sizes)))
         result = self._storage(node, by_columns=self._is_small and suits_columns(node))
         if node.op.kind is Kind.HOST:
             operands = [self._copy(operand, self._storage(operand)).buffer for operand in node.operands]
             self._fuser.add(HostCall(node, operands, [result.buffer]), self._depth)
-        elif node.op.name in ("place", "scatter"):
+        elif node.op in (place, scatter):
             dtype = accumulator(node.dtype, self._terms(node))
             sums = result if dtype == node.dtype else self._storage(replace(node, dtype=dtype))
-            (self._place if node.op.name == "place" else self._scatter)(node, sums)
+            (self._place if node.op is place else self._scatter)(node, sums)
             if sums is not result:
                 axes, point = self._loops(node.shape)
                 value = converted(load(sums.buffer, sums.index(point)), node.dtype)
@@ -161,7 +164,7 @@ class _Lowering:
 
     def _contiguous(self, node: Node) -> _Stored:
         axes, point = self._loops(node.shape)
-        base = node.operands[0] if node.op.name == "view" else node
+        base = node.operands[0] if node.op is view else node
         if base in self._stored:
             stored = self._stored[base]
             index = stored.index(point if base is node else _mapped(node.attrs["index"], point))
@@ -196,7 +199,7 @@ class _Lowering:
 
     def _terms(self, node: Node) -> int:
         """About how many terms a placement or a scatter adds into one entry."""
-        if node.op.name == "place":
+        if node.op is place:
             entries = sum(math.prod(bind(part.shape, self._sizes)) for part in node.operands)
             return int(entries // max(1, math.prod(bind(node.shape, self._sizes))))
         indices: int = math.prod(bind(node.operands[1].shape, self._sizes))
@@ -227,23 +230,23 @@ class _Lowering:
 
     def _formula(self, node: Node, point: _Point) -> Expr:
         attrs, operands = node.attrs, node.operands
-        match node.op.name:
-            case "constant":
+        match node.op:
+            case leaves.constant:
                 return Const(node.dtype, attrs["value"].item())
-            case "size":
+            case leaves.size:
                 return self._size(attrs["of"], node.dtype)
-            case "iota":
+            case leaves.iota:
                 return Position(node.dtype, point[0])
-            case "view":
+            case structural.view:
                 return self._value(operands[0], _mapped(attrs["index"], point))
-            case "gather":
+            case structural.gather:
                 return self._value(operands[0], self._looked_up(point, attrs["axis"], operands[1], operands[0]))
-            case "reduce":
+            case structural.reduce:
                 over, inner = self._loops(tuple(operands[0].shape[axis] for axis in attrs["axes"]))
                 outer, reduced = iter(point), iter(inner)
                 whole = tuple(next(reduced if axis in attrs["axes"] else outer) for axis in range(operands[0].rank))
                 return _reduction(attrs["combiner"], over, self._value(operands[0], whole))
-            case "contract":
+            case structural.contract:
                 sides = list(zip(operands, (attrs["left"], attrs["right"]), strict=True))
                 summed = {
                     k: dim for k, dim in zip(attrs["left"], operands[0].shape, strict=True) if k not in attrs["result"]

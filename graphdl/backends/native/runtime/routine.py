@@ -19,6 +19,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, Program, Size, aligned_zeros, bind, has_rows, memory, show, variables, walk
 from graphdl.graph.cache import derived
 from graphdl.ops import interpret
+from graphdl.ops.leaves import constant, variable
 
 if TYPE_CHECKING:
     from graphdl.backends.native.compiler import Generated
@@ -235,9 +236,9 @@ def _structure(program: Program, nodes: list[Node]) -> str:
     positions = {node: position for position, node in enumerate(nodes)}
 
     def settings(node: Node) -> Any:
-        if node.op.name == "constant":
+        if node.op is constant:
             return node.attrs["value"].item() if node.attrs["value"].size == 1 else None
-        return node.attrs["name"] if node.op.name == "variable" else node.attrs
+        return node.attrs["name"] if node.op is variable else node.attrs
 
     described: list[Any] = [
         (n.op.name, [positions[x] for x in n.operands], n.shape, n.dtype, settings(n)) for n in nodes

@@ -9,11 +9,18 @@ from dataclasses import dataclass, field
 from graphdl.backends.native.ir.expr import Apply, Axis, Const, Expr, Index, Load, Position, Reduce
 from graphdl.backends.native.ir.kernel import Kernel
 from graphdl.backends.native.schedule.tile import inner_exprs, is_contiguous, tile_sizes, transposing_axis
+from graphdl.graph import OPS
 
-# Vector instructions, for the ops that take more than one. Two start in each cycle, and so do two loads.
-_INSTRUCTIONS = {"exp": 14, "expm1": 15, "tanh": 25, "log": 30, "log1p": 40, "erf": 45, "sin": 30, "cos": 30}
-_INSTRUCTIONS |= {"divide": 6, "sqrt": 9, "mix": 11, "maximum": 3, "minimum": 3}
-_INSTRUCTIONS |= dict.fromkeys(["power", "mod", "floor_divide"], 500)
+# The vector instructions of each op that takes more than one. Two start in each cycle, and so do two loads.
+_INSTRUCTIONS = {
+    OPS[name]: count
+    for counts in (
+        {"maximum": 3, "minimum": 3, "divide": 6, "sqrt": 9, "mix": 11},
+        {"exp": 14, "expm1": 15, "tanh": 25, "log": 30, "sin": 30, "cos": 30, "log1p": 40, "erf": 45},  # polynomials
+        {"power": 500, "mod": 500, "floor_divide": 500},  # calls of the C library
+    )
+    for name, count in counts.items()
+}
 _LATENCY = 4
 _PACK_CYCLES = 5
 _ROLLED_FROM = 120
@@ -158,9 +165,7 @@ class CostModel:
     def _reduction_work(self, reduction: Reduce, may_pack: bool) -> _Work:
         lane_axis = self.across.get(reduction, self.vector)
         work = self._work(inner_exprs(reduction), lane_axis, may_pack)
-        (body,) = reduction.args
-        is_fused = reduction.combiner == "sum" and isinstance(body, Apply) and body.op.name == "multiply"
-        work.arithmetic[reduction.axes] += 0 if is_fused else 1 if reduction.combiner == "sum" else 3
+        work.arithmetic[reduction.axes] += 0 if reduction.is_dot_product else 1 if reduction.combiner == "sum" else 3
         turns = (-(-self.extents[a] // self.lanes) if a is lane_axis else self.extents[a] for a in reduction.over)
         work.turns = math.prod(turns)
         return work
@@ -180,7 +185,7 @@ class CostModel:
                 combining = 3 * (self.lanes if self.vector else math.log2(self.lanes))
                 work.arithmetic[expr.axes] += combining if expr in self.across else 0
             elif isinstance(expr, Apply):
-                work.arithmetic[expr.axes] += _INSTRUCTIONS.get(expr.op.name, 1)
+                work.arithmetic[expr.axes] += _INSTRUCTIONS.get(expr.op, 1)
             elif not isinstance(expr, Const):
                 work.arithmetic[expr.axes] += 2 if isinstance(expr, Position) else 1
         return work

@@ -1,14 +1,15 @@
-"""Which steps must run before which. Importing networkx for this would take longer than compiling a small model."""
+"""The DAG of dependencies between kernels, which follow from the buffers that they read and write."""
 
-import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol
+
+import networkx as nx
 
 from graphdl.backends.native.ir.expr import Buffer
 
 
-class Step(Protocol):
+class UsesBuffers(Protocol):
     @property
     def reads(self) -> list[Buffer]: ...
 
@@ -16,41 +17,16 @@ class Step(Protocol):
     def writes(self) -> list[Buffer]: ...
 
 
-class Order:
-    """The orderings between steps, by position, that keep the meaning of running them in turn."""
-
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.before: list[set[int]] = [set() for _ in steps]
-        self.after: list[set[int]] = [set() for _ in steps]
-        writer: dict[Buffer, int] = {}
-        readers: defaultdict[Buffer, list[int]] = defaultdict(list)
-        for position, step in enumerate(steps):
-            self.require((writer[buffer] for buffer in step.reads + step.writes if buffer in writer), position)
-            self.require((reader for buffer in step.writes for reader in readers.pop(buffer, [])), position)
-            for buffer in step.reads:
-                readers[buffer].append(position)
-            writer |= dict.fromkeys(step.writes, position)
-
-    def require(self, earlier: Iterable[int], position: int) -> None:
-        for other in earlier:
-            self.before[position].add(other)
-            self.after[other].add(position)
-
-    def all_after(self, position: int) -> set[int]:
-        found: set[int] = set()
-        fresh = self.after[position]
-        while fresh:
-            found |= fresh
-            fresh = {later for each in fresh for later in self.after[each]} - found
-        return found
-
-    def positions(self) -> Iterator[int]:
-        """Every step, as near to its present place as the orderings allow."""
-        waiting = [len(earlier) for earlier in self.before]
-        ready = [position for position, count in enumerate(waiting) if not count]
-        while ready:
-            yield (position := heapq.heappop(ready))
-            for later in self.after[position]:
-                waiting[later] -= 1
-                if not waiting[later]:
-                    heapq.heappush(ready, later)
+def dependency_graph(calls: Sequence[UsesBuffers]) -> nx.DiGraph:
+    """A DAG of positions in `calls`. Any topological order of it gives the same results as running them in turn."""
+    dag = nx.empty_graph(len(calls), nx.DiGraph)
+    writer: dict[Buffer, int] = {}
+    readers: defaultdict[Buffer, list[int]] = defaultdict(list)
+    for position, call in enumerate(calls):
+        earlier = [writer[buffer] for buffer in call.reads + call.writes if buffer in writer]
+        earlier += [reader for buffer in call.writes for reader in readers.pop(buffer, [])]
+        dag.add_edges_from((other, position) for other in earlier)
+        for buffer in call.reads:
+            readers[buffer].append(position)
+        writer |= dict.fromkeys(call.writes, position)
+    return dag

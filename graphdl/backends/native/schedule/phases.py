@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphdl.backends.native.ir.expr import Buffer, Home
 from graphdl.backends.native.ir.kernel import HostCall
 from graphdl.backends.native.runtime.thread_pool import MOST_BUNDLES
-from graphdl.backends.native.schedule.dependencies import Order
+from graphdl.backends.native.schedule.dependencies import dependency_graph
 from graphdl.backends.native.schedule.partition import TASK_CYCLES, Stage
 from graphdl.backends.native.schedule.split import blocked
 
@@ -49,24 +49,24 @@ def arrange(parts: list[Stage | HostCall]) -> list[Phase | HostCall]:
 
 def _slots(parts: list[Stage | HostCall]) -> list[tuple[_Slot, Stage | HostCall]]:
     """Each part as early as it can go; but fills, copies and the like go just before they are needed."""
-    order = Order(parts)
+    dag = dependency_graph(parts)
     by_rows = [isinstance(part, Stage) and part.by_rows for part in parts]
     slots: dict[int, _Slot] = {}
     floating: set[int] = set()
     for position, part in enumerate(parts):
-        level, wave = max((slots[other] for other in order.before[position]), default=(0, -1))
+        level, wave = max((slots[other] for other in dag.predecessors(position)), default=(0, -1))
         slots[position] = (level | 1, 0) if by_rows[position] else (level + 1, 0) if level % 2 else (level, wave + 1)
         is_light = isinstance(part, Stage) and not any(kernel.reductions for kernel in part.kernels)
-        if is_light and floating.issuperset(order.before[position]) and order.after[position]:
+        if is_light and floating.issuperset(dag.predecessors(position)) and dag.out_degree(position):
             floating.add(position)
     ranks = {position: (position, position) for position in slots}
     for position in sorted(floating, reverse=True):
-        level, wave = min(slots[other] for other in order.after[position])
+        level, wave = min(slots[other] for other in dag.successors(position))
         if by_rows[position]:
             slots[position] = (level - 1 + level % 2, 0)
         elif level % 2 == 0:
             slots[position] = max(slots[position], (level, wave - 1)) if wave else slots[position]
-        first_user = min(ranks[other] for other in order.after[position])
+        first_user = min(ranks[other] for other in dag.successors(position))
         ranks[position] = (first_user[0], position)
     return [(slots[position], parts[position]) for position in sorted(ranks, key=ranks.__getitem__)]
 
