@@ -31,13 +31,19 @@ def clone(tmp_path, monkeypatch):
     return tmp_path / "clone"
 
 
-def check_install(requirement, folder):
+def check_examples(graphdl, folder):
+    assert re.fullmatch(r"graphdl \d+\.\d+\.\d+\n", run(*graphdl, "--version", cwd=folder))
+    run(*graphdl, "examples", "here", cwd=folder)
+    assert json.loads(run(*graphdl, "run", "here/penguins.dlm", "--json", cwd=folder))["test"]["accuracy"] >= 0.95
+
+
+def check_install(requirement, folder, editable=False):
     run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    run(folder / "venv/bin/pip", "install", "--quiet", requirement, cwd=folder)
-    shutil.rmtree(folder / "clone")
+    run(folder / "venv/bin/pip", "install", "--quiet", *["-e"] * editable, requirement, cwd=folder)
+    if not editable:
+        shutil.rmtree(folder / "clone")
     graphdl = folder / "venv/bin/graphdl"
-    run(graphdl, "examples", "here", cwd=folder)
-    assert json.loads(run(graphdl, "run", "here/penguins.dlm", "--json", cwd=folder))["test"]["accuracy"] >= 0.95
+    check_examples([graphdl], folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", os.devnull)  # so that no system Graphviz is found
         run(graphdl, "graph", "here/penguins.dlm", "-o", "penguins.svg", cwd=folder)
@@ -52,6 +58,7 @@ def test_from_a_wheel(clone, tmp_path):
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert modules <= set(archive.namelist())
+        assert [name for name in archive.namelist() if name.endswith(".lark")] == ["graphdl/grammar/dlm.lark"]
         assert not [name for name in archive.namelist() if "fashion-mnist" in name]
     check_install(wheel, tmp_path)
 
@@ -63,14 +70,22 @@ def test_from_a_git_url(clone, tmp_path):
     check_install(f"git+{clone.as_uri()}", tmp_path)
 
 
+def test_an_editable_install(clone, tmp_path):
+    check_install(clone, tmp_path, editable=True)
+
+
 def test_the_first_line_of_the_readme(clone):
     line = re.search(r"```sh\n(.*)", (clone / "README.md").read_text())[1]
     printed = run("bash", "-c", line, cwd=clone)
     assert float(re.search(r"^test .* (\S+)$", printed, re.MULTILINE)[1]) >= 0.95
 
 
-def test_python_in_a_clone_that_is_not_installed(clone):
-    """After a plain `pip install .`, this is the copy that a Python started in the clone finds first."""
-    code = "import graphdl; print(graphdl.__file__, graphdl.loads('output y = 6 * 7').predict()['y'])"
-    libraries = f"import sys; sys.path.append({sysconfig.get_path('purelib')!r})"
-    assert run(sys.executable, "-S", "-c", f"{libraries}; {code}", cwd=clone) == f"{clone}/graphdl/__init__.py 42.0\n"
+def test_a_clone_that_is_not_installed(clone, tmp_path):
+    """Only graphdl's dependencies can be imported from outside the clone."""
+    (libraries := tmp_path / "libraries").mkdir()
+    for library in Path(sysconfig.get_path("purelib")).iterdir():
+        if "graphdl" not in library.name:
+            (libraries / library.name).symlink_to(library)
+    python = ["env", f"PYTHONPATH={libraries}", sys.executable, "-S"]
+    assert run(*python, "-c", "import graphdl; print(graphdl.__file__)", cwd=clone) == f"{clone}/graphdl/__init__.py\n"
+    check_examples([*python, "-m", "graphdl"], clone)

@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphdl._version import __version__ as __version__
 from graphdl.errors import GraphdlError as GraphdlError
 from graphdl.errors import GraphdlWarning as GraphdlWarning
 
 if TYPE_CHECKING:
     from graphdl.custom import register_op as register_op
+    from graphdl.examples import copy_examples as copy_examples
     from graphdl.model import Model as Model
     from graphdl.model import load as load
     from graphdl.model import loads as loads
@@ -22,6 +24,7 @@ _MODULES = {
     "Model": "model",
     "Progress": "training",
     "RunResult": "runs.result",
+    "copy_examples": "examples",
     "load": "model",
     "loads": "model",
     "register_op": "custom",

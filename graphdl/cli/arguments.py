@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from graphdl.cli.terminal import say
+from graphdl._version import __version__
 from graphdl.errors import GraphdlError
 
 _MOST_JOBS = 1024
@@ -14,7 +14,7 @@ _MOST_JOBS = 1024
 def parser() -> argparse.ArgumentParser:
     about = "Write a model as maths, and train it in native code on a CPU."
     top = argparse.ArgumentParser("graphdl", description=about, allow_abbrev=False)
-    top.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    top.add_argument("--version", action="version", version=f"graphdl {__version__}", help="print the version and exit")
     commands = top.add_subparsers(title="commands", dest="command", required=True)
 
     def command(name: str, does: str) -> argparse.ArgumentParser:
@@ -146,16 +146,6 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     if options.command in ("predict", "eval") and not (options.data or options.input):
         top.error(f"{options.command} needs DATA, or --input NAME=FILE")
     return options
-
-
-class _Version(argparse.Action):
-    """argparse's own action would look the version up on every run, which is slow."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
-        say(f"graphdl {version('graphdl')}")
-        parser.exit()
 
 
 def _pair(text: str) -> tuple[str, str]:

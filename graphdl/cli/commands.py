@@ -4,8 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphdl._util.notices import note
-from graphdl.cli.terminal import say
+from graphdl._util.notices import note, printed_by
+from graphdl.cli.terminal import notify, say
 
 if TYPE_CHECKING:
     from graphdl.backends import Backend
@@ -123,6 +123,9 @@ def report(options: Namespace) -> None:
 
 
 def examples(options: Namespace) -> None:
-    from graphdl.cli.examples import copy_examples
+    from graphdl.examples import copy_examples
 
-    copy_examples(options.folder)
+    with printed_by(notify):
+        for file in copy_examples(options.folder):
+            say(str(file))
+    notify(f"try: graphdl run {options.folder / 'penguins.dlm'}")

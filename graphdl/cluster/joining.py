@@ -5,12 +5,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from statistics import fmean
 
 from threadpoolctl import threadpool_limits
 
 from graphdl._util.cores import allowed_cores, machine_cores, usable_cores
+from graphdl._version import __version__
 from graphdl.backends import Backend, get_backend
 from graphdl.cluster.calls import Ranks
 from graphdl.cluster.link import MPI, WORLD
@@ -25,7 +25,7 @@ def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
         message = f"{count} ranks were started, but {library}, which mpi4py has loaded, sees {WORLD.size}"
         raise GraphdlError(message, notes=[f"start the job with {library}'s own mpiexec"])
     ranks = Ranks(get_backend(backend.name, _own_cores(backend.threads), backend.profile))
-    release = version("graphdl")
+    release = __version__
     releases, commands = WORLD.allgather(release), WORLD.gather(command)
     with threadpool_limits(ranks.backend.threads):
         if commands is None:

@@ -158,7 +158,7 @@ def test_ranks_with_other_arguments_are_refused(mpiexec):
     ("fault", "message"),
     [
         ("sys.modules['mpi4py'] = None", "needs the package mpi4py"),
-        ("import importlib.metadata as m; m.version = lambda _: '0.0'", "rank 1 has graphdl 0.0, but"),
+        ("import graphdl._version as v; v.__version__ = '0.0'", "rank 1 has graphdl 0.0, but"),
         ("import graphdl.cluster.joining as j; j.Ranks = lambda _: signal.raise_signal(signal.SIGTERM)", ""),
     ],
     ids=["no mpi4py", "other version", "SIGTERM"],

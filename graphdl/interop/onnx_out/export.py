@@ -3,11 +3,11 @@
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
-from importlib.metadata import version
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
+from graphdl._version import __version__
 from graphdl.data import Encoding
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, dependents, has_rows, size_names, variables, walk
@@ -77,7 +77,7 @@ def _to_onnx(
     require_room(writer.initializers)
     made = helper.make_graph(writer.nodes, next(iter(graph.sources)), given, results, writer.initializers)
     model = helper.make_model(made, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
-    model.producer_name, model.producer_version = "graphdl", version("graphdl")
+    model.producer_name, model.producer_version = "graphdl", __version__
     # A target is no input of the ONNX model, but its labels say what a single probability is of.
     named = {*graph.inputs, *outputs}
     classes = {name: size for name, size in {**graph.class_axes, **graph.class_values}.items() if name in named}

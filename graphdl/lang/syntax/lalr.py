@@ -6,7 +6,6 @@ Lark's own cache is a pickle in the shared temp folder; this one is JSON, which 
 import functools
 import hashlib
 import json
-from importlib.resources import files
 from typing import Any
 
 import lark
@@ -14,12 +13,13 @@ from lark.grammar import Rule
 from lark.lexer import TerminalDef
 
 from graphdl._util import cache
+from graphdl._util.resources import resource_folder
 
 _OPTIONS = {"parser": "lalr", "lexer": "basic", "start": "file", "keep_all_tokens": True, "maybe_placeholders": False}
 
 
 def load_parser() -> lark.Lark:
-    grammar = files("graphdl.lang").joinpath("dlm.lark").read_text(encoding="utf-8")
+    grammar = (resource_folder("grammar") / "dlm.lark").read_text(encoding="utf-8")
     key = hashlib.sha256(f"{lark.__version__}{_OPTIONS}{grammar}".encode()).hexdigest()
     if content := cache.read(key):
         return lark.Lark.load(json.loads(content, object_pairs_hook=_with_number_keys))

@@ -1,7 +1,6 @@
 """The language server, over standard input and output."""
 
 import re
-from importlib.metadata import version
 from pathlib import Path
 
 from lsprotocol import types as lsp
@@ -9,6 +8,7 @@ from pygls.lsp.server import LanguageServer
 from pygls.uris import from_fs_path
 from pygls.workspace import TextDocument
 
+from graphdl._version import __version__
 from graphdl.errors import GraphdlError, Span
 from graphdl.lang.syntax.files import source_of
 from graphdl.lang.tooling.editor import Analysis, analyse, word_at
@@ -16,7 +16,7 @@ from graphdl.lang.tooling.formatter import formatted
 
 # pygls also ends a line at a form feed, U+2028 and the like, which editors do not. So it would apply an incremental
 # edit to the wrong line, and its `lines` are not used.
-server = LanguageServer("graphdl", version("graphdl"), text_document_sync_kind=lsp.TextDocumentSyncKind.Full)
+server = LanguageServer("graphdl", __version__, text_document_sync_kind=lsp.TextDocumentSyncKind.Full)
 _analyses: dict[str, Analysis] = {}
 
 

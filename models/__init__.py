@@ -1,1 +1,0 @@
-"""Example models and their data."""
