@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphdl._util.notices import note
 from graphdl._util.resources import resource_folder
-from graphdl._util.writing import faults_named
+from graphdl._util.writing import reporting_write_errors
 from graphdl.outputs.paths import as_path
 
 
@@ -21,7 +21,7 @@ def copy_examples(folder: str | Path) -> list[Path]:
     copies = []
     for example in filter(Path.is_file, [*sorted(source.glob("*.*")), *sorted(source.glob("data/*.*"))]):
         target, content = folder / example.relative_to(source), example.read_bytes()
-        with faults_named(target):
+        with reporting_write_errors(target):
             if not target.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("xb") as file:

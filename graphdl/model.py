@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from graphdl._util.memory import guarded
+from graphdl._util.memory import reports_out_of_memory
 from graphdl._util.notices import Info, warn
 from graphdl.backends import get_backend
 from graphdl.backends.native.runtime.profile import Profile
@@ -32,7 +32,7 @@ from graphdl.training.history import printer
 _PICKLED_NAME = "model.safetensors"
 
 
-@guarded
+@reports_out_of_memory
 def load(
     path: str | Path,
     *,
@@ -50,7 +50,7 @@ def load(
     return Model(BoundModel.load(as_path(path), _overrides(consts, precision), get_backend(backend, threads, profile)))
 
 
-@guarded
+@reports_out_of_memory
 def loads(
     text: str,
     *,
@@ -136,7 +136,7 @@ class Model:
 
         return to_networkx(self.declarations.roots)
 
-    @guarded
+    @reports_out_of_memory
     def prepare(self, data: object = None, *, inputs: Mapping[str, str | Path] | None = None) -> Prepared:
         """Read, split and encode the data, and take the sizes from it. It works for a model with no data too.
 
@@ -147,7 +147,7 @@ class Model:
         self._note(prepared.notices, inputs or data)
         return prepared
 
-    @guarded
+    @reports_out_of_memory
     def fit(
         self,
         data: object = None,
@@ -186,7 +186,7 @@ class Model:
         warn(history.notices)
         return history
 
-    @guarded
+    @reports_out_of_memory
     def predict(self, data: object = None, outputs: Iterable[str] | None = None) -> dict[str, Array]:
         """The outputs, or the top-level values that `outputs` names. Classes are given as labels.
 
@@ -206,25 +206,25 @@ class Model:
         dataset = self.prepare(data).train if prediction.needed or data is not None else Dataset({}, 0)
         return self._prediction(dataset, asked, keys)(dataset)
 
-    @guarded
+    @reports_out_of_memory
     def evaluate(self, data: object = None) -> dict[str, float]:
         """The loss and the metrics on the whole set, such as `model.evaluate(prepared.test)`. Empty if it has none."""
         return {name: float(score) for name, score in self._compute(Evaluator.scores, data).items()}
 
-    @guarded
+    @reports_out_of_memory
     def gradients(self, data: object = None) -> tuple[float, dict[str, Array]]:
         """The loss on the whole set with `training` false, and its gradient by each parameter."""
         found = self._compute(Evaluator.gradients, data)
         loss = float(found.pop("@loss"))
         return loss, {name: gradient.astype(self.bound.state.precision) for name, gradient in found.items()}
 
-    @guarded
+    @reports_out_of_memory
     def save(self, path: str | Path) -> None:
         """Write one file that `load` can use with nothing else."""
         with self._lock:
             self._checked().save(as_path(path))
 
-    @guarded
+    @reports_out_of_memory
     def diagram(
         self, data: object = None, *, expand: bool = False, backward: bool = False, values: bool = False
     ) -> Any:
@@ -291,7 +291,7 @@ class Model:
             evaluation = choose(evaluator)
             needed = [*evaluation.inputs, *evaluator.row_counter(evaluation, data if isinstance(data, Mapping) else ())]
             dataset, notices = encode(
-                data, bound.header, bound.encoding, needed, keep_rows=False, answers=bound.graph.answers
+                data, bound.header, bound.encoding, needed, keep_rows=False, answers=bound.graph.ground_truth
             )
             self._note(notices, data)
         bound.check({"given": dataset})

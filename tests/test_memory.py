@@ -20,14 +20,14 @@ def test_the_room_is_the_tightest_limit_less_what_is_used(tmp_path, monkeypatch,
     monkeypatch.setattr(memory, "_PROC", tmp_path)
     monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "self/cgroup")
     monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
-    assert memory.room() == (1910 * 1024, "the container's limit")
+    assert memory.available_memory() == (1910 * 1024, "the container's limit")
     (tmp_path / file).unlink()
-    assert memory.room() == (8910 * 1024, "this machine's memory")
+    assert memory.available_memory() == (8910 * 1024, "this machine's memory")
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_the_optimisers_memory_counts(monkeypatch, backend):
-    monkeypatch.setattr("graphdl.graph.memory.room", lambda _: memory.Room(100e6, "a test"))
+    monkeypatch.setattr("graphdl.graph.memory.available_memory", lambda _: memory.MemoryLimit(100e6, "a test"))
     model = graphdl.loads("param w: [3000, 3000] = 0\nloss = sum((w - 1) ** 2)", backend=backend)
     with pytest.raises(graphdl.GraphdlError, match="optimiser's memory needs at least 108 MB") as refusal:
         model.fit(epochs=1)

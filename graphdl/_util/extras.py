@@ -7,7 +7,7 @@ from graphdl.errors import GraphdlError
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
+def requires_extra(extra: str) -> Iterator[None]:
     """Around the imports that an extra serves: a missing package gets the line that installs it."""
     try:
         yield

@@ -34,7 +34,7 @@ class Interrupts:
         self._is_allowed = False
 
     @contextmanager
-    def held_back(self) -> Iterator[None]:
+    def deferred(self) -> Iterator[None]:
         """Only the main thread gets signals. One that Python does not handle is left as it is."""
         if threading.current_thread() is threading.main_thread():
             found = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -19,12 +19,12 @@ _T = TypeVar("_T")
 _PROC = Path("/proc")
 
 
-class Room(NamedTuple):
+class MemoryLimit(NamedTuple):
     size: float
     bound_by: str
 
 
-def guarded(function: Callable[_P, _T]) -> Callable[_P, _T]:
+def reports_out_of_memory(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Report a lack of memory that no estimate foresaw as a GraphdlError."""
 
     @functools.wraps(function)
@@ -40,7 +40,7 @@ def guarded(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For passes that make many small objects and no garbage, where looking for some takes a tenth of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -51,24 +51,24 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def room(in_all: bool = False) -> Room:
+def available_memory(in_all: bool = False) -> MemoryLimit:
     """The most that the process could take on top of what it has, or else in all. Only Linux says."""
-    return min(_rooms(in_all) if sys.platform == "linux" else (), default=Room(math.inf, ""))
+    return min(_limits(in_all) if sys.platform == "linux" else (), default=MemoryLimit(math.inf, ""))
 
 
-def _rooms(in_all: bool) -> Iterator[Room]:
+def _limits(in_all: bool) -> Iterator[MemoryLimit]:
     import resource
 
     machine, own = _sizes(_PROC / "meminfo"), {} if in_all else _sizes(_PROC / "self/status")
     # Pages of files, such as mapped data, can be given back.
     swap_less_used = machine.get("SwapTotal", 0) - own.get("RssAnon", 0)
     if "MemTotal" in machine:
-        yield Room(machine["MemTotal"] + swap_less_used, "this machine's memory")
+        yield MemoryLimit(machine["MemTotal"] + swap_less_used, "this machine's memory")
     for (limit,) in group_settings("memory", ("memory.limit_in_bytes",), "memory.max"):
-        yield Room(limit + swap_less_used, "the container's limit")
+        yield MemoryLimit(limit + swap_less_used, "the container's limit")
     cap = resource.getrlimit(resource.RLIMIT_AS)[0]
     if cap != resource.RLIM_INFINITY:
-        yield Room(cap - own.get("VmSize", 0), "the limit on address space (ulimit -v)")
+        yield MemoryLimit(cap - own.get("VmSize", 0), "the limit on address space (ulimit -v)")
 
 
 def _sizes(file: Path) -> dict[str, int]:

@@ -28,10 +28,10 @@ def shortened(text: str, most: int) -> str:
     return text[:most] + "…" * (len(text) > most)
 
 
-def spelt(value: Any, other: Callable[[Any], str] = str) -> str:
+def as_literal(value: Any, other: Callable[[Any], str] = str) -> str:
     """A string, a flag or a list as the language writes it. `other` spells anything else."""
     if isinstance(value, list | tuple):
-        return f"[{', '.join(spelt(item, other) for item in value)}]"
+        return f"[{', '.join(as_literal(item, other) for item in value)}]"
     if isinstance(value, str):
         return f'"{value}"'
     return str(value).lower() if value is None or isinstance(value, bool) else other(value)

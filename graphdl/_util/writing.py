@@ -16,7 +16,7 @@ _LOCK = ".lock"
 
 
 @contextmanager
-def faults_named(path: str | Path) -> Iterator[None]:
+def reporting_write_errors(path: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -31,7 +31,7 @@ def staged(path: Path, like: Path | None = None, clean_up: bool = True) -> Itera
     """
     if clean_up:
         remove_partial_files(path.parent)
-    with faults_named(path), staging_folder(path.parent, is_private=like is not None) as folder:
+    with reporting_write_errors(path), staging_folder(path.parent, is_private=like is not None) as folder:
         (partial := folder / "file").touch()
         usual = partial.stat().st_mode
         yield partial

@@ -65,12 +65,12 @@ class Interpreter:
         """Refuse a step whose schedule's peak does not fit."""
         alive = peak = 0
         for node, frees in zip(self._order, self._frees, strict=True):
-            alive += memory.made_size(node, rows)
+            alive += memory.allocated_bytes(node, rows)
             peak = max(peak, alive)
-            alive -= sum(memory.made_size(dead, rows) for dead in frees)
+            alive -= sum(memory.allocated_bytes(dead, rows) for dead in frees)
         # The results are copied at the end, when all else has been freed.
         roots = self._program.roots
-        peak = max(peak, alive + sum(memory.size_of(root, rows) for root in roots))
+        peak = max(peak, alive + sum(memory.nbytes(root, rows) for root in roots))
         memory.require_step(peak, self._order, roots, rows)
         self._rows_that_fit = rows
 

@@ -4,7 +4,7 @@ from graphdl._util.notices import note
 from graphdl.cli.request import Request
 from graphdl.cli.terminal import say
 from graphdl.errors import GraphdlError
-from graphdl.lang.elaborate.lints import doubts
+from graphdl.lang.elaborate.lints import lint
 from graphdl.model import Model
 from graphdl.views.gradients import ENTRIES_CHECKED, checked_variables, disagreements, subject
 from graphdl.views.sample import sample
@@ -16,7 +16,7 @@ _ROWS = 4
 def check_model(request: Request, with_gradients: bool) -> None:
     model = request.sized_model()
     graph = model.declarations
-    note([*model.notices, *map(str, doubts(graph))])
+    note([*model.notices, *map(str, lint(graph))])
     # A file of blocks, made to be imported, rightly has none.
     if not (graph.outputs or graph.loss or graph.metrics):
         lack = request.nothing_to_give(graph)

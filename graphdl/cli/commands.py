@@ -85,9 +85,9 @@ def fmt(options: Namespace) -> None:
 
 
 def lsp(options: Namespace) -> None:
-    from graphdl._util.extras import needing
+    from graphdl._util.extras import requires_extra
 
-    with needing("lsp"):
+    with requires_extra("lsp"):
         from graphdl.lang.tooling.language_server import server
 
     server.start_io()

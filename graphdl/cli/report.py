@@ -10,9 +10,9 @@ import numpy as np
 
 from graphdl import data as datasets
 from graphdl import storage
-from graphdl._util.memory import guarded
+from graphdl._util.memory import reports_out_of_memory
 from graphdl._util.notices import note
-from graphdl._util.wording import spelt
+from graphdl._util.wording import as_literal
 from graphdl.backends import get_backend
 from graphdl.cli.saved import data_source, require_saved
 from graphdl.cli.terminal import native_warnings_dropped, say
@@ -31,7 +31,7 @@ from graphdl.views.report.page import report_page
 _HOW = "so the plots of predictions and the layers' gradients are left out: graphdl report --data FILE adds them"
 
 
-@guarded
+@reports_out_of_memory
 def write_report(options: Namespace) -> None:
     saved: Path = options.run
     require_saved(saved)
@@ -81,7 +81,13 @@ def _same_data(model: BoundModel, folder: Path, record: RunRecord, options: Name
     with suppress(GraphdlError, OSError), chdir(start if start.is_dir() else folder):
         graph, home = model.graph, folder / (record.model_folder or "")
         sets = datasets.prepare(
-            header, graph.targets, home, source=source, inputs=inputs, encoding=model.encoding, answers=graph.answers
+            header,
+            graph.targets,
+            home,
+            source=source,
+            inputs=inputs,
+            encoding=model.encoding,
+            answers=graph.ground_truth,
         ).sets
         if data_checksum(sets) == record.data_checksum:
             return sets
@@ -93,7 +99,7 @@ def _add_given_data(evidence: Evidence, model: BoundModel, options: Namespace) -
     graph = evidence.graph
     source = data_source(options, graph, may_supply=False)
     given, notices = datasets.encode(
-        source, model.header, model.encoding, graph.inputs, keep_rows=False, answers=graph.answers
+        source, model.header, model.encoding, graph.inputs, keep_rows=False, answers=graph.ground_truth
     )
     evidence.sets, evidence.rows = {"given": given}, {**evidence.rows, "given": given.rows}
     evidence.notices += notices
@@ -121,7 +127,7 @@ def _settings(model: BoundModel, record: RunRecord | None) -> dict[str, str]:
     for block, settings in {"train": header.train, "data": header.data}.items():
         shown |= {f"{block}.{key}": setting.value for key, setting in settings.items() if not _is_data(setting.value)}
     shown |= {name: value for name, value in model.file.overrides.items() if not _is_data(value)}
-    return {name: spelt(value, _in_full) for name, value in sorted(shown.items())}
+    return {name: as_literal(value, _in_full) for name, value in sorted(shown.items())}
 
 
 def _is_data(value: object) -> bool:
@@ -131,5 +137,5 @@ def _is_data(value: object) -> bool:
 def _in_full(value: object) -> str:
     if not isinstance(value, Call):
         return str(value)
-    keywords = (f"{key}={spelt(each, _in_full)}" for key, each in value.kwargs.items())
-    return f"{value.name}({', '.join([*(spelt(each, _in_full) for each in value.args), *keywords])})"
+    keywords = (f"{key}={as_literal(each, _in_full)}" for key, each in value.kwargs.items())
+    return f"{value.name}({', '.join([*(as_literal(each, _in_full) for each in value.args), *keywords])})"

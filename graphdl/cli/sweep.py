@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from graphdl._util.extras import needing
+from graphdl._util.extras import requires_extra
 from graphdl._util.notices import note
 from graphdl.backends import Backend, get_backend
 from graphdl.cli import sweep_results
@@ -131,7 +131,7 @@ def _check_files(model: Path, plan: Plan, destinations: list[Path]) -> None:
 def _ledger(options: Namespace, plan: Plan, folder: Path, identity: str) -> Ledger:
     if not options.storage:
         return FileLedger(folder / LEDGER_FILE)
-    with needing("optuna"):
+    with requires_extra("optuna"):
         from graphdl.sweep.optuna_store import SharedLedger
     return SharedLedger(options.storage, options.study or "graphdl", identity, plan.facts, plan.ranking, plan.mistake)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from graphdl._util.extras import needing
+from graphdl._util.extras import requires_extra
 
 if TYPE_CHECKING:
     from graphdl.backends import Backend
@@ -36,7 +36,7 @@ def on_all_ranks(own: Callable[[], "Backend"], command: object) -> Iterator["Bac
     atexit.register(_call_off_job)
     with ExitStack() as job:
         with _fatal_signals():
-            with needing("mpi"):
+            with requires_extra("mpi"):
                 from graphdl.cluster.joining import joined
             atexit.unregister(_call_off_job)
             shared = job.enter_context(joined(own(), count, command))

@@ -73,7 +73,7 @@ class Ranks:
 
     def scan(self, job: Job, values: Mapping[str, Array], parts: Sequence[Part]) -> list[dict[str, Array]]:
         """For rank 0: each rank's outputs."""
-        with Interrupts().held_back(), _in_step():
+        with Interrupts().deferred(), _in_step():
             all_arrive(self._comm)
             self._comm.bcast(self._order(job, values, parts[0]))
             self._comm.scatter([None, *parts[1:]])
@@ -88,7 +88,7 @@ class Ranks:
         return [reply.outputs for reply in replies]
 
     def dismiss(self) -> None:
-        with Interrupts().held_back():
+        with Interrupts().deferred():
             all_arrive(self._comm)
             self._comm.bcast(None)
 

@@ -6,6 +6,7 @@ import itertools
 import math
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,11 @@ from graphdl.ops.define import Nodes, primitive
 from graphdl.ops.leaves import iota
 from graphdl.ops.structural import view
 from graphdl.transforms.rows import Rows, analyse_rows
-from graphdl.transforms.stages import FIRST_ROW, combiner, is_row_count, needs_all_rows
+from graphdl.transforms.stages import FIRST_ROW, is_row_count, needs_all_rows
 
 # The rows of the whole batch. `FIRST_ROW` is where this rank's part of it starts.
 BATCH_ROWS = variable("@batch rows", (), Role.CONTROL)
+_combiner = attrgetter("combiner")
 
 
 @cache
@@ -67,7 +69,7 @@ def with_exchanges(program: Program) -> Program:
         for node in stage:
             with located(node.origin):
                 new[node] = _within_batch(node.with_operands(*(new[operand] for operand in node.operands)))
-        if reductions := sorted((node for node in stage if analysis[node].kind is Rows.REDUCTION), key=combiner):
+        if reductions := sorted((node for node in stage if analysis[node].kind is Rows.REDUCTION), key=_combiner):
             new |= zip(reductions, _completed([new[node] for node in reductions], number), strict=True)
     outputs, updates = ({name: new[x] for name, x in roots.items()} for roots in (program.outputs, program.updates))
     per_step = program.per_step | {BATCH_ROWS.attrs["name"], FIRST_ROW.attrs["name"]}
@@ -85,7 +87,7 @@ def _within_batch(node: Node) -> Node:
 
 def _completed(parts: list[Node], stage: int) -> list[Node]:
     dtype = np.result_type(*(part.dtype for part in parts)).name
-    whole = replace(exchange([_as(part, dtype) for part in parts], tuple(map(combiner, parts)), stage), dtype=dtype)
+    whole = replace(exchange([_as(part, dtype) for part in parts], tuple(map(_combiner, parts)), stage), dtype=dtype)
     results = []
     for part, start in zip(parts, itertools.accumulate(map(_entries, parts), initial=0), strict=False):
         index = Coordinate(start, tuple(enumerate(dense_strides(part.shape))))  # type: ignore[arg-type]

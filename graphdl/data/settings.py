@@ -9,7 +9,7 @@ from graphdl._util.wording import quoted
 from graphdl.data.tables.parsing import Label, clean, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph.model import Call, Header, Setting
-from graphdl.lang.elaborate.values import as_wholes
+from graphdl.lang.elaborate.values import as_ints
 
 # The version of the rules by which data is read. A model keeps the version that it was trained under.
 VERSION = 2
@@ -149,9 +149,9 @@ def _checked(key: str, setting: Setting) -> Any:
         notes = did_you_mean(key, _RULES) or [f"the data settings are {', '.join(_RULES)}"]
         raise GraphdlError(f"unknown data setting {key}", setting.key_span or setting.span, notes)
     if key in ("seed", "skip", "sheet"):
-        value = as_wholes(value)
+        value = as_ints(value)
     if key == "validation" and isinstance(value, Call) and value.name == "folds":
-        value = replace(value, args=tuple(map(as_wholes, value.args)))
+        value = replace(value, args=tuple(map(as_ints, value.args)))
         if value.kwargs or len(value.args) != 1 or not _is_count(value.args[0]) or value.args[0] < 2:
             raise GraphdlError("folds takes one whole number, 2 or more, as in folds(5)", setting.span)
         return value

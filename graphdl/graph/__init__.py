@@ -1,11 +1,11 @@
 """Nodes, sizes, programs and the walks over them. `dag` and `schedule` load networkx, so they are left out."""
 
 from graphdl.graph.aligned import aligned_zeros
-from graphdl.graph.node import OPS, Array, Node, Operand, Origin, current_origin, located
-from graphdl.graph.op import Kind, Op, as_node
+from graphdl.graph.core import OPS, Array, Kind, Node, Op, as_node
+from graphdl.graph.origin import Origin, current_origin, located
 from graphdl.graph.program import Executable, Program, has_rows
-from graphdl.graph.size import Dim, N, Shape, Size, bind, is_whole, known, mismatch, per_row, product, show, size_names
-from graphdl.graph.walk import dependents, opened, rewrite, variables, walk, with_expansion
+from graphdl.graph.size import Dim, N, Shape, Size, bind, is_int, known, mismatch, per_row, product, show, size_names
+from graphdl.graph.walk import dependents, rewrite, through_expansion, variables, walk, with_expansion
 
 __all__ = [
     "OPS",
@@ -16,7 +16,6 @@ __all__ = [
     "N",
     "Node",
     "Op",
-    "Operand",
     "Origin",
     "Program",
     "Shape",
@@ -27,16 +26,16 @@ __all__ = [
     "current_origin",
     "dependents",
     "has_rows",
-    "is_whole",
+    "is_int",
     "known",
     "located",
     "mismatch",
-    "opened",
     "per_row",
     "product",
     "rewrite",
     "show",
     "size_names",
+    "through_expansion",
     "variables",
     "walk",
     "with_expansion",

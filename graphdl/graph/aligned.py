@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphdl.graph.node import Array
+from graphdl.graph.core import Array
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20

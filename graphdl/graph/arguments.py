@@ -1,13 +1,38 @@
 """The arguments of a call, matched to its parameters. Ops, blocks, built-ins and optimisers all follow this rule."""
 
+import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from graphdl._util.wording import counted
 from graphdl.errors import GraphdlError, did_you_mean
+from graphdl.graph.size import Size, is_int
 
 
-def matched_arguments(
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of an op. Its annotation says whether it takes tensors or a setting, and which kind."""
+
+    name: str
+    annotation: str
+    default: Any = inspect.Parameter.empty
+
+    @cached_property
+    def required(self) -> bool:
+        return self.default is inspect.Parameter.empty
+
+    @cached_property
+    def takes_tensor(self) -> bool:
+        return self.annotation in ("Node", "Node | None")
+
+    @cached_property
+    def takes_tensors(self) -> bool:
+        return self.annotation == "Nodes"
+
+
+def bind_arguments(
     callee: str,
     names: Sequence[str],
     optional: Container[str],
@@ -38,3 +63,24 @@ def matched_arguments(
             pipe = ["its first argument can come from a pipe: x |> f(…)"] if is_block else []
             raise misuse(f"needs the argument {name}", *pipe)
     return given
+
+
+def _is_size(value: Any) -> bool:
+    return is_int(value) or isinstance(value, Size)
+
+
+def _one_or_list(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: all(map(accepts, value)) if isinstance(value, tuple) else accepts(value)
+
+
+# Settings with any other annotation are checked by the op itself.
+SETTING_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "bool": ("true or false", lambda value: isinstance(value, bool)),
+    "int": ("a whole number", is_int),
+    "float": ("a number", lambda value: is_int(value) or isinstance(value, float)),
+    "str": ("a string", lambda value: isinstance(value, str)),
+    "Dim": ("a whole number", _is_size),
+    "Dims": ("a whole number or a list of them", _one_or_list(_is_size)),
+    "Ints": ("a whole number or a list of them", _one_or_list(is_int)),
+    "Axes": ("an axis or a list of axes", lambda value: value is None or _one_or_list(is_int)(value)),
+}

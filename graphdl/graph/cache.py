@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable
 from typing import Any, TypeVar
 
-from graphdl.graph.node import Node
+from graphdl.graph.core import Node
 from graphdl.graph.walk import walk, with_expansion
 
 _T = TypeVar("_T")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import networkx as nx
 
-from graphdl.graph.node import Node
+from graphdl.graph.core import Node
 from graphdl.graph.walk import walk
 
 

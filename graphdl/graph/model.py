@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphdl.errors import Source, Span
-from graphdl.graph.node import Node
+from graphdl.graph.core import Node
 from graphdl.graph.size import N, Shape
 
 
@@ -106,7 +106,7 @@ class ModelGraph:
     # The inputs that the loss needs and no output does.
     targets: frozenset[str]
     # The inputs that the loss compares a prediction with. One is no target if an output, such as a residual, reads it.
-    answers: frozenset[str]
+    ground_truth: frozenset[str]
     # Top-level values that hold class indices, such as `argmax(probs)`, with the name of their class size.
     class_values: Mapping[str, str]
     # Top-level values whose last axis is a class size, such as `probs`, with its name.

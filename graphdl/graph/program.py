@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 from graphdl.errors import GraphdlError, Span
-from graphdl.graph.node import Array, Node
+from graphdl.graph.core import Array, Node
 from graphdl.graph.size import N, size_names
 from graphdl.graph.walk import variables
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import networkx as nx
 
+from graphdl.graph.core import Node
 from graphdl.graph.dag import to_networkx
-from graphdl.graph.node import Node
 
 
 def topological_order(dag: nx.DiGraph) -> list[Any]:

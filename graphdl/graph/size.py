@@ -133,7 +133,7 @@ def size_names(value: object) -> set[str]:
     return names
 
 
-def is_whole(value: Any) -> bool:
+def is_int(value: Any) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
@@ -163,6 +163,11 @@ def per_row(dim: Dim) -> int | None:
     if isinstance(dim, Size) and len(dim.terms) == 1 and dim.terms[0][0] == ("N",):
         return dim.terms[0][1]
     return None
+
+
+def row_axis(shape: Shape) -> int | None:
+    """The axis of size k*N, which holds k consecutive entries for each row."""
+    return next((axis for axis, dim in enumerate(shape) if per_row(dim)), None)
 
 
 def known(dim: Dim, what: str) -> int:

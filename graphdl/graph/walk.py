@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
-from graphdl.graph.node import Node, located
+from graphdl.graph.core import Node
+from graphdl.graph.origin import located
 
 _T = TypeVar("_T")
 _operands = attrgetter("operands")
@@ -30,7 +31,7 @@ def walk(roots: Iterable[_T], reads: Callable[[_T], Sequence[_T]] = _operands) -
     return order
 
 
-def opened(node: Node) -> Sequence[Node]:
+def through_expansion(node: Node) -> Sequence[Node]:
     """For a walk in which a composite reads only what it stands for."""
     return node.operands if node.expansion is None else (node.expansion,)
 
@@ -63,4 +64,4 @@ def rewrite(roots: Iterable[Node], rule: Callable[[Node, tuple[Node, ...]], Node
 
 def variables(roots: Iterable[Node]) -> dict[str, Node]:
     """The inputs, parameters and other named leaves that the roots depend on."""
-    return {node.attrs["name"]: node for node in walk(roots) if node.op.name == "variable"}
+    return {node.attrs["name"]: node for node in walk(roots) if node.is_variable}

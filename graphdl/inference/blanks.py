@@ -13,8 +13,6 @@ from graphdl.ops.reductions import max_
 # What stands under the mask of a blank integer. -1 serves only classes, as it is no index.
 NO_CLASS, NO_INTEGER = -1, -(2**63)
 
-_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
-
 
 def flagging_nan(node: Node, supplied: Container[Node]) -> Node | None:
     """The same class or decision, but `NO_CLASS` where it rests on a NaN. None if the node is neither.
@@ -22,16 +20,17 @@ def flagging_nan(node: Node, supplied: Container[Node]) -> Node | None:
     A decision is a comparison of something learnt, such as `p > 0.5`. What the caller has `supplied` is not computed.
     """
     moves = []
-    while node.op.moves and node not in supplied:
+    while node.op.is_movement and node not in supplied:
         moves.append(node)
         node = node.operands[0]
     if node in supplied:
         return None
+    is_ordering = node.op.is_comparison and not node.op.is_symmetric
     with located(node.origin):
-        if node.op.name in ("argmax", "argmin"):
+        if node.op.gives_index:
             (scores,) = node.operands
             has_nan = max_(not_equal(scores, scores), node.attrs["axis"], node.attrs["keepdims"])
-        elif node.op.name in _ORDERINGS and any(map(in_role(Role.PARAM), variables([node]).values())):
+        elif is_ordering and any(map(in_role(Role.PARAM), variables([node]).values())):
             has_nan = logical_or(*(not_equal(side, side) for side in node.operands))
         else:
             return None

@@ -11,9 +11,9 @@ from graphdl.data import Dataset
 from graphdl.graph import Array, Executable, Node, bind, has_rows, product
 from graphdl.graph.cache import derived
 from graphdl.inference.passes import Passes
-from graphdl.transforms import InNumPy
+from graphdl.transforms import NumPyFunction
 from graphdl.transforms.integers import WRAPPED
-from graphdl.transforms.stages import FIRST_ROW, combiner
+from graphdl.transforms.stages import FIRST_ROW
 
 _MOST_CHUNK_ROWS = 1024
 # Entries that one chunk, and one call of a back end, may compute. They bound memory, and the wait for Ctrl-C.
@@ -62,7 +62,7 @@ class Evaluation:
         """
         (chunked, once), known = self._passes.streamed, self._after_passes(values, data)
 
-        def results(formulas: InNumPy, start: int, stop: int) -> dict[str, Array]:
+        def results(formulas: NumPyFunction, start: int, stop: int) -> dict[str, Array]:
             first_row = {FIRST_ROW.attrs["name"]: np.array(float(start))}
             return formulas(known | self._rows(data, start, stop) | first_row, stop - start)
 
@@ -96,8 +96,8 @@ class Evaluation:
         totals: dict[str, Array] = {}
         for results in self._scan(reductions, known, data):
             for name, node in reductions.items():
-                total = _combined(combiner(node), results[name])
-                totals[name] = _combined(combiner(node), np.stack([totals[name], total])) if name in totals else total
+                total = _combined(node.combiner, results[name])
+                totals[name] = _combined(node.combiner, np.stack([totals[name], total])) if name in totals else total
         return totals
 
     def _join(self, known: dict[str, Array], data: Dataset) -> dict[str, Array]:

@@ -5,14 +5,14 @@ from functools import cached_property
 
 from graphdl.graph import Node, Program, bind, has_rows, product, size_names, variables, walk
 from graphdl.ops import Role
-from graphdl.transforms import InNumPy, Types, build_program, to_primitives
-from graphdl.transforms.conv_rewrites import shortcuts
+from graphdl.transforms import NumPyFunction, Types, build_program, to_primitives
+from graphdl.transforms.conv_rewrites import conv_pool_rewrites
 from graphdl.transforms.stages import FIRST_ROW, cut_stages
 
 
 class Passes:
     def __init__(self, roots: Mapping[str, Node], given: Mapping[Node, Node]) -> None:
-        quicker = shortcuts(roots.values(), pinned=given)
+        quicker = conv_pool_rewrites(roots.values(), pinned=given)
         self.primitives = dict(zip(roots, to_primitives(roots.values(), given={**quicker, **given}), strict=True))
         order = walk(self.primitives.values())
         self.variables = variables(self.primitives.values())
@@ -39,22 +39,22 @@ class Passes:
         return not (stages.passes or stages.whole or stages.sizes or FIRST_ROW in walk(stages.chunked.values()))
 
     @cached_property
-    def finish(self) -> InNumPy:
+    def finish(self) -> NumPyFunction:
         """What follows from the reductions is a little float64 arithmetic, which is not worth compiling."""
-        return InNumPy(self.stages.finished)
+        return NumPyFunction(self.stages.finished)
 
     @cached_property
-    def streamed(self) -> tuple[InNumPy, InNumPy]:
+    def streamed(self) -> tuple[NumPyFunction, NumPyFunction]:
         """The results that come a chunk at a time, and the others."""
         roots = self.stages.chunked | self.stages.finished
         by_row = {} if self.stages.whole else {name: node for name, node in roots.items() if has_rows(node)}
         others = self.primitives if self.stages.whole else {name: x for name, x in roots.items() if name not in by_row}
-        return InNumPy(by_row), InNumPy(others)
+        return NumPyFunction(by_row), NumPyFunction(others)
 
 
 def _entries_per_row(node: Node) -> int:
     """What a row adds to the memory that the node takes. A view takes none."""
-    if node.op.moves or not size_names(node.shape):
+    if node.op.is_movement or not size_names(node.shape):
         return 0
     return max(0, int(bind(product(node.shape), {"N": 1})))
 

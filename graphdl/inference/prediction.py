@@ -60,7 +60,12 @@ class Prediction:
 
     def read(self, source: object) -> tuple[Dataset, list[str]]:
         return encode(
-            source, self._header, self._encoding, self.needed, keep_rows=True, answers=self._evaluator.graph.answers
+            source,
+            self._header,
+            self._encoding,
+            self.needed,
+            keep_rows=True,
+            answers=self._evaluator.graph.ground_truth,
         )
 
     def again(self, source: Any) -> dict[str, Array] | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphdl._util.extras import needing
+from graphdl._util.extras import requires_extra
 from graphdl.model import Model
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ __all__ = ["GraphdlClassifier", "GraphdlRegressor", "from_onnx", "to_onnx"]
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with needing("sklearn"):
+    with requires_extra("sklearn"):
         from graphdl.interop import estimators
 
     return getattr(estimators, name)
@@ -26,7 +26,7 @@ def __getattr__(name: str) -> object:
 
 def to_onnx(model: Model, outputs: Iterable[str] | None = None) -> "ModelProto":
     """The model's outputs, or the top-level values that `outputs` names, with `training` false."""
-    with needing("onnx"):
+    with requires_extra("onnx"):
         from graphdl.interop.onnx_out.export import exported
 
     return exported(model, outputs)
@@ -34,7 +34,7 @@ def to_onnx(model: Model, outputs: Iterable[str] | None = None) -> "ModelProto":
 
 def from_onnx(onnx_file: str | Path, dlm_file: str | Path, until: Sequence[str] = ()) -> Model:
     """Write an ONNX model as a .dlm file with its weights beside it, and load that. No file is overwritten."""
-    with needing("onnx"):
+    with requires_extra("onnx"):
         from graphdl.interop.onnx_in.files import import_file
 
     return import_file(Path(onnx_file), Path(dlm_file), [until] if isinstance(until, str) else until)

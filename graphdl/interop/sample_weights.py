@@ -18,8 +18,9 @@ from graphdl.graph.walk import with_expansion
 from graphdl.lang import ModelFile
 from graphdl.model import Model
 from graphdl.ops.leaves import variable
-from graphdl.ops.structural import regroup, spread
+from graphdl.ops.structural import contract, raw_reshape, reduce, spread
 from graphdl.training import BoundModel, History
+from graphdl.transforms.stages import is_row_count
 
 _WEIGHTS, _MEAN = "sample weight", "mean sample weight"
 
@@ -77,21 +78,21 @@ def _weighted(roots: Sequence[Node], kept: Container[Node], weights: Node, mean:
 
 def _weighted_primitive(node: Node, operands: tuple[Node, ...], weights: Node, mean: Node) -> Node:
     attrs = node.attrs
-    if node.op.name == "size" and "N" in size_names(attrs["of"]):
+    if is_row_count(node):
         # A count such as N - 1 is its constant part and a multiple of N.
         rest: Dim = bind(attrs["of"], {"N": 0})
         _entries_per_row(attrs["of"] - rest, node)
         return (node - rest) * mean + rest
-    if node.op.name == "reduce" and attrs["combiner"] == "sum":
+    if node.op is reduce and node.combiner == "sum":
         summed = attrs["axes"]
-    elif node.op.name == "contract":
+    elif node.op is contract:
         summed = [axis for axis, label in enumerate(attrs["left"]) if label not in attrs["result"]]
     else:
         return node.with_operands(*operands)
     x, *others = operands
     for axis in summed:
         if "N" in size_names(x.shape[axis]):
-            along = regroup(spread(weights, (N, _entries_per_row(x.shape[axis], node)), (1,)), (x.shape[axis],))
+            along = raw_reshape(spread(weights, (N, _entries_per_row(x.shape[axis], node)), (1,)), (x.shape[axis],))
             x = x * spread(along, x.shape, tuple(other for other in range(x.rank) if other != axis))
     return node.with_operands(x, *others)
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Dim, Shape, show
+from graphdl.graph import Dim, Shape, per_row, show, size_names
+from graphdl.graph.size import row_axis
 
 
 class Coordinate(NamedTuple):
@@ -51,6 +52,50 @@ def unused_axes(index: IndexMap, rank: int) -> tuple[int, ...]:
     """The axes along which the view only repeats its base."""
     used = {axis for coordinate in index for axis, _ in coordinate.steps}
     return tuple(axis for axis in range(rank) if axis not in used)
+
+
+def inverse(index: IndexMap, shape: Shape, base: Shape) -> IndexMap | None:
+    """The map from the base back to a view of this shape, if the view only reorders axes."""
+    coordinates = [Coordinate()] * len(shape)
+    for axis, (offset, steps) in enumerate(trimmed(index, shape)):
+        if offset != 0 or len(steps) > 1 or base[axis] != (shape[steps[0][0]] if steps else 1):
+            return None
+        for source, step in steps:
+            if step != 1:
+                return None
+            coordinates[source] = along(axis)
+    return tuple(coordinates)
+
+
+def of_reshape(old: Shape, new: Shape) -> IndexMap | None:
+    """The map that does a reshape, if that only splits axes, or adds and drops axes of size 1."""
+    coordinates = []
+    pending = [axis for axis, dim in enumerate(new) if dim != 1]
+    for dim in reversed(old):
+        steps: list[tuple[int, int]] = []
+        covered = 1
+        while covered != dim:
+            if not pending or not isinstance(covered, int) or not (isinstance(dim, int) or per_row(dim)):
+                return None
+            steps.append((pending[-1], covered))
+            covered = covered * new[pending.pop()]  # type: ignore[assignment]
+        coordinates.append(Coordinate(0, tuple(sorted(steps))))
+    return None if pending else tuple(reversed(coordinates))
+
+
+def maps_row_to_row(index: IndexMap, viewed: Shape, base: Shape) -> bool:
+    """Whether each row of `viewed` lies in the same row of `base`, or `base` has no rows and is only repeated."""
+    ours, theirs = row_axis(viewed), row_axis(base)
+    if ours is None or "N" in size_names(index):
+        return False
+    users = [axis for axis, (_, steps) in enumerate(index) if ours in dict(steps)]
+    if theirs is None or users != [theirs]:
+        return theirs is None and not users
+    offset, steps = index[theirs]
+    stride = dict(steps)[ours]
+    reaches = [step * (viewed[axis] - 1) for axis, step in steps if axis != ours]
+    is_inside = all(isinstance(reach, int) and reach >= 0 for reach in reaches) and 0 <= offset + sum(reaches) < stride
+    return is_inside and offset >= 0 and viewed[ours] * stride == base[theirs]
 
 
 def flat(index: IndexMap, base_strides: Sequence[int], rank: int) -> tuple[int, list[int]]:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from graphdl.graph import Node
-from graphdl.graph.dtypes import gives_whole, keeps_whole
 from graphdl.graph.interval import ANY, NOT_NEGATIVE, ZERO_TO_ONE, Interval, exactly
+from graphdl.graph.rules import additive, gives_integer, keeps_integer, linear_in, multilinear
 from graphdl.ops.define import composite, elementwise
 
 GROUP = "Element-wise"
@@ -19,20 +19,33 @@ GROUP = "Element-wise"
 _LARGEST_EXPONENT = 88
 
 
-def whole(bounds: Callable[..., Interval]) -> dict[str, Any]:
+def int_rules(bounds: Callable[..., Interval]) -> dict[str, Any]:
     """The rules of an op that keeps whole numbers whole, given how it bounds its result."""
-    return {"type_rule": keeps_whole, "bounds": bounds}
+    return {"type_rule": keeps_integer, "bounds": bounds}
 
 
-_GIVES_0_OR_1: dict[str, Any] = {"type_rule": gives_whole, "bounds": lambda *_: ZERO_TO_ONE}
+_GIVES_0_OR_1: dict[str, Any] = {"type_rule": gives_integer, "bounds": lambda *_: ZERO_TO_ONE}
+_COMPARISON = {**_GIVES_0_OR_1, "is_comparison": True}
 
 
-@elementwise(lambda g, out, a, b: g, lambda g, out, a, b: g, example="a + v", **whole(lambda out, a, b: a + b))
+@elementwise(
+    lambda g, out, a, b: g,
+    lambda g, out, a, b: g,
+    example="a + v",
+    linearity=additive,
+    **int_rules(lambda out, a, b: a + b),
+)
 def add(xp: Any, a: Any, b: Any) -> Any:
     return a + b
 
 
-@elementwise(lambda g, out, a, b: g, lambda g, out, a, b: -g, example="a - b[:, :1]", **whole(lambda out, a, b: a - b))
+@elementwise(
+    lambda g, out, a, b: g,
+    lambda g, out, a, b: -g,
+    example="a - b[:, :1]",
+    linearity=additive,
+    **int_rules(lambda out, a, b: a - b),
+)
 def subtract(xp: Any, a: Any, b: Any) -> Any:
     return a - b
 
@@ -41,7 +54,8 @@ def subtract(xp: Any, a: Any, b: Any) -> Any:
     lambda g, out, a, b: g * b,
     lambda g, out, a, b: g * a,
     example="a * t",
-    **whole(lambda out, a, b: abs(a) * abs(b) if out.operands[0] is out.operands[1] else a * b),
+    linearity=multilinear,
+    **int_rules(lambda out, a, b: abs(a) * abs(b) if out.operands[0] is out.operands[1] else a * b),
 )
 def multiply(xp: Any, a: Any, b: Any) -> Any:
     return a * b
@@ -50,6 +64,7 @@ def multiply(xp: Any, a: Any, b: Any) -> Any:
 @elementwise(
     lambda g, out, a, b, has_nan: chain(g, b, has_nan),
     lambda g, out, a, b, has_nan: chain(g, a, has_nan),
+    linearity=multilinear,
 )
 def chain(xp: Any, gradient: Any, derivative: Any, has_nan: Any) -> Any:
     """The chain rule's product, in which a factor of 0 wins over an infinite one.
@@ -78,6 +93,7 @@ def _signed(interval: Interval) -> Interval:
     lambda g, out, a, b: g / b,
     lambda g, out, a, b: -g * out / b,
     example="a / b",
+    linearity=linear_in(0),
     bounds=lambda out, a, b: NOT_NEGATIVE if a.low >= 0 and b.low >= 0 else ANY,
     is_singular=_divides_by_zero,
 )
@@ -88,7 +104,9 @@ def divide(xp: Any, a: Any, b: Any) -> Any:
 @elementwise(
     example="a // b",
     is_singular=_divides_by_zero,
-    **whole(lambda out, a, b: ANY if abs(b).low < 1 else (a | exactly(0) if b.low > 0 else _signed(a)) | exactly(-1)),
+    **int_rules(
+        lambda out, a, b: ANY if abs(b).low < 1 else (a | exactly(0) if b.low > 0 else _signed(a)) | exactly(-1)
+    ),
 )
 def floor_divide(xp: Any, a: Any, b: Any) -> Any:
     return xp.floor_divide(a, b)
@@ -99,7 +117,7 @@ def floor_divide(xp: Any, a: Any, b: Any) -> Any:
     lambda g, out, a, b: -g * floor_divide(a, b),
     example="a % b",
     is_singular=_divides_by_zero,
-    **whole(lambda out, a, b: ANY if 0 in b else b | exactly(0)),
+    **int_rules(lambda out, a, b: ANY if 0 in b else b | exactly(0)),
 )
 def mod(xp: Any, a: Any, b: Any) -> Any:
     return xp.mod(a, b)
@@ -121,52 +139,52 @@ def power(xp: Any, a: Any, b: Any) -> Any:
     return xp.power(a, b)
 
 
-@elementwise(lambda g, out, x: -g, example="-a", **whole(lambda out, x: -x))
+@elementwise(lambda g, out, x: -g, example="-a", linearity=additive, **int_rules(lambda out, x: -x))
 def negative(xp: Any, x: Any) -> Any:
     return -x
 
 
-@elementwise(example="a < b", **_GIVES_0_OR_1)
+@elementwise(example="a < b", **_COMPARISON)
 def less(xp: Any, a: Any, b: Any) -> Any:
     return a < b
 
 
-@elementwise(example="a <= b", **_GIVES_0_OR_1)
+@elementwise(example="a <= b", **_COMPARISON)
 def less_equal(xp: Any, a: Any, b: Any) -> Any:
     return a <= b
 
 
-@elementwise(example="a > b", **_GIVES_0_OR_1)
+@elementwise(example="a > b", **_COMPARISON)
 def greater(xp: Any, a: Any, b: Any) -> Any:
     return a > b
 
 
-@elementwise(example="a >= b", **_GIVES_0_OR_1)
+@elementwise(example="a >= b", **_COMPARISON)
 def greater_equal(xp: Any, a: Any, b: Any) -> Any:
     return a >= b
 
 
-@elementwise(example="sign(a) == sign(b)", **_GIVES_0_OR_1)
+@elementwise(example="sign(a) == sign(b)", is_symmetric=True, **_COMPARISON)
 def equal(xp: Any, a: Any, b: Any) -> Any:
     return a == b
 
 
-@elementwise(example="sign(a) != sign(b)", **_GIVES_0_OR_1)
+@elementwise(example="sign(a) != sign(b)", is_symmetric=True, **_COMPARISON)
 def not_equal(xp: Any, a: Any, b: Any) -> Any:
     return a != b
 
 
-@elementwise(example="a > 0 and b > 0", **_GIVES_0_OR_1)
+@elementwise(example="a > 0 and b > 0", is_logical=True, **_GIVES_0_OR_1)
 def logical_and(xp: Any, a: Any, b: Any) -> Any:
     return (a != 0) & (b != 0)
 
 
-@elementwise(example="a > 0 or b > 0", **_GIVES_0_OR_1)
+@elementwise(example="a > 0 or b > 0", is_logical=True, **_GIVES_0_OR_1)
 def logical_or(xp: Any, a: Any, b: Any) -> Any:
     return (a != 0) | (b != 0)
 
 
-@elementwise(example="not a > 0", **_GIVES_0_OR_1)
+@elementwise(example="not a > 0", is_logical=True, **_GIVES_0_OR_1)
 def logical_not(xp: Any, x: Any) -> Any:
     return x == 0
 
@@ -211,7 +229,7 @@ def sqrt(xp: Any, x: Any) -> Any:
     return xp.sqrt(x)
 
 
-@elementwise(lambda g, out, x: g * sign(x), group=GROUP, **whole(lambda out, x: abs(x)))
+@elementwise(lambda g, out, x: g * sign(x), group=GROUP, **int_rules(lambda out, x: abs(x)))
 def abs_(xp: Any, x: Any) -> Any:
     """The absolute value. Its gradient at 0 is 0."""
     return xp.abs(x)
@@ -235,27 +253,27 @@ def erf(xp: Any, x: Any) -> Any:
     return xp.erf(x)
 
 
-@elementwise(group=GROUP, **whole(lambda out, x: Interval(-1, 1)))
+@elementwise(group=GROUP, **int_rules(lambda out, x: Interval(-1, 1)))
 def sign(xp: Any, x: Any) -> Any:
     """-1, 0 or 1."""
     return xp.where(x > 0, 1, xp.where(x < 0, -1, x))
 
 
-@elementwise(group=GROUP, **whole(lambda out, x: Interval(x.low // 1 if math.isfinite(x.low) else x.low, x.high)))
+@elementwise(group=GROUP, **int_rules(lambda out, x: Interval(x.low // 1 if math.isfinite(x.low) else x.low, x.high)))
 def floor(xp: Any, x: Any) -> Any:
     """The greatest whole number that is not above x."""
     return xp.floor(x)
 
 
-def _share(g: Node, winner: Node, loser: Node) -> Node:
+def _extremum_gradient(g: Node, winner: Node, loser: Node) -> Node:
     return where(winner > loser, g, where(equal(winner, loser), g * 0.5, 0))
 
 
 @elementwise(
-    lambda g, out, a, b: _share(g, a, b),
-    lambda g, out, a, b: _share(g, b, a),
+    lambda g, out, a, b: _extremum_gradient(g, a, b),
+    lambda g, out, a, b: _extremum_gradient(g, b, a),
     group=GROUP,
-    **whole(lambda out, a, b: a.maximum(b)),
+    **int_rules(lambda out, a, b: a.maximum(b)),
 )
 def maximum(xp: Any, a: Any, b: Any) -> Any:
     """The greater of the two. At a tie, each gets half of the gradient."""
@@ -263,10 +281,10 @@ def maximum(xp: Any, a: Any, b: Any) -> Any:
 
 
 @elementwise(
-    lambda g, out, a, b: _share(g, b, a),
-    lambda g, out, a, b: _share(g, a, b),
+    lambda g, out, a, b: _extremum_gradient(g, b, a),
+    lambda g, out, a, b: _extremum_gradient(g, a, b),
     group=GROUP,
-    **whole(lambda out, a, b: a.minimum(b)),
+    **int_rules(lambda out, a, b: a.minimum(b)),
 )
 def minimum(xp: Any, a: Any, b: Any) -> Any:
     """The lesser of the two. At a tie, each gets half of the gradient."""
@@ -280,7 +298,8 @@ def minimum(xp: Any, a: Any, b: Any) -> Any:
     group=GROUP,
     example="where(a > 0, a, b)",
     selectors=(0,),
-    **whole(lambda out, condition, a, b: a | b),
+    linearity=linear_in(1, 2),
+    **int_rules(lambda out, condition, a, b: a | b),
 )
 def where(xp: Any, condition: Any, a: Any, b: Any) -> Any:
     """a where the condition is not 0, and b elsewhere."""

@@ -10,13 +10,13 @@ from graphdl.ops.control import if_training
 from graphdl.ops.define import composite
 from graphdl.ops.random import GROUP, random_uniform
 from graphdl.ops.structural import contract
-from graphdl.ops.windows import lengths
+from graphdl.ops.windows import spatial_shape
 
 
 @composite(GROUP, "random_flip(image)")
 def random_flip(x: Node) -> Node:
     """In training, mirror about half of the images from left to right. Otherwise x."""
-    lengths("random_flip", x, 2)
+    spatial_shape("random_flip", x, 2)
     mirrored = shapes.index(x, (slice(None), slice(None), slice(None, None, -1)))
     return if_training(where(random_uniform((x.shape[0], 1, 1, 1)) < 0.5, mirrored, x), x)
 
@@ -33,5 +33,5 @@ def random_crop(x: Node, pad: int) -> Node:
         is_source = equal(shapes.index(shapes.arange(length), (..., None)) + offset, shapes.arange(length))
         return where(is_source, 1.0, 0.0)  # floats, for which products are quickest
 
-    down, across = map(shifts, lengths("random_crop", x, 2))
+    down, across = map(shifts, spatial_shape("random_crop", x, 2))
     return if_training(contract(across, contract(down, x, "nyh", "nhwc", "nywc"), "nxw", "nywc", "nyxc"), x)

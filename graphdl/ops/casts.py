@@ -37,6 +37,7 @@ def cast(xp: Any, x: Any) -> Any:
     lambda xp, x, dtype: x,
     (lambda g, out, x, dtype: g if is_float(dtype) else None,),  # type: ignore[arg-type,return-value]
     pointwise=True,
+    linearity=lambda varying, dtype: is_float(dtype),
     type_rule=lambda x, dtype: not is_float(dtype),
     bounds=lambda out, x: dtype_bounds(out.attrs["dtype"]),
 )

@@ -11,14 +11,14 @@ import numpy as np
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import Dim, Kind, Node, Shape
-from graphdl.graph.dtypes import gives_whole
 from graphdl.graph.interval import exactly
-from graphdl.ops.arithmetic import equal, floor, minimum, where, whole
-from graphdl.ops.define import broadcast_shape, composite, elementwise, primitive, unmoved
+from graphdl.graph.rules import always, gives_integer
+from graphdl.ops.arithmetic import equal, floor, int_rules, minimum, where
+from graphdl.ops.define import broadcast_shape, composite, elementwise, primitive, skip_movement
 from graphdl.ops.structural import broadcast
 
 
-@composite(moves=True, pointwise=True)
+@composite(is_movement=True, pointwise=True, is_increasing=always)
 def identity(x: Node) -> Node:
     """The same numbers as a node of their own, which can be named and differentiated by itself."""
     return x
@@ -34,7 +34,7 @@ def stop_gradient(x: Node) -> Node:
     lambda g, out, *branches: if_training(g, 0),
     lambda g, out, *branches: if_training(0, g),
     example="a if training else b",
-    **whole(lambda out, during, otherwise: during | otherwise),
+    **int_rules(lambda out, during, otherwise: during | otherwise),
 )
 def if_training(xp: Any, during: Any, otherwise: Any) -> Any:
     """`during if training else otherwise`. A pass picks the branch."""
@@ -49,7 +49,7 @@ def training_branch(node: Node, training: bool) -> Node:
     Kind.ELEMENTWISE,
     lambda xp, holds, message: xp.zeros_like(holds),
     pointwise=True,
-    type_rule=gives_whole,
+    type_rule=gives_integer,
     bounds=lambda out, holds: exactly(0),
 )
 def require(holds: Node, message: str) -> Shape:
@@ -59,8 +59,8 @@ def require(holds: Node, message: str) -> Shape:
 
 def class_count(x: Node) -> Dim | None:
     """A bound that x's entries are known to be whole numbers below."""
-    source = unmoved(x)
-    if source.op.name in ("argmax", "argmin"):
+    source = skip_movement(x)
+    if source.op.gives_index:
         return source.operands[0].shape[int(source.attrs["axis"])]
     count: Dim | None = source.attrs.get("classes")
     return count
@@ -68,13 +68,13 @@ def class_count(x: Node) -> Dim | None:
 
 def checked_indices(x: Node, count: Dim) -> Node:
     """x, checked to hold indices below `count`: now if that can be done, and else as the program runs."""
-    bound, source = class_count(x), unmoved(x)
+    bound, source = class_count(x), skip_movement(x)
     if bound == count or (isinstance(bound, int) and isinstance(count, int) and bound < count):
         return x
-    if isinstance(bound, int) and isinstance(count, int) and source.op.name == "variable":
+    if isinstance(bound, int) and isinstance(count, int) and source.is_variable:
         message = f"{source.attrs['name']} has {bound} classes, but there is room for only {count}"
         raise GraphdlError(message, notes=[f"make room for each class, as with dense(C) or dense({bound})"])
-    if x.op.name == "constant" and isinstance(count, int):
+    if x.is_constant and isinstance(count, int):
         values = x.attrs["value"]
         wrong = values[(values < 0) | (values >= count) | (values != np.floor(values))]
         if wrong.size:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import Dim, Kind, Node, Op, Shape, mismatch, show, size_names
-from graphdl.graph.op import GradientRule
+from graphdl.graph.core import GradientRule
 
 # Annotations that `Op` reads to check a caller's arguments.
 Nodes: TypeAlias = tuple[Node, ...]
@@ -121,8 +121,8 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def unmoved(x: Node) -> Node:
+def skip_movement(x: Node) -> Node:
     """The node that computed x's entries, looking through names, reshapes and slices."""
-    while x.op.moves:
+    while x.op.is_movement:
         x = x.operands[0]
     return x

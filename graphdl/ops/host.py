@@ -11,6 +11,7 @@ import numpy as np
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, Shape
+from graphdl.graph.rules import linear_in
 from graphdl.ops.define import primitive
 from graphdl.ops.shapes import transpose
 
@@ -51,6 +52,7 @@ def _flipped(x: Node) -> Node:
         lambda g, out, a, b: -(solve_matrices(_flipped(a), g) @ _flipped(out)),
         lambda g, out, a, b: solve_matrices(_flipped(a), g),
     ),
+    linearity=linear_in(1),
 )
 def solve_matrices(a: Node, b: Node) -> Shape:
     """The x of `a @ x == b`, for two matrices or two stacks of one shape."""

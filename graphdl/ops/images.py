@@ -12,8 +12,8 @@ from graphdl.graph import N, Node, known, mismatch, show
 from graphdl.ops.define import Axes, Ints, composite
 from graphdl.ops.linalg import labels
 from graphdl.ops.shapes import index, ones
-from graphdl.ops.structural import contract, place, reduce, regroup, spread, view
-from graphdl.ops.windows import Slide, lengths, padded, per_axis, slides, window_index
+from graphdl.ops.structural import contract, place, raw_reshape, reduce, spread, view
+from graphdl.ops.windows import WindowAxis, padded, per_axis, spatial_shape, window_axes, window_index
 
 GROUP = "Images"
 
@@ -38,7 +38,7 @@ def _kernel_size(what: str, x: Node, kernel: Node, groups: int) -> tuple[int, ..
             else "conv2d(filters, size) is the layer"
         )
         raise GraphdlError(message, notes=[note])
-    lengths(what, x, kernel.rank - 2)
+    spatial_shape(what, x, kernel.rank - 2)
     if groups < 1:
         raise GraphdlError(f"{what} needs at least 1 group, not {groups}")
     *size, inputs, outputs = kernel.shape
@@ -52,7 +52,7 @@ def _kernel_size(what: str, x: Node, kernel: Node, groups: int) -> tuple[int, ..
 
 
 def _grouped(x: Node, groups: int) -> Node:
-    return regroup(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+    return raw_reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
 
 
 @composite(GROUP, 'conv(image, kernel, stride=2, padding="same")')
@@ -63,16 +63,16 @@ def conv(x: Node, kernel: Node, stride: Ints = 1, padding: Any = "valid", dilati
     fewer or more, it works on sequences or volumes.
     """
     size = _kernel_size("conv", x, kernel, groups)
-    moves = slides("conv", lengths("conv", x), size, stride, dilation, padding)
-    x, counts = padded("conv", x, moves)
+    window = window_axes("conv", spatial_shape("conv", x), size, stride, dilation, padding)
+    x, counts = padded("conv", x, window)
     at, within, inputs = "n" + labels(len(size)), labels(len(size), "p"), kernel.shape[-2]
     if groups == 1:
-        windows = view(x, (x.shape[0], *counts, *size, inputs), window_index(moves))
+        windows = view(x, (x.shape[0], *counts, *size, inputs), window_index(window))
         return contract(windows, kernel, f"{at}{within}i", f"{within}io", f"{at}o")
     shape = (x.shape[0], *counts, *size, groups, inputs)
-    windows = view(x, shape, window_index(moves, known(inputs, "the size of a group")))
+    windows = view(x, shape, window_index(window, known(inputs, "the size of a group")))
     result = contract(windows, _grouped(kernel, groups), f"{at}{within}gi", f"{within}igo", f"{at}go")
-    return regroup(result, (x.shape[0], *counts, kernel.shape[-1]))
+    return raw_reshape(result, (x.shape[0], *counts, kernel.shape[-1]))
 
 
 @composite(GROUP, "conv_transpose(image, kernel, stride=2)")
@@ -90,25 +90,25 @@ def conv_transpose(
     Padding is cut off the result, and `output_padding` is added after it; `"same"` gives `stride` times the size.
     """
     what = "conv_transpose"
-    size, sizes = _kernel_size(what, x, kernel, groups), lengths(what, x)
-    grown = _grown(x, stride)
-    moves = slides(what, grown, size, stride, dilation, padding)
+    size, sizes = _kernel_size(what, x, kernel, groups), spatial_shape(what, x)
+    grown = _upscaled_shape(x, stride)
+    window = window_axes(what, grown, size, stride, dilation, padding)
     extras = per_axis(what, "output_padding", output_padding, len(size), least=0)
-    reached = [(length - 1) * move.stride + move.span for length, move in zip(sizes, moves, strict=True)]
-    kept = grown if padding == "same" else [n - s.before - s.after for n, s in zip(reached, moves, strict=True)]
-    cuts = [slice(move.before, move.before + n + extra) for move, n, extra in zip(moves, kept, extras, strict=True)]
+    reached = [(length - 1) * axis.stride + axis.span for length, axis in zip(sizes, window, strict=True)]
+    kept = grown if padding == "same" else [n - s.before - s.after for n, s in zip(reached, window, strict=True)]
+    cuts = [slice(axis.before, axis.before + n + extra) for axis, n, extra in zip(window, kept, extras, strict=True)]
     if any(cut.stop <= cut.start for cut in cuts):
         raise GraphdlError(f"the padding of {what} leaves nothing of a result of {' by '.join(map(str, reached))}")
     at, within = "n" + labels(len(size)), labels(len(size), "p")
     pieces = contract(_grouped(x, groups), _grouped(kernel, groups), f"{at}gi", f"{within}igo", f"{at}{within}go")
     canvas = (x.shape[0], *(max(n, cut.stop) for n, cut in zip(reached, cuts, strict=True)), kernel.shape[-1])
-    whole = place([pieces], canvas, (window_index(moves, known(pieces.shape[-1], "the number of filters")),))
+    whole = place([pieces], canvas, (window_index(window, known(pieces.shape[-1], "the number of filters")),))
     return index(whole, (slice(None), *cuts))
 
 
-def _grown(x: Node, stride: Ints) -> list[int]:
+def _upscaled_shape(x: Node, stride: Ints) -> list[int]:
     strides = per_axis("conv_transpose", "stride", stride, x.rank - 2)
-    return [length * step for length, step in zip(lengths("conv_transpose", x), strides, strict=True)]
+    return [length * step for length, step in zip(spatial_shape("conv_transpose", x), strides, strict=True)]
 
 
 @composite(GROUP, "convolve(image, a)")
@@ -125,26 +125,28 @@ def convolve(x: Node, kernel: Node) -> Node:
     if kernel.rank > 2:
         return conv(x, flipped, padding=padding)
     has_rows = x.rank == rank + 2 or (x.rank > rank and x.shape[0] == N)
-    images = regroup(x, (*(() if has_rows else (1,)), *x.shape, *(1,) * (rank + 1 + has_rows - x.rank)))
-    windows = _windows("convolve", images, slides("convolve", lengths("convolve", images), size, 1, 1, padding))
+    images = raw_reshape(x, (*(() if has_rows else (1,)), *x.shape, *(1,) * (rank + 1 + has_rows - x.rank)))
+    windows = _windows(
+        "convolve", images, window_axes("convolve", spatial_shape("convolve", images), size, 1, 1, padding)
+    )
     at, within = "n" + labels(rank), labels(rank, "p")
-    return regroup(contract(windows, flipped, f"{at}{within}c", within, f"{at}c"), x.shape)
+    return raw_reshape(contract(windows, flipped, f"{at}{within}c", within, f"{at}c"), x.shape)
 
 
-def _windows(what: str, x: Node, moves: list[Slide], border: float = 0.0) -> Node:
-    x, counts = padded(what, x, moves, border)
-    return view(x, (x.shape[0], *counts, *(move.size for move in moves), x.shape[-1]), window_index(moves))
+def _windows(what: str, x: Node, window: list[WindowAxis], border: float = 0.0) -> Node:
+    x, counts = padded(what, x, window, border)
+    return view(x, (x.shape[0], *counts, *(axis.size for axis in window), x.shape[-1]), window_index(window))
 
 
-def _pool_slides(what: str, x: Node, size: Ints, stride: Axes, padding: Any, dilation: Ints) -> list[Slide]:
-    moves = slides(what, lengths(what, x), size, size if stride is None else stride, dilation, padding)
-    if any(max(move.before, move.after) >= move.span for move in moves):
+def _pool_window(what: str, x: Node, size: Ints, stride: Axes, padding: Any, dilation: Ints) -> list[WindowAxis]:
+    window = window_axes(what, spatial_shape(what, x), size, size if stride is None else stride, dilation, padding)
+    if any(max(axis.before, axis.after) >= axis.span for axis in window):
         raise GraphdlError(f"the padding of {what} must be less than its window, or some windows would be empty")
-    return moves
+    return window
 
 
-def _pooled(what: str, combiner: str, x: Node, moves: list[Slide], border: float = 0.0) -> Node:
-    return reduce(_windows(what, x, moves, border), combiner, tuple(range(1 + len(moves), 1 + 2 * len(moves))))
+def _pooled(what: str, combiner: str, x: Node, window: list[WindowAxis], border: float = 0.0) -> Node:
+    return reduce(_windows(what, x, window, border), combiner, tuple(range(1 + len(window), 1 + 2 * len(window))))
 
 
 @composite(GROUP, "maxpool(image, 2)")
@@ -153,7 +155,7 @@ def maxpool(x: Node, size: Ints, stride: Axes = None, padding: Any = "valid", di
 
     Ties share the gradient equally.
     """
-    return _pooled("maxpool", "max", x, _pool_slides("maxpool", x, size, stride, padding, dilation), -math.inf)
+    return _pooled("maxpool", "max", x, _pool_window("maxpool", x, size, stride, padding, dilation), -math.inf)
 
 
 @composite(GROUP, 'avgpool(image, 3, stride=2, padding="same")')
@@ -162,27 +164,27 @@ def avgpool(x: Node, size: Ints, stride: Axes = None, padding: Any = "valid", di
 
     Padding by numbers counts as zeros, as in PyTorch. `"same"` averages only real pixels, as in Keras.
     """
-    moves = _pool_slides("avgpool", x, size, stride, padding, dilation)
-    total = _pooled("avgpool", "sum", x, moves)
+    window = _pool_window("avgpool", x, size, stride, padding, dilation)
+    total = _pooled("avgpool", "sum", x, window)
     if padding == "same":
-        return total / _pooled("avgpool", "sum", ones((1, *x.shape[1:-1], 1)), moves)
-    return total / math.prod(move.size for move in moves)
+        return total / _pooled("avgpool", "sum", ones((1, *x.shape[1:-1], 1)), window)
+    return total / math.prod(axis.size for axis in window)
 
 
 @composite(GROUP, "upsample(image, 2)")
 def upsample(x: Node, factor: Ints = 2) -> Node:
     """Enlarge images by repeating each pixel."""
-    sizes = lengths("upsample", x)
+    sizes = spatial_shape("upsample", x)
     factors = per_axis("upsample", "factor", factor, len(sizes))
     repeated = spread(x, (x.shape[0], *sizes, *factors, x.shape[-1]), tuple(range(x.rank - 1, 2 * x.rank - 3)))
     larger = (x.shape[0], *(size * each for size, each in zip(sizes, factors, strict=True)), x.shape[-1])
-    return place([repeated], larger, (window_index([Slide(each, each, 1) for each in factors]),))
+    return place([repeated], larger, (window_index([WindowAxis(each, each, 1) for each in factors]),))
 
 
-def slides_of(node: Node) -> list[Slide]:
+def window_of(node: Node) -> list[WindowAxis]:
     """How the window of a convolution or a pool moves."""
     x, attrs = node.operands[0], node.attrs
     size: Any = attrs["size"] if "size" in attrs else node.operands[1].shape[:-2]
     stride = size if attrs["stride"] is None else attrs["stride"]
-    sizes = _grown(x, stride) if node.op is conv_transpose else lengths(node.op.name, x)
-    return slides(node.op.name, sizes, size, stride, attrs["dilation"], attrs["padding"])
+    sizes = _upscaled_shape(x, stride) if node.op is conv_transpose else spatial_shape(node.op.name, x)
+    return window_axes(node.op.name, sizes, size, stride, attrs["dilation"], attrs["padding"])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Kind, Node, bind
+from graphdl.graph import Array, Node, bind
 
 
 class _NumPy:
@@ -30,8 +30,12 @@ _BITS = np.dtype("uint32")
 
 def apply(node: Node, operands: Sequence[Array], rows: int = 0) -> Array:
     """The value of one primitive."""
-    with np.errstate(all="ignore"):
-        return as_type(_formula(node, rows)(*operands), np.dtype(node.dtype))
+    try:
+        with np.errstate(all="ignore"):
+            return as_type(_formula(node, rows)(*operands), np.dtype(node.dtype))
+    except GraphdlError as error:
+        error.span = error.span or node.origin.span
+        raise
 
 
 def _formula(node: Node, rows: int) -> Callable[..., Any]:
@@ -40,16 +44,7 @@ def _formula(node: Node, rows: int) -> Callable[..., Any]:
     formula = partial(node.op.formula, _XP, **{name: bind(value, {"N": rows}) for name, value in node.attrs.items()})
     if node.op.dtype == "uint32":
         return lambda *operands: formula(*(as_type(x, _BITS) for x in operands))
-
-    def placed(*operands: Array) -> Any:
-        try:
-            return formula(*operands)
-        except GraphdlError as error:
-            error.span = error.span or node.origin.span
-            raise
-
-    # Only these can fail.
-    return placed if node.op.kind is Kind.HOST or node.op.name in ("view", "place") else formula
+    return formula
 
 
 class Formulas:
@@ -59,12 +54,12 @@ class Formulas:
     """
 
     def __init__(self, order: Sequence[Node], frees: Sequence[Sequence[Node]] | None = None) -> None:
-        self._variables = [(x, x.attrs["name"], np.dtype(x.dtype)) for x in order if x.op.name == "variable"]
-        self._constants = {x: np.asarray(x.attrs["value"], x.dtype) for x in order if x.op.name == "constant"}
+        self._variables = [(x, x.attrs["name"], np.dtype(x.dtype)) for x in order if x.is_variable]
+        self._constants = {x: np.asarray(x.attrs["value"], x.dtype) for x in order if x.is_constant}
         steps = [
             (node, np.dtype(node.dtype), dead)
             for node, dead in zip(order, frees or [()] * len(order), strict=True)
-            if node.op.name not in ("variable", "constant")
+            if not (node.is_variable or node.is_constant)
         ]
         # For a full batch and for a short last one.
         self._steps = lru_cache(2)(lambda rows: [(_formula(step[0], rows), *step) for step in steps])
@@ -74,7 +69,11 @@ class Formulas:
             computed = self._constants | {x: np.asarray(values[name], dtype) for x, name, dtype in self._variables}
             read = computed.__getitem__
             for formula, node, dtype, frees in self._steps(rows):
-                value = formula(*map(read, node.operands))
+                try:
+                    value = formula(*map(read, node.operands))
+                except GraphdlError as error:
+                    error.span = error.span or node.origin.span
+                    raise
                 computed[node] = value if type(value) is np.ndarray and value.dtype is dtype else as_type(value, dtype)
                 for dead in frees:
                     del computed[dead]

@@ -14,14 +14,14 @@ from graphdl.ops.define import as_tuple, composite
 from graphdl.ops.reductions import mean, positions, sum_, var
 from graphdl.ops.shapes import zeros
 from graphdl.ops.statistics import column_size, down_columns
-from graphdl.ops.structural import contract, gather, regroup
-from graphdl.ops.windows import lengths, per_axis
+from graphdl.ops.structural import contract, gather, raw_reshape
+from graphdl.ops.windows import per_axis, spatial_shape
 
 
 @composite()
 def kernel_layout(layer: str, x: Node, filters: Any, size: Any, groups: Any, rank: int = 2) -> Node:
     """Zeros in the shape of a layer's kernel. Its complaints name the layer, which is what the user called."""
-    lengths(layer, x, rank)
+    spatial_shape(layer, x, rank)
     if isinstance(filters, bool) or not isinstance(filters, Dim) or (isinstance(filters, int) and filters < 1):
         raise GraphdlError(f"{layer} needs a whole number of filters, from 1 up")
     if type(groups) is not int or groups < 1:
@@ -72,8 +72,8 @@ def attend(query: Node, key: Node, value: Node, heads: int, causal: bool) -> Nod
     rows, steps, size = query.shape
     if heads < 1 or size // heads * heads != size:
         raise mismatch(f"attention cannot divide a size of {size} among {heads} heads", size)
-    query, key, value = (regroup(x, (rows, steps, heads, size // heads)) for x in (query, key, value))
+    query, key, value = (raw_reshape(x, (rows, steps, heads, size // heads)) for x in (query, key, value))
     scores = contract(query, key, "nthd", "nshd", "nhts") * (1 / sqrt(size // heads))
     if causal:
         scores = where(positions(scores, 3) <= positions(scores, 2), scores, -math.inf)
-    return regroup(contract(softmax(scores), value, "nhts", "nshd", "nthd"), (rows, steps, size))
+    return raw_reshape(contract(softmax(scores), value, "nhts", "nshd", "nthd"), (rows, steps, size))

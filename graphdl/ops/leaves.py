@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphdl.graph import Array, Dim, Kind, Node, Shape
-from graphdl.graph.dtypes import gives_whole
+from graphdl.graph import Array, Dim, Kind, Node, Shape, Size, as_node, bind, size_names
 from graphdl.graph.interval import ANY, Interval
+from graphdl.graph.rules import gives_integer
 from graphdl.graph.size import at_most
 from graphdl.ops.define import primitive
 
@@ -55,10 +55,17 @@ def variable(name: str, shape: Shape, role: Role = Role.INPUT, classes: Dim | No
     return shape
 
 
+def _simplify_size(out: Node, of: Dim) -> Node | None:
+    """Turn arithmetic on sizes into arithmetic on numbers, so that back ends need only know the names."""
+    names = {name: Size.named(name) for name in size_names(of)}
+    return None if of in names.values() else as_node(bind(of, {name: as_node(each) for name, each in names.items()}))
+
+
 @primitive(
     Kind.LEAF,
     lambda xp, of: xp.asarray(of),
-    type_rule=gives_whole,
+    simplify=_simplify_size,
+    type_rule=gives_integer,
     bounds=lambda out: Interval(1, at_most(out.attrs["of"])),
 )
 def size(of: Dim) -> Shape:
@@ -69,7 +76,7 @@ def size(of: Dim) -> Shape:
 @primitive(
     Kind.LEAF,
     lambda xp, count: xp.arange(count),
-    type_rule=gives_whole,
+    type_rule=gives_integer,
     bounds=lambda out: Interval(0, at_most(out.shape[0])),
 )
 def iota(count: Dim) -> Shape:

@@ -9,11 +9,11 @@ from graphdl.graph import Kind, N, Node, Op, Shape, as_node, mismatch, show
 from graphdl.ops.activations import sigmoid, softmax
 from graphdl.ops.arithmetic import abs_, log, logical_and, logical_or, where
 from graphdl.ops.control import class_count, require
-from graphdl.ops.define import Nodes, composite, unmoved
+from graphdl.ops.define import Nodes, composite, skip_movement
 from graphdl.ops.leaves import Role
 from graphdl.ops.reductions import mean, sum_
 from graphdl.ops.shapes import index, one_hot
-from graphdl.ops.structural import regroup, spread
+from graphdl.ops.structural import raw_reshape, spread
 
 GROUP = "Losses"
 
@@ -27,28 +27,28 @@ def matched(what: str, p: Node, y: Node) -> Node:
     if not same_column(p.shape, y.shape):
         message = f"{what} compares entry by entry, but the shapes {show(p.shape)} and {show(y.shape)} differ"
         raise mismatch(message, *({*p.shape} ^ {*y.shape}))
-    return y if y.shape == p.shape else regroup(y, p.shape)
+    return y if y.shape == p.shape else raw_reshape(y, p.shape)
 
 
-@composite(GROUP, "mse(a, b)")
+@composite(GROUP, "mse(a, b)", greater_is_better=False, is_symmetric=True)
 def mse(p: Node, y: Node) -> Node:
     """The mean of the squared differences."""
     return mean((p - matched("mse", p, y)) ** 2)
 
 
-@composite(GROUP, "sse(a, b)")
+@composite(GROUP, "sse(a, b)", greater_is_better=False, is_symmetric=True)
 def sse(p: Node, y: Node) -> Node:
     """The sum of the squared differences."""
     return sum_((p - matched("sse", p, y)) ** 2)
 
 
-@composite(GROUP, "mae(a, b)")
+@composite(GROUP, "mae(a, b)", greater_is_better=False, is_symmetric=True)
 def mae(p: Node, y: Node) -> Node:
     """The mean of the absolute differences."""
     return mean(abs_(p - matched("mae", p, y)))
 
 
-@composite(GROUP, "huber(a, b, delta=0.5)")
+@composite(GROUP, "huber(a, b, delta=0.5)", greater_is_better=False, is_symmetric=True)
 def huber(p: Node, y: Node, delta: float = 1.0) -> Node:
     """The mean of half the squared difference up to `delta`, and of a straight line beyond it."""
     if delta <= 0:
@@ -58,15 +58,15 @@ def huber(p: Node, y: Node, delta: float = 1.0) -> Node:
 
 
 def _check_source(what: str, p: Node, y: Node, activation: Op) -> None:
-    source = unmoved(p)
-    if source.op is not activation and unmoved(y).op is activation:
+    source = skip_movement(p)
+    if source.op is not activation and skip_movement(y).op is activation:
         raise GraphdlError(f"{what} takes the prediction first, and then the target", notes=["swap the two arguments"])
     if source.op is not activation:
         fix = f"write {what}({activation.name}(scores), y); it is still computed stably, from the scores"
         other = {sigmoid: "binary_cross_entropy", softmax: "cross_entropy"}.get(source.op)
         notes = [fix, f"after {source.op.name}, use {other}"] if other else [fix]
         raise GraphdlError(f"{what} needs probabilities that come straight from {activation.name}", notes=notes)
-    inner = unmoved(source.operands[0]).op
+    inner = skip_movement(source.operands[0]).op
     if inner in (sigmoid, softmax):
         raise GraphdlError(
             f"{what} got {activation.name} of {inner.name}, which turns probabilities into probabilities again",
@@ -76,7 +76,7 @@ def _check_source(what: str, p: Node, y: Node, activation: Op) -> None:
 
 def _probabilities(what: str, y: Node) -> Node:
     """Targets that come straight from the data must lie from 0 to 1. Scaled ones may stray on rows not trained on."""
-    source = unmoved(y)
+    source = skip_movement(y)
     if source.op.kind is not Kind.LEAF or source.attrs.get("role", Role.INPUT) is not Role.INPUT or class_count(y):
         return y
     message = f"the targets of {what} must lie from 0 to 1: for other labels, declare the input as `[N] of C`"
@@ -86,9 +86,9 @@ def _probabilities(what: str, y: Node) -> Node:
 def _weighted_mean(losses: Node, weights: Node | None, row_weights: Node | None) -> Node:
     if row_weights is not None:
         if same_column(row_weights.shape, losses.shape):
-            row_weights = regroup(row_weights, losses.shape)
+            row_weights = raw_reshape(row_weights, losses.shape)
         elif losses.rank and same_column(row_weights.shape, losses.shape[:1]):
-            row_weights = spread(regroup(row_weights, losses.shape[:1]), losses.shape, tuple(range(1, losses.rank)))
+            row_weights = spread(raw_reshape(row_weights, losses.shape[:1]), losses.shape, tuple(range(1, losses.rank)))
         else:
             raise GraphdlError(f"row_weights needs the shape {show(losses.shape[:1])}, not {show(row_weights.shape)}")
         weights = row_weights if weights is None else weights * row_weights
@@ -101,14 +101,14 @@ def _check_class_weights(weights: Node, shape: Shape) -> None:
         raise mismatch(message, *shape, *weights.shape)
 
 
-@composite(GROUP, "cross_entropy(softmax(a), [0, 3, 1], class_weights=[1, 2, 1, 3])")
+@composite(GROUP, "cross_entropy(softmax(a), [0, 3, 1], class_weights=[1, 2, 1, 3])", greater_is_better=False)
 def cross_entropy(p: Node, y: Node, class_weights: Node | None = None, row_weights: Node | None = None) -> Node:
     """The mean of `-log(p)` at the true class. p comes from `softmax`; y holds class indices, or probabilities.
 
     With weights, it is the weighted mean.
     """
     _check_source("cross_entropy", p, y, softmax)
-    source = unmoved(p)
+    source = skip_movement(p)
     if p.shape[-1:] in ((), (1,)):
         raise GraphdlError(
             f"cross_entropy needs a probability for each class, but got {show(p.shape)}: softmax of one score is 1",
@@ -121,7 +121,7 @@ def cross_entropy(p: Node, y: Node, class_weights: Node | None = None, row_weigh
             f"but softmax ran along axis {axis} of {show(source.shape)}"
         )
     if same_column(p.shape[:-1], y.shape):
-        y = one_hot(regroup(y, p.shape[:-1]), p.shape[-1])
+        y = one_hot(raw_reshape(y, p.shape[:-1]), p.shape[-1])
         losses = -sum_(where(y, log(p), 0), -1)
     elif y.shape == p.shape:
         # A class that is masked out costs nothing when its share is 0.
@@ -142,7 +142,7 @@ def cross_entropy(p: Node, y: Node, class_weights: Node | None = None, row_weigh
     return _weighted_mean(losses, None if class_weights is None else sum_(y * class_weights, -1), row_weights)
 
 
-@composite(GROUP, "binary_cross_entropy(sigmoid(a), b > 0, row_weights=[1, 2, 1])")
+@composite(GROUP, "binary_cross_entropy(sigmoid(a), b > 0, row_weights=[1, 2, 1])", greater_is_better=False)
 def binary_cross_entropy(p: Node, y: Node, class_weights: Node | None = None, row_weights: Node | None = None) -> Node:
     """The mean of `-(y * log(p) + (1 - y) * log(1 - p))`. p comes from `sigmoid`; y lies from 0 to 1.
 

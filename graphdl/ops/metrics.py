@@ -9,7 +9,7 @@ from graphdl.graph import Dim, Node, show
 from graphdl.ops.activations import sigmoid
 from graphdl.ops.arithmetic import equal, floor, maximum, where
 from graphdl.ops.control import class_count, require
-from graphdl.ops.define import composite, unmoved
+from graphdl.ops.define import composite, skip_movement
 from graphdl.ops.host import roc_areas
 from graphdl.ops.leaves import iota
 from graphdl.ops.losses import matched, same_column
@@ -28,7 +28,7 @@ def _decisions(what: str, p: Node, y: Node) -> tuple[Node, Node, Dim | None]:
     y = matched(what, p, y)
     if class_count(p) is not None:
         return p, y, class_count(y) or class_count(p)
-    if p.rank > 1 and p.shape[-1] != 1 and unmoved(p).op is not sigmoid and class_count(y) is None:
+    if p.rank > 1 and p.shape[-1] != 1 and skip_movement(p).op is not sigmoid and class_count(y) is None:
         return argmax(p), argmax(y), p.shape[-1]
     if class_count(y) not in (None, 2):
         return floor(p + 0.5), y, class_count(y)
@@ -42,7 +42,7 @@ def _is_positive(what: str, y: Node) -> Node:
     return (y > 0.5) + require(y <= 1, message)
 
 
-@composite(GROUP, "accuracy(softmax(a), [0, 3, 1])")
+@composite(GROUP, "accuracy(softmax(a), [0, 3, 1])", greater_is_better=True)
 def accuracy(p: Node, y: Node) -> Node:
     """The share of right answers. p is a score for each class, class indices, or probabilities that are cut at 0.5."""
     return mean(equal(*_decisions("accuracy", p, y)[:2]))
@@ -60,7 +60,7 @@ def _share_of_hits(what: str, p: Node, y: Node, out_of: Callable[[Node, Node], N
     return index(shares, 1) if classes == 2 else sum_(shares) / sum_(answers + cases > 0)
 
 
-@composite(GROUP, "precision(softmax(a), [0, 3, 1])")
+@composite(GROUP, "precision(softmax(a), [0, 3, 1])", greater_is_better=True)
 def precision(p: Node, y: Node) -> Node:
     """The share of positive answers that are right, or 0 if there are none. p is as for `accuracy`.
 
@@ -70,19 +70,19 @@ def precision(p: Node, y: Node) -> Node:
     return _share_of_hits("precision", p, y, lambda answers, cases: answers)
 
 
-@composite(GROUP, "recall(sigmoid(a), b > 0)")
+@composite(GROUP, "recall(sigmoid(a), b > 0)", greater_is_better=True)
 def recall(p: Node, y: Node) -> Node:
     """The share of positive cases that are found, or 0 if there are none. It is averaged as `precision` is."""
     return _share_of_hits("recall", p, y, lambda answers, cases: cases)
 
 
-@composite(GROUP, "f1(sigmoid(v), [0, 1, 1, 0])")
+@composite(GROUP, "f1(sigmoid(v), [0, 1, 1, 0])", greater_is_better=True)
 def f1(p: Node, y: Node) -> Node:
     """The harmonic mean of a class's precision and recall. It is averaged as `precision` is."""
     return _share_of_hits("f1", p, y, lambda answers, cases: (answers + cases) / 2)
 
 
-@composite(GROUP, "auc(v, [0, 1, 1, 0])")
+@composite(GROUP, "auc(v, [0, 1, 1, 0])", greater_is_better=True)
 def auc(p: Node, y: Node) -> Node:
     """The area under the ROC curve: how often a positive case scores above a negative one. A tie counts half.
 
@@ -100,13 +100,13 @@ def auc(p: Node, y: Node) -> Node:
     return mean(roc_areas(as_columns(p), as_columns(truth)))
 
 
-@composite(GROUP, "rmse(a, b)")
+@composite(GROUP, "rmse(a, b)", greater_is_better=False, is_symmetric=True)
 def rmse(p: Node, y: Node) -> Node:
     """The root of the mean squared difference. Of several columns, it is the average of theirs."""
     return mean(root(mean((p - matched("rmse", p, y)) ** 2, down_columns(p))))
 
 
-@composite(GROUP, "r2(a, b)")
+@composite(GROUP, "r2(a, b)", greater_is_better=True)
 def r2(p: Node, y: Node) -> Node:
     """The share of y's variance that p explains. Of several columns, it is the average of theirs.
 

@@ -16,7 +16,7 @@ from graphdl.ops.arithmetic import cos, log, sqrt, where
 from graphdl.ops.control import if_training
 from graphdl.ops.define import Dims, checked_shape, composite, elementwise
 from graphdl.ops.leaves import Role, iota, variable
-from graphdl.ops.structural import regroup, spread
+from graphdl.ops.structural import raw_reshape, spread
 
 GROUP = "Random"
 
@@ -64,8 +64,8 @@ def random_uniform(shape: Dims) -> Node:
     first, *rest = checked_shape(shape) or (1,)
     full = (first, *rest)
     rows = spread(mix(_stream(), iota(first)), full, tuple(range(1, len(full))))
-    within = spread(regroup(iota(product(rest)), tuple(rest)), full, (0,))
-    return regroup(top_bits(mix(rows, within)) * 2.0**-24, checked_shape(shape))
+    within = spread(raw_reshape(iota(product(rest)), tuple(rest)), full, (0,))
+    return raw_reshape(top_bits(mix(rows, within)) * 2.0**-24, checked_shape(shape))
 
 
 @composite(GROUP, "random_normal([2, 3])")

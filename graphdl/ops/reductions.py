@@ -90,13 +90,13 @@ def _first_at(x: Node, combiner: str, axis: int, keepdims: bool) -> Node:
     return min_(where(found, positions(x, axis % x.rank), x.shape[axis]), axis, keepdims)
 
 
-@composite(GROUP, "argmax(a)", gradients=(None,))
+@composite(GROUP, "argmax(a)", gradients=(None,), gives_index=True)
 def argmax(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
     """The position of the first greatest entry along an axis."""
     return _first_at(x, "max", axis, keepdims)
 
 
-@composite(GROUP, "argmin(a, axis=0)", gradients=(None,))
+@composite(GROUP, "argmin(a, axis=0)", gradients=(None,), gives_index=True)
 def argmin(x: Node, axis: int = -1, keepdims: bool = False) -> Node:
     """The position of the first least entry along an axis."""
     return _first_at(x, "min", axis, keepdims)

@@ -24,12 +24,12 @@ from graphdl.ops.define import (
     with_rank,
 )
 from graphdl.ops.leaves import iota
-from graphdl.ops.structural import full, gather, place, regroup, spread, view
+from graphdl.ops.structural import full, gather, place, raw_reshape, spread, view
 
 GROUP = "Shape"
 
 
-@composite(GROUP, "reshape(t, [4, -1])", moves=True)
+@composite(GROUP, "reshape(t, [4, -1])", is_movement=True)
 def reshape(x: Node, shape: Dims) -> Node:
     """The same entries, in row-major order, under another shape. One size may be -1: whatever is left."""
     dims, count = as_tuple(shape), product(x.shape)
@@ -42,19 +42,19 @@ def reshape(x: Node, shape: Dims) -> Node:
     if -1 in dims:
         if stated == 0 or count // stated * stated != count:
             raise mismatch(f"{complaint}: {count} entries do not divide by {stated}", *changed)
-        return regroup(x, tuple(count // stated if dim == -1 else dim for dim in dims))
+        return raw_reshape(x, tuple(count // stated if dim == -1 else dim for dim in dims))
     if stated != count:
         raise mismatch(f"{complaint}: {count} and {stated} entries differ", *changed)
-    return regroup(x, dims)
+    return raw_reshape(x, dims)
 
 
-@composite(GROUP, "flatten(t)", moves=True)
+@composite(GROUP, "flatten(t)", is_movement=True)
 def flatten(x: Node) -> Node:
     """Keep the first axis, and join all the others into one."""
-    return regroup(x, (*x.shape[:1], product(x.shape[1:])))
+    return raw_reshape(x, (*x.shape[:1], product(x.shape[1:])))
 
 
-@composite("Linear algebra", "transpose(t, [1, 0, 2])", moves=True)
+@composite("Linear algebra", "transpose(t, [1, 0, 2])", is_movement=True)
 def transpose(x: Node, axes: Axes = None) -> Node:
     """The axes in another order; by default reversed, as `x.T` has them."""
     if len(checked_axes(axes, x)) != x.rank:
@@ -63,7 +63,7 @@ def transpose(x: Node, axes: Axes = None) -> Node:
     return view(x, tuple(x.shape[axis] for axis in order), affine.following(map(order.index, range(x.rank))))
 
 
-@composite(example="t[1, ::-1, None, 1:3] + t[..., -1][0, 0]", moves=True)
+@composite(example="t[1, ::-1, None, 1:3] + t[..., -1][0, 0]", is_movement=True)
 def index(x: Node, key: Any) -> Node:
     """NumPy's basic indexing. The key holds whole numbers, sizes, slices of those, None and `...`."""
     items = list(as_tuple(key))
@@ -171,7 +171,7 @@ def take(x: Node, indices: Node, axis: int = 0) -> Node:
     count = x.shape[axis]
     if count == 0:
         raise GraphdlError(f"cannot take from an empty axis of {show(x.shape)}")
-    if indices.op.name == "constant" and isinstance(count, int):
+    if indices.is_constant and isinstance(count, int):
         values = indices.attrs["value"]
         indices = as_node(np.where((values < 0) & (values >= -count), values + count, values))
     elif class_count(indices) is None:

@@ -7,7 +7,7 @@ from graphdl.ops.arithmetic import abs_, sqrt, where
 from graphdl.ops.define import composite
 from graphdl.ops.host import principal_axes
 from graphdl.ops.reductions import max_, mean, min_
-from graphdl.ops.structural import contract, regroup
+from graphdl.ops.structural import contract, raw_reshape
 
 # Numbers that differ by less than this share of their size differ only by rounding.
 _ROUNDING = 1e-14
@@ -20,7 +20,7 @@ def down_columns(x: Node) -> tuple[int, ...]:
 
 def as_columns(x: Node) -> Node:
     """x as a matrix with the same columns."""
-    return regroup(x, (product(x.shape[axis] for axis in down_columns(x)), x.shape[-1] if x.rank > 1 else 1))
+    return raw_reshape(x, (product(x.shape[axis] for axis in down_columns(x)), x.shape[-1] if x.rank > 1 else 1))
 
 
 @composite()

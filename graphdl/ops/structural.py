@@ -1,4 +1,7 @@
-"""The few primitives that move or combine entries. Every shape op, product, window and reduction is made of these."""
+"""The few primitives that move or combine entries. Every shape op, product, window and reduction is made of these.
+
+Each is preceded by its rules, which `Op` describes. In a rule, `g` is a gradient, `t` a tangent and `out` the node.
+"""
 
 # Gradient rules name ops that are defined further down.
 # mypy: disable-error-code="has-type"
@@ -8,15 +11,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import string
 from typing import Any, NamedTuple
 
-from graphdl.graph import Array, Dim, Kind, Node, Shape, as_node, product
-from graphdl.graph.dtypes import keeps_whole
+from graphdl.graph import Array, Dim, Kind, Node, Shape, as_node, product, size_names
 from graphdl.graph.interval import Interval, exactly
-from graphdl.graph.size import at_most
+from graphdl.graph.rules import additive, keeps_integer, linear_in, multilinear
+from graphdl.graph.size import at_most, row_axis
 from graphdl.ops import affine, sums
 from graphdl.ops.affine import Coordinate, IndexMap
-from graphdl.ops.arithmetic import equal, where, whole
+from graphdl.ops.arithmetic import chain, equal, int_rules, where
 from graphdl.ops.casts import dtype_bounds
 from graphdl.ops.define import Nodes, primitive
 
@@ -24,8 +28,7 @@ _Ints = tuple[int, ...]
 # Working out how to call NumPy takes longer than a small call does.
 _MOST_PLANS = 1024
 
-
-_SAME_ENTRIES = whole(lambda out, x, *_: x)
+_SAME_ENTRIES = int_rules(lambda out, x, *_: x)
 
 
 def _sum_bounds(term: Interval, count: Dim) -> Interval:
@@ -55,7 +58,30 @@ def _view_gradient(g: Node, out: Node, x: Node, shape: Shape, index: IndexMap) -
     return place([g], x.shape, (index,))
 
 
-@primitive(Kind.STRUCTURAL, _strided, (_view_gradient,), moves=True, **_SAME_ENTRIES)
+def _view_source_axis(position: int, axis: int, out: Node, x: Node, shape: Shape, index: IndexMap) -> int | None:
+    return index.index(affine.along(axis)) if affine.along(axis) in index else None
+
+
+def _simplify_view(out: Node, x: Node, shape: Shape, index: IndexMap) -> Node | None:
+    if x.op is view:
+        return view(x.operands[0], shape, affine.compose(x.attrs["index"], index))
+    if index != affine.trimmed(index, shape):
+        return view(x, shape, affine.trimmed(index, shape))
+    return x if x.shape == shape and index == broadcast_index(x.shape, x.rank) else None
+
+
+@primitive(
+    Kind.STRUCTURAL,
+    _strided,
+    (_view_gradient,),
+    jvp=lambda _, t, out, x, shape, index: view(t, (*shape, t.shape[-1]), (*index, affine.along(out.rank))),
+    source_axis=_view_source_axis,
+    linearity=additive,
+    row_rule=lambda out, x, shape, index: affine.maps_row_to_row(index, shape, x.shape),
+    simplify=_simplify_view,
+    is_movement=True,
+    **_SAME_ENTRIES,
+)
 def view(x: Node, shape: Shape, index: IndexMap) -> Shape:
     """`out[i] = x[index(i)]`: a transpose, slice, broadcast or sliding window."""
     return shape
@@ -87,11 +113,29 @@ def _place_bounds(out: Node, *parts: Interval) -> Interval:
     return entries if out.attrs["fill"] else _sum_bounds(entries, terms)
 
 
+def _place_jvp(position: int, t: Node, out: Node, *parts: Node, indices: tuple[IndexMap, ...], **_: Any) -> Node:
+    return place([t], (*out.shape, t.shape[-1]), ((*indices[position], affine.along(t.rank - 1)),))
+
+
+def _place_row_rule(out: Node, *parts: Node, shape: Shape, indices: tuple[IndexMap, ...], fill: float) -> bool:
+    pairs = zip(indices, parts, strict=True)
+    return row_axis(shape) is not None and all(affine.maps_row_to_row(index, x.shape, shape) for index, x in pairs)
+
+
+def _simplify_place(out: Node, x: Node, *others: Node, indices: tuple[IndexMap, ...], **_: Any) -> Node | None:
+    index = None if others else affine.inverse(indices[0], x.shape, out.shape)
+    return None if index is None else view(x, out.shape, index)
+
+
 @primitive(
     Kind.STRUCTURAL,
     _place,
     _place_gradient,
-    type_rule=lambda *parts, fill, **_: keeps_whole(*parts) and fill.is_integer() and abs(fill) < 2**53,
+    jvp=_place_jvp,
+    linearity=additive,
+    row_rule=_place_row_rule,
+    simplify=_simplify_place,
+    type_rule=lambda *parts, fill, **_: keeps_integer(*parts) and fill.is_integer() and abs(fill) < 2**53,
     bounds=_place_bounds,
 )
 def place(parts: Nodes, shape: Shape, indices: tuple[IndexMap, ...], fill: float = 0.0) -> Shape:
@@ -102,15 +146,29 @@ def place(parts: Nodes, shape: Shape, indices: tuple[IndexMap, ...], fill: float
     return shape
 
 
+def _simplify_reshape(out: Node, x: Node, shape: Shape) -> Node | None:
+    if x.op is raw_reshape:
+        return raw_reshape(x.operands[0], shape)
+    if x.op is view and not x.operands[0].rank:
+        return broadcast(x.operands[0], shape)
+    index = affine.of_reshape(x.shape, shape)
+    return None if index is None else view(x, shape, index)
+
+
 @primitive(
     Kind.STRUCTURAL,
     lambda xp, x, shape: x.reshape(shape),
-    (lambda g, out, x, shape: regroup(g, x.shape),),
-    moves=True,
+    (lambda g, out, x, shape: raw_reshape(g, x.shape),),
+    jvp=lambda _, t, out, x, shape: raw_reshape(t, (*shape, t.shape[-1])),
+    source_axis=lambda _, axis, out, x, shape: x.rank - 1 if axis == out.rank - 1 else None,
+    linearity=additive,
+    row_rule=lambda out, x, shape: row_axis(x.shape) == 0 and row_axis(shape) == 0,
+    simplify=_simplify_reshape,
+    is_movement=True,
     **_SAME_ENTRIES,
 )
-def regroup(x: Node, shape: Shape) -> Shape:
-    """The same entries in row-major order under another shape."""
+def raw_reshape(x: Node, shape: Shape) -> Shape:
+    """The primitive under `reshape`. It checks nothing, and takes no -1."""
     return shape
 
 
@@ -138,7 +196,27 @@ def _reduce_gradient(g: Node, out: Node, x: Node, combiner: str, axes: tuple[int
     return where(chosen, spread(g / reduce(chosen, "sum", axes), x.shape, axes), 0)
 
 
-@primitive(Kind.STRUCTURAL, _reduce, (_reduce_gradient,), **whole(_reduce_bounds))
+def _reduce_jvp(position: int, t: Node, out: Node, x: Node, combiner: str, axes: tuple[int, ...]) -> Node:
+    weights = _reduce_gradient(full(out.shape, 1), out, x, combiner, axes)
+    return reduce(chain(t, append_axis(weights), 1), "sum", axes)
+
+
+def _simplify_reduce(out: Node, x: Node, combiner: str, axes: tuple[int, ...]) -> Node | None:
+    return raw_reshape(x, out.shape) if all(x.shape[axis] == 1 for axis in axes) else None
+
+
+@primitive(
+    Kind.STRUCTURAL,
+    _reduce,
+    (_reduce_gradient,),
+    jvp=_reduce_jvp,
+    source_axis=lambda _, axis, out, x, combiner, axes: [kept for kept in range(x.rank) if kept not in axes][axis],
+    linearity=lambda varying, combiner, axes: combiner == "sum",
+    row_rule=lambda out, x, combiner, axes: True,
+    combiner=lambda combiner, axes: combiner,
+    simplify=_simplify_reduce,
+    **int_rules(_reduce_bounds),
+)
 def reduce(x: Node, combiner: str, axes: tuple[int, ...]) -> Shape:
     """The sum, max or min over some axes, which are dropped. Tied extremes share the gradient equally."""
     return tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes)
@@ -177,6 +255,22 @@ def _as_matrices(left: str, right: str, result: str, dims: _Ints) -> tuple[_Arra
     return stacked(left, batch, rows, summed), stacked(right, batch, summed, columns), out
 
 
+def _contract_jvp(position: int, t: Node, out: Node, a: Node, b: Node, left: str, right: str, result: str) -> Node:
+    new = next(letter for letter in string.ascii_letters if letter not in left + right)
+    if position:
+        return contract(a, t, left, right + new, result + new)
+    return contract(t, b, left + new, right, result + new)
+
+
+def _contract_source_axis(position: int, axis: int, *_: Node, left: str, right: str, result: str) -> int | None:
+    labels = right if position else left
+    return labels.index(result[axis]) if result[axis] in labels else None
+
+
+def _contract_row_rule(out: Node, a: Node, b: Node, left: str, right: str, result: str) -> bool:
+    return len({labels[at] for labels, x in ((left, a), (right, b)) if (at := row_axis(x.shape)) is not None}) == 1
+
+
 @primitive(
     Kind.STRUCTURAL,
     _contract,
@@ -184,7 +278,12 @@ def _as_matrices(left: str, right: str, result: str, dims: _Ints) -> tuple[_Arra
         lambda g, out, a, b, left, right, result: contract(g, b, result, right, left),
         lambda g, out, a, b, left, right, result: contract(a, g, left, result, right),
     ),
-    **whole(_contract_bounds),
+    jvp=_contract_jvp,
+    source_axis=_contract_source_axis,
+    linearity=multilinear,
+    row_rule=_contract_row_rule,
+    combiner=lambda **_: "sum",
+    **int_rules(_contract_bounds),
 )
 def contract(a: Node, b: Node, left: str, right: str, result: str) -> Shape:
     """`einsum("left,right->result", a, b)`, where each letter is in two or all three of the strings."""
@@ -197,10 +296,18 @@ def multiplications(contraction: Node) -> Dim:
     return product(dict(zip(attrs["left"] + attrs["right"], a.shape + b.shape, strict=True)).values())
 
 
+def _gather_source_axis(position: int, result_axis: int, out: Node, x: Node, indices: Node, axis: int) -> int | None:
+    return x.rank - 1 if position == 0 and result_axis == out.rank - 1 and axis < x.rank - 1 else None
+
+
 @primitive(
     Kind.STRUCTURAL,
     lambda xp, x, indices, axis: xp.take(x, indices.astype("int64"), axis),
     (lambda g, out, x, indices, axis: scatter(g, indices, axis, x.shape[axis]),),
+    jvp=lambda position, t, out, x, indices, axis: None if position else gather(t, indices, axis),
+    source_axis=_gather_source_axis,
+    linearity=linear_in(0),
+    row_rule=lambda out, x, indices, axis: row_axis(x.shape) != axis,
     selectors=(1,),
     **_SAME_ENTRIES,
 )
@@ -220,8 +327,12 @@ def _scatter(xp: Any, x: Array, indices: Array, axis: int, count: int) -> Any:
     Kind.STRUCTURAL,
     _scatter,
     (lambda g, out, x, indices, axis, count: gather(g, indices, axis),),
+    jvp=lambda position, t, out, x, indices, axis, count: None if position else scatter(t, indices, axis, count),
+    linearity=linear_in(0),
+    row_rule=lambda out, x, indices, axis, count: not size_names(count),
+    combiner=lambda **_: "sum",
     selectors=(1,),
-    **whole(lambda out, x, _: _sum_bounds(x, product(out.operands[1].shape))),
+    **int_rules(lambda out, x, _: _sum_bounds(x, product(out.operands[1].shape))),
 )
 def scatter(x: Node, indices: Node, axis: int, count: Dim) -> Shape:
     """The reverse of `gather`: slices that go to one position add up."""
@@ -231,6 +342,11 @@ def scatter(x: Node, indices: Node, axis: int, count: Dim) -> Shape:
 def spread(x: Node, shape: Shape, axes: tuple[int, ...]) -> Node:
     """Repeat x along new axes, undoing the change of shape of a reduction over them."""
     return view(x, shape, affine.following(axis for axis in range(len(shape)) if axis not in axes))
+
+
+def append_axis(x: Node) -> Node:
+    """`x[..., None]`."""
+    return spread(x, (*x.shape, 1), (x.rank,))
 
 
 def keep_axes(x: Node, shape: Shape, axes: tuple[int, ...]) -> Node:

@@ -13,7 +13,7 @@ from graphdl.ops.shapes import pad
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowAxis:
     """How a window moves along one axis."""
 
     size: int
@@ -30,7 +30,7 @@ class Slide:
         return (length + self.before + self.after - self.span) // self.stride + 1
 
 
-def lengths(what: str, x: Node, rank: int | None = None) -> list[int]:
+def spatial_shape(what: str, x: Node, rank: int | None = None) -> list[int]:
     """The sizes of the axes that a window slides along."""
     if x.rank < 3 or rank not in (None, x.rank - 2):
         layout = {1: "[N, length, channels]", 3: "[N, depth, height, width, channels]"}.get(rank or 2)
@@ -48,16 +48,20 @@ def per_axis(what: str, name: str, value: Ints, rank: int, least: int = 1) -> tu
     return values
 
 
-def slides(what: str, sizes: list[int], size: Ints, stride: Ints, dilation: Ints, padding: Any) -> list[Slide]:
+def window_axes(
+    what: str, sizes: list[int], size: Ints, stride: Ints, dilation: Ints, padding: Any
+) -> list[WindowAxis]:
     """One for each axis. "same" pads so that the result has `ceil(length / stride)` positions, more of it after."""
     named = {"size": size, "stride": stride, "dilation": dilation}
-    bare = [Slide(*each) for each in zip(*(per_axis(what, *item, len(sizes)) for item in named.items()), strict=True)]
+    bare = [
+        WindowAxis(*each) for each in zip(*(per_axis(what, *item, len(sizes)) for item in named.items()), strict=True)
+    ]
     if padding == "same":
         totals = [max((-(-n // s.stride) - 1) * s.stride + s.span - n, 0) for n, s in zip(sizes, bare, strict=True)]
         pairs = [(total // 2, total - total // 2) for total in totals]
     else:
         pairs = _pairs(what, 0 if padding == "valid" else padding, len(sizes))
-    return [Slide(each.size, each.stride, each.dilation, *pair) for each, pair in zip(bare, pairs, strict=True)]
+    return [WindowAxis(each.size, each.stride, each.dilation, *pair) for each, pair in zip(bare, pairs, strict=True)]
 
 
 def _pairs(what: str, padding: Any, rank: int) -> list[tuple[int, int]]:
@@ -69,9 +73,9 @@ def _pairs(what: str, padding: Any, rank: int) -> list[tuple[int, int]]:
     return pairs
 
 
-def padded(what: str, x: Node, moves: list[Slide], value: float = 0.0) -> tuple[Node, Shape]:
+def padded(what: str, x: Node, moves: list[WindowAxis], value: float = 0.0) -> tuple[Node, Shape]:
     """x with its border, and the number of positions of the window along each axis."""
-    counts = tuple(move.positions(length) for move, length in zip(moves, lengths(what, x), strict=True))
+    counts = tuple(move.positions(length) for move, length in zip(moves, spatial_shape(what, x), strict=True))
     if min(counts) < 1:
         window = " by ".join(str(move.span) for move in moves)
         notes = ['each unpadded convolution and each pool shrinks an image; padding="same" keeps its size']
@@ -81,7 +85,7 @@ def padded(what: str, x: Node, moves: list[Slide], value: float = 0.0) -> tuple[
     return pad(x, widths, value) if any(map(any, widths)) else x, counts
 
 
-def window_index(moves: list[Slide], group_size: int | None = None) -> IndexMap:
+def window_index(moves: list[WindowAxis], group_size: int | None = None) -> IndexMap:
     """From [row, positions..., offsets in the window..., channel] to an image.
 
     With a `group_size`, the channel is two axes: its group, and its place in that.

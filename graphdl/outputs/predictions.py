@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from graphdl._util.wording import printable
-from graphdl._util.writing import faults_named
+from graphdl._util.writing import reporting_write_errors
 from graphdl.data.tables.integers import long_rows
 from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, N, Shape, show
@@ -70,7 +70,7 @@ def write_outputs(
     `sources` are the files that the rows came from, if each has its own.
     """
     kind = file.suffix.lower()
-    with faults_named(file):
+    with reporting_write_errors(file):
         if images.takes_images(file):
             images.write_images(file, outputs, shapes, sources)
             return

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphdl import storage
 from graphdl._util.notices import note
-from graphdl._util.writing import faults_named, moved_aside
+from graphdl._util.writing import moved_aside, reporting_write_errors
 from graphdl.errors import GraphdlError
 from graphdl.model import Model
 from graphdl.outputs.paths import HISTORY_FILE
@@ -85,7 +85,7 @@ def save_model(model: Model, folder: Path) -> None:
             if _holds(path, model):
                 note([f"{folder} was finished already, and its model has not changed"])
                 return
-            with faults_named(path):
+            with reporting_write_errors(path):
                 note([f"the earlier model is kept as {moved_aside(path, 'model-{}.safetensors')}"])
         model.save(path)
     except GraphdlError as error:

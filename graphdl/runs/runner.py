@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphdl import storage
-from graphdl._util.memory import guarded
+from graphdl._util.memory import reports_out_of_memory
 from graphdl._util.notices import Info, note
 from graphdl._util.wording import counted
 from graphdl.backends import Profile
@@ -59,7 +59,7 @@ class RunRequest:
     monitor: Monitor = field(default_factory=Monitor)
 
 
-@guarded
+@reports_out_of_memory
 def run(
     path: str | Path,
     data: object = None,
@@ -110,7 +110,7 @@ def run_model(model: Model, request: RunRequest) -> RunResult:
     elif folder := resumed_folder(request.path.stem, request.out):
         bound.data_version = data_version_in(folder) or bound.data_version
     try:
-        prepared = guarded(bound.prepare)(request.data, request.inputs)
+        prepared = reports_out_of_memory(bound.prepare)(request.data, request.inputs)
     except GraphdlError as error:
         if request.data is None and not request.inputs and storage.is_saved_model(request.path):
             error.notes = ["a saved model does not open the files that it names: give --data FILE or --input NAME=FILE"]

@@ -36,7 +36,7 @@ class InitialValue:
 
     @property
     def working_bytes(self) -> int:
-        return sum(map(memory.made_size, walk(self._whole)))
+        return sum(map(memory.allocated_bytes, walk(self._whole)))
 
     def fill(self, array: Array, values: Mapping[str, Array]) -> None:
         """Write the value into a contiguous array of its shape."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphdl._util.cores import machine_cores, usable_cores
-from graphdl._util.extras import needing
+from graphdl._util.extras import requires_extra
 from graphdl.backends import Backend, get_backend
 from graphdl.sweep.plan import Plan
 from graphdl.sweep.space import Point
@@ -64,7 +64,7 @@ class Schedule:
         return Processes(self._jobs, self._plan.bench.job, self._backend, self._folder)
 
     def _new_search(self) -> "Search":
-        with needing("optuna"):
+        with requires_extra("optuna"):
             from graphdl.sweep.search import Search
         return Search(self._plan.space, self._plan.ranking)
 

@@ -7,12 +7,10 @@ from graphdl.graph import Node, as_node, dependents, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops import Role
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
 from graphdl.sweep.trial import BY_LOSS, Ranking
 
-_IS_MAXIMIZED = dict.fromkeys(("accuracy", "auc", "f1", "precision", "r2", "recall"), True)
-_IS_MAXIMIZED |= dict.fromkeys(("binary_cross_entropy", "cross_entropy", "huber", "mae", "mse", "rmse", "sse"), False)
 _SUMS = ("add", "subtract", "negative", "sum", "mean", "if_training")
 _PRODUCTS = ("multiply", "dot", "matmul")
 _MAGNITUDES = ("l1", "l2", "abs", "power", "mse", "sse", "mae", "huber")
@@ -24,8 +22,8 @@ def choose_ranking(graph: ModelGraph, asked: Ranking | None) -> Ranking:
     if asked and asked.name not in names:
         notes = did_you_mean(asked.name, names) or [f"the scores are {listed(names)}"]
         raise GraphdlError(f"the model has no metric named {asked.name}", notes=notes)
-    ops = {name: unmoved(node).op.name for name, node in graph.metrics.items()}
-    return asked or next((Ranking(name, _IS_MAXIMIZED[op]) for name, op in ops.items() if op in _IS_MAXIMIZED), BY_LOSS)
+    directions = {name: skip_movement(node).op.greater_is_better for name, node in graph.metrics.items()}
+    return asked or next((Ranking(name, up) for name, up in directions.items() if up is not None), BY_LOSS)
 
 
 def scores(evaluator: Evaluator, data: Dataset) -> dict[str, float]:
@@ -67,7 +65,7 @@ class Terms:
                 parts.append((node.op.name, node.attrs.get("delta")))
             if node.op.name in (*_PRODUCTS, "divide", "power") or "cross_entropy" in node.op.name:
                 weights = walk(each for each in node.operands if each not in self._of_data | self._of_params)
-                parts += [each.attrs["value"].tolist() for each in weights if each.op.name == "constant"]
+                parts += [each.attrs["value"].tolist() for each in weights if each.is_constant]
         return repr(parts)
 
     def _classify(self, node: Node) -> None:
@@ -81,4 +79,4 @@ class Terms:
         if node.op.name in ("multiply", "divide"):
             reads = [operand in self._of_data for operand in node.operands]
             return reads == [True, False] or (reads == [False, True] and node.op.name == "multiply")
-        return node in self._of_data and (node.op.moves or node.op.name in _SUMS)
+        return node in self._of_data and (node.op.is_movement or node.op.name in _SUMS)

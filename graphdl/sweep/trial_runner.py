@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphdl import storage
-from graphdl._util.memory import guarded
+from graphdl._util.memory import reports_out_of_memory
 from graphdl.backends import Backend
 from graphdl.data import Encoding, Prepared, prepare
 from graphdl.data.pipeline import Fold
@@ -92,7 +92,7 @@ class Bench:
         except GraphdlError as error:
             return replace(trial, failure=str(error))
 
-    @guarded
+    @reports_out_of_memory
     def _train(self, trial: Trial, folder: Path) -> Trial:
         model, data = self.set_up(trial.point)
         prepared = data.prepared
@@ -105,7 +105,7 @@ class Bench:
             fit(model, prepared, model.settings(), folder=folder)
         return replace(trial, scores=scores(model.evaluator, prepared.validation))
 
-    @guarded
+    @reports_out_of_memory
     def set_up(self, point: Point) -> tuple[BoundModel, Data]:
         """An untrained model with these settings, and its data."""
         file = self.job.file_at(point)
@@ -128,14 +128,14 @@ class Bench:
     def _read(self, model: BoundModel, key: str) -> Data:
         if self._data and self._data.key == key:
             model.prepare(self._data.prepared)
-            if (model.graph.targets, model.graph.answers) == self._data.roles:
+            if (model.graph.targets, model.graph.ground_truth) == self._data.roles:
                 return self._data
         self._data = None
         prepared = self._prepare(model, key)
         if sum(array.nbytes for array in prepared.train.arrays.values()) * len(prepared.folds) < _MOST_BYTES_OF_FOLDS:
             prepared = replace(prepared, folds=[partial(_fold, make, cache(make)) for make in prepared.folds])
         graph = model.graph
-        self._data = Data(key, (graph.targets, graph.answers), prepared, _held_out(graph, prepared))
+        self._data = Data(key, (graph.targets, graph.ground_truth), prepared, _held_out(graph, prepared))
         return self._data
 
     def _prepare(self, model: BoundModel, key: str) -> Prepared:
@@ -194,6 +194,6 @@ def _held_out(graph: ModelGraph, prepared: Prepared) -> str:
     for part, data in sets.items():
         if data:
             arrays[part] = rows = np.arange(data.rows) if data.index is None else data.index
-            targets = (name for name in graph.targets | graph.answers if graph.header.inputs[name].has_rows)
+            targets = (name for name in graph.targets | graph.ground_truth if graph.header.inputs[name].has_rows)
             arrays |= {f"{part} {name}": data.arrays[name][rows] for name in targets}
     return storage.checksum(arrays, folds)

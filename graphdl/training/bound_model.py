@@ -188,10 +188,10 @@ class BoundModel:
 
         # Reading needs the targets, and finding the targets may need the sizes.
         graph = self.graph if self._evaluator else self.file.elaborate(read().encoding.sizes)
-        data = read(graph.targets, graph.answers)
+        data = read(graph.targets, graph.ground_truth)
         if start and (aligned := start.aligned(data.encoding)) != data.encoding:
             known, notices = replace(aligned, sizes={}), data.notices
-            data = read(graph.targets, graph.answers)
+            data = read(graph.targets, graph.ground_truth)
             data = replace(data, notices=list(dict.fromkeys([*notices, *data.notices])))
         return data
 

@@ -88,7 +88,7 @@ def _explain(runner: StepRunner, step: int, graph: ModelGraph) -> GraphdlError:
     for name, root in [(None, loss), *runner.program.updates.items()]:
         if cause := first_not_finite(root, computed):
             found = kind_of(computed[cause])
-            if cause.op.name == "variable":
+            if cause.is_variable:
                 culprit = f"{_owner(cause.attrs['name'])} holds {found}"
             elif name in graph.state or cause in walk([loss]):
                 culprit = f"{action_of(cause)} gives {found} here"

@@ -24,7 +24,7 @@ def with_frozen(graph: ModelGraph, patterns: Sequence[str]) -> ModelGraph:
     for node in walk([graph.loss, *updates.values(), *graph.metrics.values()], with_expansion):
         with located(node.origin):
             new[node] = _rebuilt(node, new)
-            if node.op.name == "variable" and node.attrs["role"] is Role.PARAM and node.attrs["name"] in frozen:
+            if node.is_variable and node.attrs["role"] is Role.PARAM and node.attrs["name"] in frozen:
                 new[node] = variable(node.attrs["name"], node.shape, Role.STATE)
             elif node.op is if_training and ".".join(node.origin.scope) in settled:
                 new[node] = training_branch(new[node], False)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdl._util.writing import faults_named
+from graphdl._util.writing import reporting_write_errors
 from graphdl.graph import Array
 
 
@@ -91,7 +91,7 @@ class History(Mapping[str, Array]):
 
     def to_csv(self, path: str | Path) -> None:
         """Write a header, and a line for each epoch."""
-        with faults_named(path), Path(path).open("w", encoding="utf-8", newline="") as file:
+        with reporting_write_errors(path), Path(path).open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(self.columns)
             writer.writerows(zip(*(np.asarray(column).tolist() for column in self.values()), strict=True))

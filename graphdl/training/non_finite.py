@@ -48,7 +48,7 @@ def first_not_finite(root: Node, computed: Mapping[Node, Array]) -> Node | None:
     """Where what is not finite in the root arose."""
 
     def is_bad(node: Node) -> bool:
-        return node.op.name != "constant" and not np.isfinite(computed[node]).all()
+        return not node.is_constant and not np.isfinite(computed[node]).all()
 
     return walk([root], lambda node: [x for x in node.operands if is_bad(x)][:1])[0] if is_bad(root) else None
 

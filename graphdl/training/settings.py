@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphdl._util.wording import spelt
+from graphdl._util.wording import as_literal
 from graphdl.errors import GraphdlError, Span, did_you_mean
-from graphdl.graph.arguments import matched_arguments
+from graphdl.graph.arguments import bind_arguments
 from graphdl.graph.model import Call, Setting
 from graphdl.lang import parse_value
 from graphdl.training.optimizers import OPTIMIZERS, Adam, Optimizer, Sgd
@@ -61,7 +61,7 @@ class _Kind(NamedTuple):
 
     def read(self, what: str, value: Any, span: Span | None) -> Any:
         if not self.accepts(value):
-            raise GraphdlError(f"{what} must be {self.description}, but it is {spelt(value)}", span)
+            raise GraphdlError(f"{what} must be {self.description}, but it is {as_literal(value)}", span)
         return self.convert(value)
 
 
@@ -161,7 +161,9 @@ def _optimizer(setting: Setting) -> Optimizer | Solver:
     if isinstance(call, str):
         call = Call(call) if call.isidentifier() else parse_value(call)
     if not isinstance(call, Call):
-        raise GraphdlError(f"optimizer must be a call such as adam(lr=0.01), but it is {spelt(call)}", setting.span)
+        raise GraphdlError(
+            f"optimizer must be a call such as adam(lr=0.01), but it is {as_literal(call)}", setting.span
+        )
     span = call.span or setting.span
     optimizer: Optimizer | Solver = _called(call, "optimizer", _OPTIMIZERS, span)
     if isinstance(optimizer, Sgd) and optimizer.nesterov and not optimizer.momentum:
@@ -179,7 +181,7 @@ def _called(call: Call, what: str, choices: Mapping[str, Any], span: Span | None
     optional = [field.name for field in fields if field.default is not dataclasses.MISSING]
     usage = f"{call.name}({', '.join(names)})"
     try:
-        given = matched_arguments(call.name, names, optional, call.args, call.kwargs, lambda: usage)
+        given = bind_arguments(call.name, names, optional, call.args, call.kwargs, lambda: usage)
     except GraphdlError as error:
         error.span = span
         raise

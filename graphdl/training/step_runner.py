@@ -100,6 +100,6 @@ class StepRunner:
 
     def _compile(self) -> _Compiled:
         updated = self.program.updates.values()
-        needed = sum(map(memory.size_of, updated))
+        needed = sum(map(memory.nbytes, updated))
         memory.require(needed, "keeping the parameters and the optimiser's memory", updated, held=True)
         return _Compiled(self._state.backend.compile(self.program, self.batches.capacity))

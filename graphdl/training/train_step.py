@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphdl._util.memory import collector_paused
+from graphdl._util.memory import gc_paused
 from graphdl.graph import N, Node, Program, Size, as_node, has_rows, located, variables
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import Role, variable
@@ -13,7 +13,7 @@ from graphdl.ops.random import STEP
 from graphdl.ops.structural import gather
 from graphdl.training.optimizers import RATE, Optimizer, OptimizerState
 from graphdl.transforms import Types, build_program, gradients, to_primitives
-from graphdl.transforms.conv_rewrites import shortcuts
+from graphdl.transforms.conv_rewrites import conv_pool_rewrites
 from graphdl.transforms.minibatch_loss import batch_loss
 
 # The row numbers of a batch, in the arrays that hold all rows.
@@ -37,7 +37,7 @@ def all_rows(name: str) -> str:
     return f"{name}@all"
 
 
-@collector_paused()
+@gc_paused()
 def build_step(
     graph: ModelGraph, optimizer: Optimizer, clipped: bool, precision: str, stored: Mapping[str, str]
 ) -> TrainStep:
@@ -46,7 +46,7 @@ def build_step(
     objective = batch_loss(graph.loss)
     reached = variables([graph.loss])
     params = [param.node for name, param in graph.params.items() if name in reached]
-    rewrites = shortcuts([objective.loss, *graph.updates.values()])
+    rewrites = conv_pool_rewrites([objective.loss, *graph.updates.values()])
     grads = gradients(objective.loss, params, training=True, given=rewrites)
     loss, *grads = to_primitives([objective.loss, *grads], True, rewrites | objective.given)
     if clipped:

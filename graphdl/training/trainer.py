@@ -93,7 +93,7 @@ class Trainer:
             self._resume(checkpoint)
         epochs = None
         try:
-            with self._interrupts.held_back():
+            with self._interrupts.deferred():
                 self._take_steps(runner)
                 epochs = self.epochs_begun  # a callback may go back to an earlier one
                 return self._finish(self._step_history())

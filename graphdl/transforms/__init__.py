@@ -1,12 +1,12 @@
 """Passes that take a graph and give a graph."""
 
 from graphdl.transforms.autodiff import gradients
-from graphdl.transforms.build import InNumPy, build_program, evaluate, result_types, to_primitives
+from graphdl.transforms.build import NumPyFunction, build_program, evaluate, result_types, to_primitives
 from graphdl.transforms.precision import Types
-from graphdl.transforms.rows import RowInfo, Rows, analyse_rows, row_axis
+from graphdl.transforms.rows import RowInfo, Rows, analyse_rows
 
 __all__ = [
-    "InNumPy",
+    "NumPyFunction",
     "RowInfo",
     "Rows",
     "Types",
@@ -15,6 +15,5 @@ __all__ = [
     "evaluate",
     "gradients",
     "result_types",
-    "row_axis",
     "to_primitives",
 ]

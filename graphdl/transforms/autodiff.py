@@ -12,7 +12,7 @@ from graphdl.ops.define import composite
 from graphdl.ops.shapes import zeros
 from graphdl.ops.structural import broadcast, full, unbroadcast
 from graphdl.transforms.singularities import Infinite, Singularities
-from graphdl.transforms.substitutions import Reading
+from graphdl.transforms.substitutions import Substitutions
 
 
 def gradients(
@@ -24,26 +24,26 @@ def gradients(
 ) -> list[Node]:
     """The gradient of `sum(y * seed)` by each node of `wrt`, which need not be leaves.
 
-    `training` and `given` are as for a `Reading`.
+    `training` and `given` are as for a `Substitutions`.
     """
-    totals = _totals(y, wrt, seed, training, given)
+    totals = _backpropagate(y, wrt, seed, training, given)
     return [totals.get(node) or zeros(node.shape) for node in wrt]
 
 
-def reached(y: Node, wrt: Sequence[Node], training: bool | None = None) -> dict[Node, Node]:
+def reachable_gradients(y: Node, wrt: Sequence[Node], training: bool | None = None) -> dict[Node, Node]:
     """The gradients of `sum(y)` by those nodes of `wrt` that any gradient reaches."""
-    totals = _totals(y, wrt, None, training, None)
+    totals = _backpropagate(y, wrt, None, training, None)
     return {node: totals[node] for node in wrt if node in totals}
 
 
-def _totals(
+def _backpropagate(
     y: Node, wrt: Sequence[Node], seed: Node | None, training: bool | None, given: Mapping[Node, Node] | None
 ) -> dict[Node, Node]:
-    reading = Reading([y], training, given, pinned=set(wrt))
-    order, stand_ins = reading.order, reading.stand_ins
-    active = dependents(order, set(wrt).__contains__, reading.reads)
+    graph = Substitutions([y], training, given, pinned=set(wrt))
+    order, replacements = graph.order, graph.replacements
+    active = dependents(order, set(wrt).__contains__, graph.reads)
     totals = {y: full(y.shape, 1) if seed is None else seed}
-    singularities = Singularities(order, reading.reads)
+    singularities = Singularities(order, graph.reads)
     infinite: defaultdict[Node, Infinite] = defaultdict(lambda: Infinite.NEVER)
 
     def send(target: Node, gradient: Node, kind: Infinite) -> None:
@@ -54,23 +54,25 @@ def _totals(
         if node not in totals or node not in active:
             continue
         with located(replace(node.origin, is_backward=True)):
-            if node in stand_ins:
-                send(stand_ins[node], totals[node], infinite[node])
+            if node in replacements:
+                send(replacements[node], totals[node], infinite[node])
                 continue
             for position, operand in enumerate(node.operands):
                 rule = partial(node.op.gradient, node, position)
                 if operand in active and (gradient := singularities.chained(node, rule, totals[node], infinite[node])):
-                    send(operand, _in_shape(node, position, gradient), singularities.of_gradient(node, infinite[node]))
+                    send(
+                        operand, _unbroadcast(node, position, gradient), singularities.of_gradient(node, infinite[node])
+                    )
     return totals
 
 
-def passed_back(node: Node, position: int, incoming: Node) -> Node | None:
+def operand_gradient(node: Node, position: int, incoming: Node) -> Node | None:
     """The gradient that one operand gets from a node, in the operand's shape."""
     gradient = node.op.gradient(node, position, incoming)
-    return gradient and _in_shape(node, position, gradient)
+    return gradient and _unbroadcast(node, position, gradient)
 
 
-def _in_shape(node: Node, position: int, gradient: Node) -> Node:
+def _unbroadcast(node: Node, position: int, gradient: Node) -> Node:
     """Undo the broadcasting of an operand."""
     if not node.op.pointwise:
         return gradient

@@ -78,7 +78,7 @@ def _violations(guard: Node) -> Node:
         return sum_(logical_not(guard.operands[0]))
 
 
-class InNumPy:
+class NumPyFunction:
     """Named values in 64 bits, for jobs too small to compile. The results are not copied, so some are views."""
 
     def __init__(self, roots: Mapping[str, Node]) -> None:
@@ -101,4 +101,6 @@ class InNumPy:
 
 def evaluate(roots: Iterable[Node], values: Mapping[str, Array] | None = None, rows: int = 0) -> list[Array]:
     """For what is worked out once, such as a constant."""
-    return list(InNumPy({str(position): root for position, root in enumerate(roots)})(values or {}, rows).values())
+    return list(
+        NumPyFunction({str(position): root for position, root in enumerate(roots)})(values or {}, rows).values()
+    )

@@ -7,18 +7,15 @@ from collections import Counter
 from collections.abc import Iterable
 
 from graphdl.graph import Node, located, walk
-from graphdl.ops.activations import elu, leaky_relu, relu, sigmoid, softplus, tanh
 from graphdl.ops.arithmetic import add
-from graphdl.ops.control import identity
-from graphdl.ops.images import avgpool, conv, maxpool, slides_of
+from graphdl.ops.images import avgpool, conv, maxpool, window_of
 from graphdl.ops.shapes import index
 from graphdl.transforms.autodiff import grad
-from graphdl.transforms.simplify import scalar_value
 
 _Sizes = tuple[int, ...]
 
 
-def shortcuts(roots: Iterable[Node], pinned: Iterable[Node] = ()) -> dict[Node, Node]:
+def conv_pool_rewrites(roots: Iterable[Node], pinned: Iterable[Node] = ()) -> dict[Node, Node]:
     """Replacements for `expand` and `gradients`. No root or pinned node is stepped over."""
     ends = [*roots, *pinned]
     order = walk(ends)
@@ -74,8 +71,8 @@ def _needed_sizes(order: list[Node], ends: list[Node]) -> dict[Node, _Sizes]:
 
 
 def _reach(node: Node, counts: _Sizes) -> list[int]:
-    moves = slides_of(node)
-    return [(count - 1) * move.stride + move.span - move.before for count, move in zip(counts, moves, strict=True)]
+    window = window_of(node)
+    return [(count - 1) * axis.stride + axis.span - axis.before for count, axis in zip(counts, window, strict=True)]
 
 
 def _part(x: Node, reader: Node, sizes: _Sizes, rebuilt: dict[Node, Node]) -> Node:
@@ -87,13 +84,18 @@ def _part(x: Node, reader: Node, sizes: _Sizes, rebuilt: dict[Node, Node]) -> No
 
 def _window(node: Node, counts: _Sizes, rebuilt: dict[Node, Node], readers: Counter[Node]) -> Node:
     x, *kernel = node.operands
-    moves, later = slides_of(node), []
-    while node.op is maxpool and readers[x] == 1 and _is_rising(x) and all(move.dilation == 1 for move in moves):
+    window, later = window_of(node), []
+    while (
+        node.op is maxpool
+        and readers[x] == 1
+        and _commutes_with_maxpool(x)
+        and all(axis.dilation == 1 for axis in window)
+    ):
         later.append(x)
         x = x.operands[0]
     reach = _reach(node, counts)
     sizes = tuple(max(1, min(*pair)) for pair in zip(reach, _sizes(x), strict=True))
-    padding = tuple((move.before, max(0, far - size)) for move, far, size in zip(moves, reach, sizes, strict=True))
+    padding = tuple((axis.before, max(0, far - size)) for axis, far, size in zip(window, reach, sizes, strict=True))
     result = node.op(_part(x, node, sizes, rebuilt), *kernel, **{**node.attrs, "padding": padding})
     result = _part(result, node, counts, {})
     for step in reversed(later):
@@ -102,10 +104,8 @@ def _window(node: Node, counts: _Sizes, rebuilt: dict[Node, Node], readers: Coun
     return result
 
 
-def _is_rising(node: Node) -> bool:
+def _commutes_with_maxpool(node: Node) -> bool:
     """Whether it never falls as its first operand rises, and treats all pixels of a channel alike."""
     if node.op is add:
         return node.operands[0].shape == node.shape and _is_per_channel(node.operands[1])
-    if node.op is leaky_relu:
-        return (scalar_value(node.operands[1]) or 0) > 0
-    return node.op in (relu, tanh, sigmoid, softplus, identity) or (node.op is elu and node.attrs["alpha"] > 0)
+    return node.op.is_increasing is not None and node.op.is_increasing(node)

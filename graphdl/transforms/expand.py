@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 
 from graphdl.graph import Node
-from graphdl.transforms.substitutions import Reading
+from graphdl.transforms.substitutions import Substitutions
 
 
 def expand(roots: Iterable[Node], training: bool = False, given: Mapping[Node, Node] | None = None) -> list[Node]:
     """Open every composite, pick the branches of `if training`, use stable forms, and put in what is `given`."""
     roots = list(roots)
-    reading = Reading(roots, training, given, open_all=True)
+    graph = Substitutions(roots, training, given, open_all=True)
     expanded: dict[Node, Node] = {}
-    for node in reading.order:
-        read = [expanded[other] for other in reading.reads(node)]
-        expanded[node] = read[0] if node in reading.stand_ins else node.with_operands(*read)
+    for node in graph.order:
+        read = [expanded[other] for other in graph.reads(node)]
+        expanded[node] = read[0] if node in graph.replacements else node.with_operands(*read)
     return [expanded[root] for root in roots]

@@ -8,7 +8,7 @@ import numpy as np
 from graphdl.graph import Array, Node, bind
 from graphdl.ops import variable
 from graphdl.transforms.autodiff import gradients
-from graphdl.transforms.build import InNumPy, to_primitives
+from graphdl.transforms.build import NumPyFunction, to_primitives
 
 _STEP = 1e-5
 _TOLERANCE = 1e-5
@@ -73,5 +73,5 @@ def check_gradients(
     return [each for each in found if each]
 
 
-def _in_numpy(roots: Mapping[str, Node], training: bool, given: Mapping[Node, Node] | None = None) -> InNumPy:
-    return InNumPy(dict(zip(roots, to_primitives(roots.values(), training, given), strict=True)))
+def _in_numpy(roots: Mapping[str, Node], training: bool, given: Mapping[Node, Node] | None = None) -> NumPyFunction:
+    return NumPyFunction(dict(zip(roots, to_primitives(roots.values(), training, given), strict=True)))

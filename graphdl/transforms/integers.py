@@ -26,7 +26,7 @@ def whole_bounds(order: Iterable[Node], stored: Mapping[str, str]) -> dict[Node,
         if node.op.type_rule(*(x in bounds for x in node.op.value_operands(node)), **node.attrs):
             assert node.op.bounds is not None
             bounds[node] = node.op.bounds(node, *(bounds.get(x, ANY) for x in node.operands))
-        elif node.op.name == "variable" and not is_float(dtype := stored.get(node.attrs["name"], "float64")):
+        elif node.is_variable and not is_float(dtype := stored.get(node.attrs["name"], "float64")):
             bounds[node] = dtype_bounds(dtype)
     return bounds
 
@@ -53,7 +53,7 @@ def float_versions(exact: Node, from_checked: Node, from_rounded: Node) -> Float
     """From the op's int64 result as a float, and its float results on each version of its operands."""
     checked = where(abs_(from_checked - exact) < WRAPPED, exact, math.nan)
     # Rounding a product's operands costs it no digits, as it would a difference or a remainder.
-    is_product = from_rounded.op in (multiply, contract) or from_rounded.op.moves
+    is_product = from_rounded.op in (multiply, contract) or from_rounded.op.is_movement
     return Floats(checked, from_rounded if is_product else best(Floats(checked, from_rounded)))
 
 

@@ -3,21 +3,20 @@
 A node's tangent has the node's shape and one more axis, with a position for each entry of the parameter.
 """
 
-import string
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 from functools import reduce as fold
 from operator import attrgetter
 
-from graphdl.graph import Kind, Node, as_node, bind, located, product, walk
+from graphdl.graph import Kind, Node, bind, located, product, walk
 from graphdl.ops import affine, variable
-from graphdl.ops.arithmetic import add, chain, equal
+from graphdl.ops.arithmetic import add, equal
 from graphdl.ops.leaves import iota
 from graphdl.ops.shapes import stack, zeros
-from graphdl.ops.structural import broadcast, contract, full, gather, place, reduce, regroup, spread, view
+from graphdl.ops.structural import append_axis, broadcast, contract, raw_reshape, spread, view
 from graphdl.transforms.autodiff import gradients
-from graphdl.transforms.least_squares import reaching_params
+from graphdl.transforms.least_squares import param_dependents
 from graphdl.transforms.singularities import Singularities
 
 
@@ -32,7 +31,7 @@ class Separation:
 
 def separate(roots: Sequence[Node]) -> Separation:
     """Split along the last axis of the first root that has several, if nothing joins its positions."""
-    varying = reaching_params(walk(roots))
+    varying = param_dependents(walk(roots))
     count = next((root.shape[-1] for root in roots if root.rank > 1), 1)
     if not isinstance(count, int) or count < 2:
         return Separation(1, {})
@@ -60,20 +59,9 @@ def _trace(root: Node, axis: int, varying: Container[Node]) -> dict[Node, int] |
 
 
 def _source_axis(node: Node, position: int, axis: int) -> int | None:
-    """The axis of an operand whose k-th slice is all that the node's k-th slice reads of it."""
-    operand, attrs = node.operands[position], node.attrs
     if node.op.kind is Kind.ELEMENTWISE:
-        return axis - node.rank + operand.rank
-    if node.op is view and affine.along(axis) in attrs["index"]:
-        return int(attrs["index"].index(affine.along(axis)))
-    if node.op is contract:
-        return int(attrs["right" if position else "left"].find(attrs["result"][axis]))
-    if node.op is reduce:
-        return [kept for kept in range(operand.rank) if kept not in attrs["axes"]][axis]
-    is_last = axis == node.rank - 1
-    if is_last and (node.op is regroup or (node.op is gather and not position and attrs["axis"] < operand.rank - 1)):
-        return operand.rank - 1
-    return None
+        return axis - node.rank + node.operands[position].rank
+    return node.op.source_axis(position, axis, node, *node.operands, **node.attrs) if node.op.source_axis else None
 
 
 def width(param: Node, separation: Separation) -> int:
@@ -85,7 +73,7 @@ def jacobian(roots: Sequence[Node], param: Node, separation: Separation) -> list
     """The tangent of each root that reads the parameter. Separate problems share the positions of the new axis."""
     count, apart = width(param, separation), separation.axes.get(param)
     own = tuple(dim for axis, dim in enumerate(param.shape) if axis != apart)
-    unit = regroup(equal(_lifted(iota(count)), iota(count)), (*own, count))
+    unit = raw_reshape(equal(append_axis(iota(count)), iota(count)), (*own, count))
     tangents = {param: spread(unit, (*param.shape, count), () if apart is None else (apart,))}
     long_axes = [axis for axis, dim in enumerate(param.shape) if axis != apart and dim != 1]
     order = walk(roots)
@@ -104,10 +92,6 @@ def jacobian(roots: Sequence[Node], param: Node, separation: Separation) -> list
     return [tangents.get(root) for root in roots]
 
 
-def _lifted(x: Node) -> Node:
-    return spread(x, (*x.shape, 1), (x.rank,))
-
-
 def _columns(node: Node, position: int, long_axes: list[int]) -> Node | None:
     """The tangent of `x @ w` by w is x itself, which spares a product with the identity."""
     if node.op is not contract or len(long_axes) != 1:
@@ -122,33 +106,16 @@ def _columns(node: Node, position: int, long_axes: list[int]) -> Node | None:
 def _chained(node: Node, position: int, tangent: Node, singularities: Singularities) -> Node | None:
     """A tangent may be infinite wherever its value comes from a singular op."""
     kind = singularities.of_value(node.operands[position])
-    return singularities.chained(node, partial(_carried, node, position), tangent, kind, _lifted)
+    return singularities.chained(node, partial(_jvp, node, position), tangent, kind, append_axis)
 
 
-def _carried(node: Node, position: int, tangent: Node) -> Node | None:
+def _jvp(node: Node, position: int, tangent: Node) -> Node | None:
     """What the tangent of one operand adds to the node's."""
-    attrs, x, shape = node.attrs, node.operands[0], (*node.shape, *tangent.shape[-1:])
+    if node.op.jvp:
+        return node.op.jvp(position, tangent, node, *node.operands, **node.attrs)
     if node.op.kind is Kind.ELEMENTWISE:
-        # Each entry only scales what passes through it, so the reverse rule serves forwards too.
-        return node.op.gradient(node.op(*map(_lifted, node.operands), **attrs), position, tangent)
-    match node.op.name:
-        case "view":
-            return view(tangent, shape, (*attrs["index"], affine.along(node.rank)))
-        case "place":
-            return place([tangent], shape, ((*attrs["indices"][position], affine.along(tangent.rank - 1)),))
-        case "regroup":
-            return regroup(tangent, shape)
-        case "reduce":
-            shares = _lifted(node.op.gradient(node, 0, full(node.shape, 1)) or as_node(0))
-            return reduce(chain(tangent, shares, 1), "sum", attrs["axes"])
-        case "contract":
-            left, right = attrs["left"], attrs["right"]
-            new = next(letter for letter in string.ascii_letters if letter not in left + right)
-            if position:
-                return contract(x, tangent, left, right + new, attrs["result"] + new)
-            return contract(tangent, node.operands[1], left + new, right, attrs["result"] + new)
-        case "gather" | "scatter":
-            return None if position else node.op(tangent, node.operands[1], **attrs)
+        # The Jacobian is diagonal, so the reverse rule serves forwards too.
+        return node.op.gradient(node.op(*map(append_axis, node.operands), **node.attrs), position, tangent)
     return _by_transposing(node, position, tangent)
 
 

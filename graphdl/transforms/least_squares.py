@@ -3,37 +3,34 @@
 from collections.abc import Container, Sequence
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Kind, Node, dependents, located, opened, walk
+from graphdl.graph import Kind, Node, dependents, located, through_expansion, walk
 from graphdl.ops import Role
-from graphdl.ops.arithmetic import abs_, divide, is_nan, multiply, negative, sqrt
+from graphdl.ops.arithmetic import abs_, divide, is_nan, multiply, negative, power, sqrt
 from graphdl.ops.control import if_training, require, stop_gradient
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
 from graphdl.ops.shapes import transpose
 from graphdl.ops.structural import broadcast, contract, full
-from graphdl.transforms.autodiff import gradients, passed_back
+from graphdl.transforms.autodiff import gradients, operand_gradient
 from graphdl.transforms.build import to_primitives
-from graphdl.transforms.linearity import is_linear
-
-_QUADRATIC_ELEMENTWISE = ("add", "subtract", "negative", "multiply", "chain", "divide", "power", "where", "convert")
 
 
 def may_be_linear_least_squares(loss: Node) -> bool:
     """A first look, which builds nothing. It also says no to a loss that training steps would read in another way."""
-    order = walk([loss], opened)
-    varying = reaching_params(order)
+    order = walk([loss], through_expansion)
+    varying = param_dependents(order)
     return not any(
         node.op is if_training
         or node.attrs.get("role") is Role.CONTROL
-        or (node in varying and node.op.kind is Kind.ELEMENTWISE and node.op.name not in _QUADRATIC_ELEMENTWISE)
+        or (node in varying and node.op.kind is Kind.ELEMENTWISE and not node.op.linearity and node.op is not power)
         for node in order
     )
 
 
 def residuals(loss: Node) -> list[Node]:
     """Primitives whose squares add up to the loss, less a constant. The error names a term that is no square."""
-    order = walk([loss], opened)
-    varying = reaching_params(order)
+    order = walk([loss], through_expansion)
+    varying = param_dependents(order)
     for node in order:
         if node.op is stop_gradient and node in varying:
             raise GraphdlError("a least-squares solver cannot follow stop_gradient of a parameter", node.origin.span)
@@ -52,40 +49,40 @@ def residuals(loss: Node) -> list[Node]:
 def first_nonlinear(roots: Sequence[Node]) -> Node | None:
     """The first primitive whose slope changes with the parameters. With none, the Jacobian is a constant."""
     order = walk(roots)
-    varying = reaching_params(order)
-    return next((node for node in order if node in varying and node.operands and not is_linear(node, varying)), None)
+    varying = param_dependents(order)
+    return next((node for node in order if node in varying and node.operands and not node.is_linear_in(varying)), None)
 
 
 def l1_weights(loss: Node) -> dict[str, Node]:
     """For each parameter with an L1 penalty, what the absolute value of each entry is multiplied by in the loss."""
     weights: dict[str, Node] = {}
     for term, weight in _terms(loss)[0].items():
-        if term.op is abs_ and (param := unmoved(term.operands[0])).op.name == "variable":
+        if term.op is abs_ and (param := skip_movement(term.operands[0])).is_variable:
             name, (share,) = param.attrs["name"], gradients(term.operands[0], [param], weight)
             weights[name] = weights[name] + share if name in weights else share
     return weights
 
 
-def reaching_params(order: Sequence[Node]) -> set[Node]:
+def param_dependents(order: Sequence[Node]) -> set[Node]:
     """The parameters, and the nodes that depend on them. Whether a value is NaN is taken to depend on the data."""
-    return dependents(order, in_role(Role.PARAM), lambda node: () if node.op is is_nan else opened(node))
+    return dependents(order, in_role(Role.PARAM), lambda node: () if node.op is is_nan else through_expansion(node))
 
 
 def _terms(loss: Node) -> tuple[dict[Node, Node], set[Node]]:
     """Terms with weights that read no parameter, such that the loss is a constant plus each `sum(weight * term)`."""
     order = walk(to_primitives([loss]))
-    varying = reaching_params(order)
+    varying = param_dependents(order)
     weights, terms = {order[-1]: full(loss.shape, 1)}, {}
     for node in reversed(order):
         if node not in weights or node not in varying:
             continue
-        if not (node.operands and is_linear(node, varying)):
+        if not (node.operands and node.is_linear_in(varying)):
             terms[node] = weights[node]
             continue
         # The gradient rule of a linear op carries a weight from its result to its operand.
         for position, operand in enumerate(node.operands):
             with located(node.origin):
-                if operand in varying and (share := passed_back(node, position, weights[node])):
+                if operand in varying and (share := operand_gradient(node, position, weights[node])):
                     weights[operand] = weights[operand] + share if operand in weights else share
     return dict(reversed(terms.items())), varying
 
@@ -104,15 +101,15 @@ def _factors(term: Node, weight: Node, varying: Container[Node]) -> tuple[list[N
         # A row times a column, as in `r.T @ r`: turned alike, they pair up entry by entry.
         if term.attrs["left"][1] != term.attrs["right"][0]:
             return [], weight
-        turned = 0 if sides[0].op.moves else 1
+        turned = 0 if sides[0].op.is_movement else 1
         sides = tuple(to_primitives([transpose(x, (1, 0)) if at == turned else x for at, x in enumerate(sides)]))
         weight = broadcast(weight, sides[0].shape)
-        varying = reaching_params(walk(sides))
+        varying = param_dependents(walk(sides))
     elif term.op is not multiply:
         return [], weight
     factors = []
     for side in sides:
-        while side.op in (multiply, divide, negative) and is_linear(side, varying):
+        while side.op in (multiply, divide, negative) and side.is_linear_in(varying):
             position = int(side.operands[0] not in varying)
             weight = side.op.gradient(side, position, weight) or weight
             side = side.operands[position]

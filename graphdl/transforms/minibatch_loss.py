@@ -8,14 +8,17 @@ scaled back by n/M, which leaves the batch's own sum and its share of each penal
 from dataclasses import dataclass, field
 
 from graphdl.graph import N, Node, as_node, dependents, located, per_row, size_names, walk
+from graphdl.graph.rules import additive, multilinear
 from graphdl.ops import Role, variable
+from graphdl.ops.arithmetic import divide, where
 from graphdl.ops.control import if_training
+from graphdl.ops.host import solve_matrices
 from graphdl.ops.leaves import in_role
+from graphdl.ops.structural import reduce
 from graphdl.transforms.build import to_primitives
-from graphdl.transforms.linearity import ADDITIVE, PRODUCTS, is_linear
 from graphdl.transforms.rows import Rows, analyse_rows
-from graphdl.transforms.stages import combiner, is_row_count
-from graphdl.transforms.substitutions import Reading
+from graphdl.transforms.stages import is_row_count
+from graphdl.transforms.substitutions import Substitutions
 
 _is_varying = in_role(Role.PARAM, Role.STATE, Role.CONTROL)
 
@@ -29,14 +32,14 @@ class BatchLoss:
     totals: dict[str, Node] = field(default_factory=dict)
 
 
-class _View(Reading):
+class _View(Substitutions):
     """The loss as autodiff reads it, but with no stable forms, which would hide the user's own sums."""
 
     def __init__(self, loss: Node, training: bool) -> None:
         super().__init__([loss], training, stable=False)
 
     def drops_rows(self, node: Node) -> bool:
-        return node not in self.stand_ins and not _is_sized(node) and any(map(_is_sized, node.operands))
+        return node not in self.replacements and not _is_sized(node) and any(map(_is_sized, node.operands))
 
 
 def batch_loss(loss: Node) -> BatchLoss:
@@ -64,8 +67,8 @@ def batch_loss(loss: Node) -> BatchLoss:
         with located(node.origin):
             if view.drops_rows(node):
                 scaled[node] = node / share
-            elif node in view.stand_ins:
-                scaled[node] = scaled[view.stand_ins[node]]
+            elif node in view.replacements:
+                scaled[node] = scaled[view.replacements[node]]
             else:
                 scaled[node] = node.with_operands(*(scaled.get(operand, operand) for operand in node.operands))
     with located(loss.origin):
@@ -83,14 +86,12 @@ def _linear_in_sums(head: list[Node], view: _View, varying: set[Node]) -> set[No
         if view.drops_rows(node):
             if node not in varying:
                 continue
-            if node.op.name not in ("reduce", "contract", "scatter") or combiner(node) != "sum":
+            if node.combiner != "sum":
                 return set()
         elif pooled.isdisjoint(view.reads(node)):
             continue
         # `_growth` cannot follow a choice or a solve.
-        elif node not in view.stand_ins and (
-            node.op.name in ("where", "solve_matrices") or not is_linear(node, pooled)
-        ):
+        elif node not in view.replacements and (node.op in (where, solve_matrices) or not node.is_linear_in(pooled)):
             return set()
         pooled.add(node)
     return pooled
@@ -120,15 +121,15 @@ def _growth(view: _View, pooled: set[Node]) -> tuple[float, bool]:
         if is_row_count(node):
             power = 1.0
             is_even &= per_row(node.attrs["of"]) is not None
-        elif node.op.name in PRODUCTS:
+        elif node.op.linearity is multilinear:
             power = sum(below)
-        elif node.op.name == "divide":
+        elif node.op is divide:
             power = below[0] - below[1]
-        elif node in view.stand_ins or node.op.name in (*ADDITIVE, "reduce"):
+        elif node in view.replacements or node.op.linearity is additive or node.op is reduce:
             power = min((powers[operand] for operand in operands if operand in pooled), default=max(below))
             is_even &= len(set(below)) == 1
         else:
             power = 0.0
             is_even &= not any(below)
-        powers[node] = power + (view.drops_rows(node) and combiner(node) == "sum")
+        powers[node] = power + (view.drops_rows(node) and node.combiner not in ("max", "min"))
     return powers[view.order[-1]], is_even

@@ -12,13 +12,13 @@ from functools import reduce
 import numpy as np
 
 from graphdl.graph import Kind, Node, as_node, dependents, located, walk
-from graphdl.graph.dtypes import gives_whole
 from graphdl.graph.interval import ANY, Interval
+from graphdl.graph.rules import gives_integer
 from graphdl.ops import Role, interpret, structural
 from graphdl.ops.arithmetic import add, mod, not_equal, subtract
 from graphdl.ops.casts import cast, convert, is_float
-from graphdl.ops.define import unmoved
-from graphdl.ops.leaves import in_role
+from graphdl.ops.define import skip_movement
+from graphdl.ops.leaves import in_role, iota, size
 from graphdl.ops.structural import gather, place
 from graphdl.transforms import integers
 from graphdl.transforms.integers import Floats
@@ -63,7 +63,7 @@ class TypedGraph:
 
     def result_type(self, node: Node) -> str:
         """The type in which a caller gets the node's value."""
-        if (source := unmoved(node)).op is convert:
+        if (source := skip_movement(node)).op is convert:
             return source.dtype
         return "int64" if node in self._bounds else self._float_type(node)
 
@@ -83,9 +83,7 @@ class TypedGraph:
 
     def _add(self, node: Node) -> None:
         if node.op.kind is Kind.LEAF:
-            dtype = (
-                self._types.of(node) if node.op.name == "variable" else "int64" if node in self._bounds else "float64"
-            )
+            dtype = self._types.of(node) if node.is_variable else "int64" if node in self._bounds else "float64"
             self._typed[node] = Node(node.op, (), node.attrs, node.shape, dtype)
         elif node.op is convert:
             self._typed[node] = self.value(node.operands[0], node.dtype)
@@ -96,7 +94,7 @@ class TypedGraph:
 
     def _kept_type(self, node: Node) -> str | None:
         """Moving entries changes neither them nor their type."""
-        return self._typed[node.operands[0]].dtype if node.op.moves or node.op is gather else None
+        return self._typed[node.operands[0]].dtype if node.op.is_movement or node.op is gather else None
 
     def _add_whole(self, node: Node) -> None:
         operands = node.op.value_operands(node)
@@ -108,7 +106,7 @@ class TypedGraph:
             return
         floats = {x: self._floats.get(x) or Floats(*[self.value(x, "float64")] * 2) for x in operands}
         from_rounded = self._applied(node, "float64")
-        if node.op.type_rule is gives_whole:
+        if node.op.type_rule is gives_integer:
             self._typed[node] = integers.compared(self._cast(exact, "float64"), from_rounded, list(floats.values()))
             return
         from_checked = self._applied(node, "float64", {x: each.checked for x, each in floats.items()})
@@ -140,12 +138,12 @@ class TypedGraph:
             return node
         if (node, dtype) not in self._casts:
             op, operands, attrs = node.op, node.operands, node.attrs
-            if op.moves or (op is place and len(operands) == 1 and is_float(dtype)):
+            if op.is_movement or (op is place and len(operands) == 1 and is_float(dtype)):
                 operands = (self._cast(operands[0], dtype),)
-            elif op.name == "constant" and (node.dtype in ("int64", "float64")):
+            elif node.is_constant and node.dtype in ("int64", "float64"):
                 with np.errstate(all="ignore"):
                     attrs = {"value": interpret.as_type(attrs["value"], np.dtype(dtype))}
-            elif op.name not in ("iota", "size") or node.dtype != "int64":
+            elif op not in (iota, size) or node.dtype != "int64":
                 op, operands, attrs = cast, (node,), {}
             self._casts[node, dtype] = Node(op, operands, attrs, node.shape, dtype, None, node.origin)
         return self._casts[node, dtype]
@@ -158,11 +156,11 @@ def _float64_nodes(order: list[Node], bounds: Mapping[Node, Interval], types: Ty
     ends = set(wide)
     for node in order:
         role = node.attrs.get("role")
-        varying = [operand for operand in node.operands if operand.op.name != "constant"]
+        varying = [operand for operand in node.operands if not operand.is_constant]
         if role in _FLOAT64_ROLES or (varying and exact.issuperset(varying) and _stays_small(node, varying)):
             exact.add(node)
         is_fed = not shifted.isdisjoint(node.operands)
-        if role is Role.FITTED or (is_fed and (node.op.moves or node.op is add or node in exact)):
+        if role is Role.FITTED or (is_fed and (node.op.is_movement or node.op is add or node in exact)):
             shifted.add(node)
         elif is_fed and node.op is subtract:
             ends.add(node)
@@ -171,7 +169,7 @@ def _float64_nodes(order: list[Node], bounds: Mapping[Node, Interval], types: Ty
 
 
 def _stays_small(node: Node, varying: list[Node]) -> bool:
-    return node.op.dtype is None and any(node.shape == x.shape or node.op.moves for x in varying)
+    return node.op.dtype is None and any(node.shape == x.shape or node.op.is_movement for x in varying)
 
 
 def _from_wide_data(order: list[Node], bounds: Mapping[Node, Interval], types: Types) -> set[Node]:
@@ -181,11 +179,11 @@ def _from_wide_data(order: list[Node], bounds: Mapping[Node, Interval], types: T
     def is_source(node: Node) -> bool:
         if node.op is convert:
             return node.dtype in _WIDE_TYPES
-        if node.op.name == "variable":
+        if node.is_variable:
             return node.attrs["role"] is Role.INPUT and node.attrs["classes"] is None and types.of(node) in _WIDE_TYPES
-        if node in narrow or node.op.name == "constant":
+        if node in narrow or node.is_constant:
             return False
-        is_table_lookup = node.op is gather and node.operands[0].op.name == "constant"
+        is_table_lookup = node.op is gather and node.operands[0].is_constant
         return is_table_lookup or (node.rank > 0 and node in bounds and bounds[node].magnitude > 2**24)
 
     found: set[Node] = set()

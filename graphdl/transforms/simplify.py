@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from graphdl.graph import Array, Kind, Node, Shape, Size, as_node, bind, per_row, product, rewrite, size_names
+from graphdl.graph import Array, Kind, Node, Op, as_node, product, rewrite, size_names
 from graphdl.ops import affine, interpret
-from graphdl.ops.affine import Coordinate, IndexMap
-from graphdl.ops.arithmetic import abs_, negative, sqrt
+from graphdl.ops.arithmetic import abs_, add, chain, divide, multiply, negative, power, sqrt, subtract
 from graphdl.ops.casts import convert
 from graphdl.ops.control import require
 from graphdl.ops.define import broadcast_shape
-from graphdl.ops.structural import broadcast, broadcast_index, place, regroup, view
+from graphdl.ops.structural import broadcast, place, view
 from graphdl.transforms.integers import WRAPPED
 
 # Larger values are cheaper to compute when the program runs than to carry in it.
@@ -30,24 +29,24 @@ def simplify(roots: Iterable[Node]) -> list[Node]:
         # A rule's result is a few new nodes on top of settled ones, so this recursion is shallow.
         node = node.with_operands(*map(settle, node.operands))
         better = _improved(node)
-        node = settle(better) if better else canonical.setdefault(_identity(node), node)
+        node = settle(better) if better else canonical.setdefault(_cse_key(node), node)
         settled.add(node)
         return node
 
     return rewrite(roots, lambda node, operands: settle(node.with_operands(*operands)))
 
 
-def _identity(node: Node) -> Hashable:
-    if node.op.name == "constant":
+def _cse_key(node: Node) -> Hashable:
+    if node.is_constant:
         return node.shape, node.dtype, node.attrs["value"].tobytes()
-    if node.op.name == "variable":
+    if node.is_variable:
         return str(node.attrs["name"])
     return node.op, node.operands, node.dtype, tuple(node.attrs.items())
 
 
 def _improved(node: Node) -> Node | None:
-    rule = _RULES.get(node.op.name)
-    better = (rule(node, *node.operands) if rule else None) or _folded(node)
+    rule = node.op.simplify or _IDENTITIES.get(node.op)
+    better = (rule(node, *node.operands, **node.attrs) if rule else None) or _folded(node)
     return better or (_before_broadcast(node) if node.op.kind is Kind.ELEMENTWISE else None)
 
 
@@ -58,7 +57,7 @@ def _is_broadcast(node: Node) -> bool:
 
 
 def _folded(node: Node) -> Node | None:
-    if not node.operands or any(operand.op.name != "constant" for operand in node.operands) or _is_broadcast(node):
+    if not node.operands or any(not operand.is_constant for operand in node.operands) or _is_broadcast(node):
         return None
     entries = product(node.shape)
     if not isinstance(entries, int) or entries > _LARGEST_FOLDED or size_names(tuple(node.attrs.values())):
@@ -105,12 +104,6 @@ def _unrepeated(node: Node) -> Node:
     return view(base, shape, index) if base.rank else base
 
 
-def scalar_value(node: Node) -> float | None:
-    """The number, if the node is a constant of one entry."""
-    is_scalar = node.op.name == "constant" and node.attrs["value"].size == 1
-    return float(node.attrs["value"].item()) if is_scalar else None
-
-
 def _add(node: Node, a: Node, b: Node) -> Node | None:
     if a.op is place and b.op is place and a.shape == b.shape and not a.attrs["fill"] and not b.attrs["fill"]:
         is_sparse = all(part.shape != a.shape for part in a.operands + b.operands)
@@ -118,25 +111,25 @@ def _add(node: Node, a: Node, b: Node) -> Node | None:
     return _without(0, node, a, b)
 
 
-def _is_whole(node: Node, number: int) -> bool:
+def _is_int(node: Node, number: int) -> bool:
     """Only a whole constant can be dropped: `1.0 * x` turns whole numbers into floats."""
-    return node.dtype == "int64" and scalar_value(node) == number
+    return node.dtype == "int64" and node.scalar_value == number
 
 
 def _without(neutral: int, node: Node, a: Node, b: Node) -> Node | None:
-    if _is_whole(b, neutral):
+    if _is_int(b, neutral):
         return broadcast(a, node.shape)
-    return broadcast(b, node.shape) if _is_whole(a, neutral) else None
+    return broadcast(b, node.shape) if _is_int(a, neutral) else None
 
 
 def _chain(node: Node, gradient: Node, derivative: Node, has_nan: Node) -> Node | None:
     """A factor that is neither 0 nor infinite leaves nothing to decide."""
-    is_plain = any(0 < abs(scalar_value(factor) or 0) < math.inf for factor in (gradient, derivative))
+    is_plain = any(0 < abs(factor.scalar_value or 0) < math.inf for factor in (gradient, derivative))
     return broadcast(gradient * derivative, node.shape) if is_plain else None
 
 
 def _power(node: Node, base: Node, exponent: Node) -> Node | None:
-    number = scalar_value(exponent)
+    number = exponent.scalar_value
     if number is None or not abs(number) <= _LARGEST_UNROLLED_POWER or not (number.is_integer() or abs(number) == 0.5):
         return None
     count = int(number)
@@ -151,78 +144,14 @@ def _power(node: Node, base: Node, exponent: Node) -> Node | None:
     return broadcast(result, node.shape)
 
 
-def _view(node: Node, x: Node) -> Node | None:
-    index = node.attrs["index"]
-    if x.op is view:
-        return view(x.operands[0], node.shape, affine.compose(x.attrs["index"], index))
-    if index != affine.trimmed(index, node.shape):
-        return view(x, node.shape, affine.trimmed(index, node.shape))
-    return x if x.shape == node.shape and index == broadcast_index(x.shape, x.rank) else None
-
-
-def _place(node: Node, *parts: Node) -> Node | None:
-    """A placement that only reorders axes is a view."""
-    (part, *others), (index, *_) = parts, node.attrs["indices"]
-    inverse = [Coordinate()] * part.rank
-    for axis, (offset, steps) in enumerate(affine.trimmed(index, part.shape)):
-        if offset != 0 or len(steps) > 1 or node.shape[axis] != (part.shape[steps[0][0]] if steps else 1):
-            return None
-        for source, step in steps:
-            if step != 1:
-                return None
-            inverse[source] = affine.along(axis)
-    return None if others else view(part, node.shape, tuple(inverse))
-
-
-def _regroup(node: Node, x: Node) -> Node | None:
-    if x.op is regroup:
-        return regroup(x.operands[0], node.shape)
-    if x.op is view and not x.operands[0].rank:
-        return broadcast(x.operands[0], node.shape)
-    index = _as_split(x.shape, node.shape)
-    return None if index is None else view(x, node.shape, index)
-
-
-def _as_split(old: Shape, new: Shape) -> IndexMap | None:
-    """The view that does a reshape, if that only splits axes, or adds and drops axes of size 1."""
-    coordinates = []
-    pending = [axis for axis, dim in enumerate(new) if dim != 1]
-    for dim in reversed(old):
-        steps: list[tuple[int, int]] = []
-        covered = 1
-        while covered != dim:
-            if not pending or not isinstance(covered, int) or not (isinstance(dim, int) or per_row(dim)):
-                return None
-            steps.append((pending[-1], covered))
-            covered = covered * new[pending.pop()]  # type: ignore[assignment]
-        coordinates.append(Coordinate(0, tuple(sorted(steps))))
-    return None if pending else tuple(reversed(coordinates))
-
-
-def _size(node: Node) -> Node | None:
-    """Arithmetic on sizes becomes arithmetic on numbers, so that back ends need only know the names."""
-    names = {name: Size.named(name) for name in size_names(node.attrs["of"])}
-    if node.attrs["of"] in names.values():
-        return None
-    return as_node(bind(node.attrs["of"], {name: as_node(size) for name, size in names.items()}))
-
-
-def _reduce(node: Node, x: Node) -> Node | None:
-    return regroup(x, node.shape) if all(x.shape[axis] == 1 for axis in node.attrs["axes"]) else None
-
-
-_RULES: dict[str, Callable[..., Node | None]] = {
-    "add": _add,
-    "subtract": lambda node, a, b: broadcast(a, node.shape) if _is_whole(b, 0) else None,
-    "multiply": lambda node, a, b: _without(1, node, a, b),
-    "divide": lambda node, a, b: broadcast(a * 1.0, node.shape) if scalar_value(b) == 1 else None,
-    "chain": _chain,
-    "negative": lambda node, x: x.operands[0] if x.op is negative else None,
-    "abs": lambda node, x: abs_(x.operands[0]) if x.op is negative else None,
-    "power": _power,
-    "view": _view,
-    "place": _place,
-    "regroup": _regroup,
-    "reduce": _reduce,
-    "size": _size,
+# Algebraic identities, which relate several ops. A structural op's own rule is `Op.simplify`.
+_IDENTITIES: dict[Op, Callable[..., Node | None]] = {
+    add: _add,
+    subtract: lambda node, a, b: broadcast(a, node.shape) if _is_int(b, 0) else None,
+    multiply: lambda node, a, b: _without(1, node, a, b),
+    divide: lambda node, a, b: broadcast(a * 1.0, node.shape) if b.scalar_value == 1 else None,
+    chain: _chain,
+    negative: lambda node, x: x.operands[0] if x.op is negative else None,
+    abs_: lambda node, x: abs_(x.operands[0]) if x.op is negative else None,
+    power: _power,
 }

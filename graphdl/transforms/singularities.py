@@ -14,7 +14,7 @@ from graphdl.graph import Node, as_node, has_rows, located, size_names, walk
 from graphdl.graph.interval import ANY, Interval
 from graphdl.ops import Role, affine, structural
 from graphdl.ops.arithmetic import abs_, chain, divide, equal, is_nan, logical_or, multiply, power, sign, sqrt, where
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
 from graphdl.ops.structural import broadcast, contract, view
 
 # A statistic is fixed, so a division by it is either always safe or never.
@@ -49,14 +49,14 @@ class Singularities:
                 bounds[node], self._infinite[node] = intervals[0], self._infinite[read[0]]
                 continue
             bounds[node] = node.op.bounds(node, *intervals) if node.op.bounds else ANY
-            if node.op is divide and unmoved(read[1]).attrs.get("role") is Role.FITTED:
+            if node.op is divide and skip_movement(read[1]).attrs.get("role") is Role.FITTED:
                 intervals[1] = _STATISTIC
             if node.op.is_singular and node.op.is_singular(*intervals):
                 self._singular.add(node)
             self._infinite[node] = self._of_value(node, bounds[node])
 
     def _of_value(self, node: Node, bounds: Interval) -> Infinite:
-        if node in self._singular or (node.op.name == "constant" and bounds.magnitude == math.inf):
+        if node in self._singular or (node.is_constant and bounds.magnitude == math.inf):
             return Infinite.DIRECTLY
         if bounds.magnitude < math.inf and (not node.op.pointwise or node.op.gradients == ()):
             return Infinite.NEVER
@@ -108,7 +108,7 @@ class Singularities:
 
     def _is_traced(self, node: Node) -> bool:
         """Whether it may make a NaN of its own, and its entries can be followed back to those that it reads."""
-        is_simple = node.op.pointwise or node.op.moves or node.op is structural.reduce
+        is_simple = node.op.pointwise or node.op.is_movement or node.op is structural.reduce
         return bool(self._infinite[node]) and (is_simple or self._reads(node) is not node.operands)
 
     def _traced(self, node: Node) -> Node | None:

@@ -63,11 +63,6 @@ def cut_stages(roots: Mapping[str, Node]) -> Stages:
     return Stages([passes[stage] for stage in sorted(passes)], chunked, finished, whole, sizes)
 
 
-def combiner(reduction: Node) -> str:
-    """How the results of chunks make the whole set's: "sum", "max" or "min"."""
-    return str(reduction.attrs.get("combiner", "sum"))
-
-
 def is_row_count(node: Node) -> bool:
     return node.op is size and "N" in size_names(node.attrs["of"])
 

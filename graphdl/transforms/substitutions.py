@@ -4,10 +4,10 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from graphdl.graph import Node, located, walk
 from graphdl.ops.control import if_training, training_branch
-from graphdl.transforms.stabilise import stable_form
+from graphdl.transforms.stable_log import stable_form
 
 
-class Reading:
+class Substitutions:
     """`order` lists what the roots depend on, each after what it `reads`.
 
     `training` picks the branch of each `if training`, unless it is None. `given` replaces nodes by others of the same
@@ -27,21 +27,21 @@ class Reading:
         self._training, self._given, self._open_all = training, given or {}, open_all
         self._stable = stable
         self._pinned = self._given if pinned is None else pinned
-        self.stand_ins: dict[Node, Node] = {}
+        self.replacements: dict[Node, Node] = {}
         self.order = walk(roots, self._find)
 
     def reads(self, node: Node) -> Sequence[Node]:
-        return [self.stand_ins[node]] if node in self.stand_ins else node.operands
+        return [self.replacements[node]] if node in self.replacements else node.operands
 
     def opened(self, node: Node) -> Node | None:
         return node.expansion if self._open_all or node.op.gradients is None else None
 
     def _find(self, node: Node) -> Sequence[Node]:
         with located(node.origin):
-            stand_in = self._given.get(node) or (stable_form(node, self._pinned) if self._stable else None)
-            if stand_in is None and node.op is if_training and self._training is not None:
-                stand_in = training_branch(node, self._training)
-            stand_in = stand_in or self.opened(node)
-        if stand_in is not None:
-            self.stand_ins[node] = stand_in
+            replacement = self._given.get(node) or (stable_form(node, self._pinned) if self._stable else None)
+            if replacement is None and node.op is if_training and self._training is not None:
+                replacement = training_branch(node, self._training)
+            replacement = replacement or self.opened(node)
+        if replacement is not None:
+            self.replacements[node] = replacement
         return self.reads(node)

@@ -9,7 +9,7 @@ from graphdl.graph import Array, Node, dependents, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import variable
 from graphdl.ops.control import stop_gradient
-from graphdl.transforms.autodiff import reached
+from graphdl.transforms.autodiff import reachable_gradients
 from graphdl.transforms.gradient_check import Disagreement, check_gradients
 from graphdl.views.sample import Sample
 
@@ -39,7 +39,7 @@ def slopes(graph: ModelGraph, by_everything: bool) -> dict[Node, Node]:
         active |= {node for node in graph.values.values() if not node.operands and not node.attrs.get("classes")}
     order = walk([y])
     active = dependents(order, active.__contains__)
-    return reached(y, [node for node in order if node in active], training=False)
+    return reachable_gradients(y, [node for node in order if node in active], training=False)
 
 
 def checked_variables(graph: ModelGraph) -> tuple[list[Node], int]:

@@ -78,7 +78,7 @@ def fold(graph: ModelGraph, expand: bool = False) -> nx.DiGraph:
     for look, results in [(Look.OUTPUT, graph.outputs), (Look.LOSS, loss), (Look.METRIC, graph.metrics)]:
         for name, node in results.items():
             # A result that is a block's, or a variable, is drawn as a layer of its own after that one.
-            shown = identity(node) if node in owners or node.op.name == "variable" else node
+            shown = identity(node) if node in owners or node.is_variable else node
             owners[shown] = Layer(look, name, "" if shown.op is identity else _action(node), [node.shape])
     names = {node: name for name, node in graph.values.items() if name not in graph.outputs}
     # A named number, such as a loop's counter, is left out unless a tensor uses it.
@@ -115,13 +115,13 @@ def _made_by(call: BlockCall, earlier: Container[Node]) -> list[Node]:
 
 
 def _plain_layer(node: Node, name: str) -> Layer:
-    if node.op.name == "variable":
+    if node.is_variable:
         return Layer(Look(node.attrs["role"].value), node.attrs["name"], "", [node.shape])
     return Layer(Look.OP if node.operands else Look.CONSTANT, name, _action(node), [node.shape])
 
 
 def _action(node: Node) -> str:
-    if node.op.name == "constant" and not node.shape:
+    if node.is_constant and not node.shape:
         return f"{float(node.attrs['value']):g}"
     return str(node.attrs["of"]) if node.op.name == "size" else _SIGNS.get(node.op.name, node.op.name)
 
@@ -132,7 +132,7 @@ def _between(owners: dict[Node, Layer], dag: nx.DiGraph, names: dict[Node, str])
     for user in dag:
         for operand in dag.predecessors(user):
             source, target = owners[operand], owners[user]
-            is_shared = operand.op.name == "variable" and source.look is target.look and source.name == target.name
+            is_shared = operand.is_variable and source.look is target.look and source.name == target.name
             if source is not target and not is_shared:
                 layers.add_edge(source, target)
                 name = names.get(operand, "") if source.look is Look.BLOCK else ""

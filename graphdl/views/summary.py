@@ -16,7 +16,7 @@ from graphdl.views.text import table
 def summary(graph: ModelGraph) -> str:
     """FLOPs are those of evaluating one row as written: a multiply-add is two, and any other function one."""
     layers = [layer for layer in fold(graph) if layer.look is not Look.CONSTANT or layer.name]
-    written = [node for layer in layers for node in layer.nodes if node.op.name != "constant"]
+    written = [node for layer in layers for node in layer.nodes if not node.is_constant]
     computed = {node: variable(repr(node), node.shape) for node in written}
     rows = [["name", "layer", "shape", "parameters", "FLOPs per row"]]
     totals: list[Dim] = [0, 0]

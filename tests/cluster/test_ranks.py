@@ -182,8 +182,9 @@ def test_open_mpi_in_a_shell_of_slurm_is_noticed(monkeypatch):
 def test_an_error_on_one_rank_ends_the_job(mpiexec):
     Path("m.dlm").write_text(NETWORK)
     Path("short.py").write_text(
-        "from graphdl import cli\nfrom graphdl.graph import memory\nfrom graphdl._util.memory import Room\nimport sys\n"
-        "memory._NEGLIGIBLE, memory.room = 0, lambda in_all: Room(0, 'this host')\n"
+        "from graphdl import cli\nfrom graphdl.graph import memory\n"
+        "from graphdl._util.memory import MemoryLimit\nimport sys\n"
+        "memory._NEGLIGIBLE, memory.available_memory = 0, lambda in_all: MemoryLimit(0, 'this host')\n"
         "sys.argv[:4] = ['graphdl']\ncli.main()"
     )
     process = mpiexec([[], [sys.executable, "short.py"]])

@@ -19,7 +19,7 @@ def run(backend, y, types, **values):
 
 def computed_types(y, types):
     nodes = walk(build_program({"y": y}, types=types).roots)
-    return {node.op.name: node.dtype for node in nodes if node.shape and node.operands and not node.op.moves}
+    return {node.op.name: node.dtype for node in nodes if node.shape and node.operands and not node.op.is_movement}
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from graphdl.graph import OPS, N, as_node
+from graphdl.graph.size import row_axis
 from graphdl.ops import Role, variable
 from graphdl.ops.reductions import mean, sum_, var
 from graphdl.ops.shapes import concat, index, reshape, take, transpose
-from graphdl.transforms import Rows, analyse_rows, evaluate, gradients, row_axis, to_primitives
+from graphdl.transforms import Rows, analyse_rows, evaluate, gradients, to_primitives
 
 X = variable("x", (N, 4))
 W = variable("w", (4, 3), Role.PARAM)
@@ -44,7 +45,7 @@ def test_a_row_wise_value_can_be_computed_in_pieces(name):
     x, w = random.normal(size=(5, 4)), random.normal(size=(4, 3))
     whole, *pieces = (evaluate([y], {"x": part, "w": w}, len(part))[0] for part in (x, x[:2], x[2:]))
     assert info(y).kind is Rows.WISE
-    np.testing.assert_allclose(np.concatenate(pieces, row_axis(y)), whole)
+    np.testing.assert_allclose(np.concatenate(pieces, row_axis(y.shape)), whole)
 
 
 @pytest.mark.parametrize("name", MIXING)

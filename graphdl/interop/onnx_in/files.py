@@ -12,7 +12,7 @@ from graphdl._util.wording import listed, one_line, printable
 from graphdl.backends import get_backend
 from graphdl.errors import GraphdlError, Source
 from graphdl.interop.onnx_in.convert import convert
-from graphdl.interop.onnx_size import require_room
+from graphdl.interop.onnx_limits import check_size
 from graphdl.lang import ModelFile
 from graphdl.lang.tooling.formatter import formatted
 from graphdl.model import Model, load
@@ -50,7 +50,7 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
 def _read(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
-        require_room(model.graph.initializer)
+        check_size(model.graph.initializer)
         _add_external_weights(model, path)
         onnx.checker.check_model(model)
     except OSError as error:

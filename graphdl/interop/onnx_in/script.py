@@ -11,7 +11,7 @@ import numpy as np
 
 from graphdl.graph import Array, Dim, Shape, show
 from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
-from graphdl.lang.elaborate.incremental import Draft
+from graphdl.lang.elaborate.incremental import IncrementalElaborator
 from graphdl.lang.syntax.ast import is_quotable
 from graphdl.lang.syntax.hints import RESERVED
 from graphdl.transforms import Types, result_types
@@ -102,7 +102,7 @@ class Script:
         self.stem = ""
         # Whether that node gives integers.
         self.is_integer = False
-        self._draft = Draft()
+        self._elaborator = IncrementalElaborator()
         self._taken = {*builtin_names(), *KEYWORDS, *RESERVED, "of", "at", "rest"}
 
     def name(self, wanted: str) -> str:
@@ -123,7 +123,7 @@ class Script:
         return name if name.isidentifier() and name not in RESERVED else f"`{name}`"
 
     def add(self, line: str, defines: str | None = None) -> None:
-        self._draft.run(line)
+        self._elaborator.run(line)
         self._lines.append((defines, line))
 
     def block(self, stem: str, definition: str) -> str:
@@ -146,7 +146,7 @@ class Script:
     def define(self, stem: str, expression: str) -> tuple[str, Shape]:
         name = self.name(stem)
         self.add(f"{name} = {expression}", name)
-        return name, self._draft.node(name).shape
+        return name, self._elaborator.node(name).shape
 
     def value(self, expression: str | Last, stem: str | None = None) -> Value:
         is_last = isinstance(expression, Last)
@@ -158,7 +158,7 @@ class Script:
         """The several results of a block."""
         names = [self.name(f"{self.stem}_{part}") for part in parts]
         self.add(f"{', '.join(names)} = {call}")
-        return [Value(self, name, self._draft.node(name).shape, names={False: name}) for name in names]
+        return [Value(self, name, self._elaborator.node(name).shape, names={False: name}) for name in names]
 
     def tensor(self, stem: str, array: Array, is_weight: bool = False) -> str:
         """A literal if it is small and fixed, and else a variable whose value goes in the weights file."""
@@ -197,7 +197,7 @@ class Script:
     def dtypes(self, expressions: Sequence[str], precision: str) -> list[str]:
         """The types that the expressions would have as outputs."""
         names = [self.define("result", expression)[0] for expression in expressions]
-        return result_types(map(self._draft.node, names), Types(precision))
+        return result_types(map(self._elaborator.node, names), Types(precision))
 
     def layer(self, tensors: dict[str, Array]) -> str:
         """The `name` argument of a layer that starts with these tensors."""

@@ -10,13 +10,13 @@ import numpy as np
 
 from graphdl.data import Encoding
 from graphdl.graph import Array, Node, dependents, walk
-from graphdl.graph.dtypes import gives_whole
+from graphdl.graph.rules import gives_integer
 from graphdl.ops import Role
+from graphdl.ops.arithmetic import divide, multiply
 from graphdl.ops.casts import astype, convert, is_float
 from graphdl.ops.leaves import in_role
 from graphdl.transforms import Types, result_types
 
-COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOOKUPS = ("take", "rows_of")
 # These read digits that rounding may have dropped, whatever the size of the data.
 _CUTS = ("mod", "floor_divide", "floor")
@@ -38,7 +38,7 @@ class Typing:
         precision: str,
     ) -> None:
         self._reads, self._fixed, self._encoding, self._precision = reads, fixed, encoding, precision
-        self._inputs = {node: node.attrs["name"] for node in reads if node.op.name == "variable"}
+        self._inputs = {node: node.attrs["name"] for node in reads if node.is_variable}
         self._learned = dependents(walk([*fixed, *reads]), in_role(Role.PARAM, Role.STATE))
         self._readers = _readers(reads, lambda node: reads[node])
         self._written = _readers(walk(outputs), lambda node: node.operands)
@@ -47,7 +47,7 @@ class Typing:
         self.inputs = self._input_types(outputs)
 
         # A comparison is made in the type of its operands' sum.
-        sums = {node: node.operands[0] + node.operands[1] for node in reads if node.op.name in COMPARISONS}
+        sums = {node: node.operands[0] + node.operands[1] for node in reads if node.op.is_comparison}
         found = self._result_types([*outputs, *reads, *sums.values()], self.inputs)
         if not self._fragile and all(dtype == precision for dtype in self.inputs.values() if is_float(dtype)):
             found = {node: precision if is_float(dtype) else dtype for node, dtype in found.items()}
@@ -58,7 +58,7 @@ class Typing:
 
     def computed_in(self, node: Node) -> str:
         """The type of the node's operands, other than conditions and indices: int64 or a float type."""
-        if node.op.name in ("argmax", "argmin"):
+        if node.op.gives_index:
             node = node.operands[0]
         dtype = self._compared.get(node) or self.results[node]
         return dtype if is_float(dtype) else "int64"
@@ -96,7 +96,7 @@ class Typing:
         """What the node takes its digits from."""
         if self._reads.get(node, ()) != node.operands:
             return self._reads.get(node, ())
-        drops_digits = node.op.type_rule is gives_whole or node.op.name in ("argmax", "argmin")
+        drops_digits = node.op.type_rule is gives_integer or node.op.gives_index
         return () if drops_digits else node.op.value_operands(node)
 
     def _is_any_integer(self, node: Node) -> bool:
@@ -113,7 +113,7 @@ class Typing:
         if kind in _CUTS:
             # Not the `floor` inside other ops, such as the check of an index.
             return node not in self._learned and (node in self._written or node in self._outputs)
-        if kind not in ("add", "subtract", "sin", "cos", *COMPARISONS):
+        if kind not in ("add", "subtract", "sin", "cos") and not node.op.is_comparison:
             return False
         for offset in (x for x in node.operands if x in self._fixed):
             return offset not in self._learned and self._is_large(self._fixed[offset], node)
@@ -121,9 +121,9 @@ class Typing:
 
     def _is_large(self, offset: Array, node: Node) -> bool:
         """Against the unit, if there is one: d in `(x - offset) / d` or in `z * d + offset`."""
-        units = [x.operands[1] for x in self._readers.get(node, ()) if x.op.name == "divide"]
+        units = [x.operands[1] for x in self._readers.get(node, ()) if x.op is divide]
         if node in self._learned:
-            units = [unit for x in node.operands if x.op.name == "multiply" for unit in x.operands]
+            units = [unit for x in node.operands if x.op is multiply for unit in x.operands]
         limits = [_MOST_UNITS * np.abs(self._fixed[unit]) for unit in units if unit in self._fixed]
         size = np.where(np.isfinite(offset), np.abs(offset), 0)
         return any(np.any(size > limit) for limit in limits or [np.array(_LARGE)])
@@ -152,8 +152,8 @@ def _indices(roots: Collection[Node]) -> set[Node]:
     for node in reversed(order):
         if node.op.name in _LOOKUPS:
             numbers.add(node.operands[0])
-        elif node.op.name in ("equal", "not_equal"):
+        elif node.op.is_comparison and node.op.is_symmetric:
             numbers.update(set(node.operands) - positions)
-        elif node in numbers or not node.op.moves:
+        elif node in numbers or not node.op.is_movement:
             numbers.update(node.operands)
     return set(order) - numbers

@@ -13,17 +13,18 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, dependents, has_rows, size_names, variables, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.prediction import named_value
+from graphdl.interop.onnx_limits import check_size
 from graphdl.interop.onnx_out.dtypes import Typing
 from graphdl.interop.onnx_out.formulas import traced
 from graphdl.interop.onnx_out.rules import FLOAT_ONLY, RULES, has_rule
-from graphdl.interop.onnx_out.values import Values
+from graphdl.interop.onnx_out.values import NodeWriter
 from graphdl.interop.onnx_out.writer import Writer
-from graphdl.interop.onnx_size import require_room
 from graphdl.model import Model
 from graphdl.ops import Role
+from graphdl.ops.random import random_normal, random_uniform
 from graphdl.transforms import evaluate
 from graphdl.transforms.requirements import require_sizes
-from graphdl.transforms.substitutions import Reading
+from graphdl.transforms.substitutions import Substitutions
 
 OPSET = 19
 _IR_VERSION = 9
@@ -50,23 +51,23 @@ def _to_onnx(
     """Classes and other indices go in and come out as int64; the metadata has the labels."""
 
     def planned(opened: Collection[Node]) -> tuple[_AsOnnx, dict[Node, Array], Typing]:
-        reading = _AsOnnx(outputs.values(), opened)
-        _check_ops([node for node in reading.varying if node not in reading.stand_ins])
+        graph_view = _AsOnnx(outputs.values(), opened)
+        _check_ops([node for node in graph_view.varying if node not in graph_view.replacements])
         # What no input reaches is computed now, so only the rest needs ops that ONNX has.
-        fixed = dict(zip(reading.fixed, evaluate(reading.fixed, values), strict=True))
-        return reading, fixed, Typing(outputs.values(), reading.varying, fixed, encoding, precision)
+        fixed = dict(zip(graph_view.fixed, evaluate(graph_view.fixed, values), strict=True))
+        return graph_view, fixed, Typing(outputs.values(), graph_view.varying, fixed, encoding, precision)
 
-    reading, fixed, typing = planned(())
-    if whole := {x for x in reading.varying if x.op.name in FLOAT_ONLY and typing.computed_in(x) == "int64"}:
-        reading, fixed, typing = planned(whole)
+    graph_view, fixed, typing = planned(())
+    if whole := {x for x in graph_view.varying if x.op.name in FLOAT_ONLY and typing.computed_in(x) == "int64"}:
+        graph_view, fixed, typing = planned(whole)
     inputs = {name: node for name, node in graph.inputs.items() if name in typing.inputs}
     if clash := inputs.keys() & outputs.keys():
         raise GraphdlError(f"ONNX cannot have both an input and an output named {min(clash)}")
 
     writer = Writer(precision, [*inputs, *outputs])
     writer.row_input = next((name for name, node in inputs.items() if has_rows(node)), None)
-    written = Values(writer, typing, fixed, reading.stand_ins)
-    for node in (node for node in reading.varying if node not in reading.stand_ins):
+    written = NodeWriter(writer, typing, fixed, graph_view.replacements)
+    for node in (node for node in graph_view.varying if node not in graph_view.replacements):
         written.write(node)
     for name, node in outputs.items():
         writer.op("Identity", written.of(node, typing.results[node]), output=name)
@@ -74,7 +75,7 @@ def _to_onnx(
 
     given = [_declared(name, node, typing.inputs[name]) for name, node in inputs.items()]
     results = [_declared(name, node, typing.results[node]) for name, node in outputs.items()]
-    require_room(writer.initializers)
+    check_size(writer.initializers)
     made = helper.make_graph(writer.nodes, next(iter(graph.sources)), given, results, writer.initializers)
     model = helper.make_model(made, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
     model.producer_name, model.producer_version = "graphdl", __version__
@@ -89,7 +90,7 @@ def _to_onnx(
     return model
 
 
-class _AsOnnx(Reading):
+class _AsOnnx(Substitutions):
     """The outputs in terms of the ops that have rules. The `opened` nodes are expanded in any case."""
 
     def __init__(self, outputs: Collection[Node], opened: Collection[Node]) -> None:
@@ -107,12 +108,12 @@ class _AsOnnx(Reading):
 
 
 def _varies(node: Node) -> bool:
-    is_source = node.attrs.get("role") is Role.INPUT or node.op.name.startswith("random_")
+    is_source = node.attrs.get("role") is Role.INPUT or node.op in (random_normal, random_uniform)
     return is_source or bool(size_names((node.shape, node.attrs.get("of"))))
 
 
 def _check_ops(nodes: list[Node]) -> None:
-    lacking = {node.op.name: node for node in nodes if node.op.name not in (*RULES, "variable")}
+    lacking = {node.op.name: node for node in nodes if node.op.name not in RULES and not node.is_variable}
     if lacking:
         raise GraphdlError(f"ONNX has no op for {', '.join(lacking)}", next(iter(lacking.values())).origin.span)
 

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from graphdl.graph import Dim, Node, Shape, product
-from graphdl.interop.onnx_out.dtypes import COMPARISONS
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.ops.affine import Coordinate, IndexMap
-from graphdl.ops.images import slides_of
-from graphdl.ops.windows import lengths
+from graphdl.ops.arithmetic import where
+from graphdl.ops.casts import convert
+from graphdl.ops.control import require
+from graphdl.ops.images import avgpool, maxpool, window_of
+from graphdl.ops.leaves import iota, size
+from graphdl.ops.windows import spatial_shape
 from graphdl.transforms import evaluate
 
 Rule = Callable[..., str]
@@ -24,7 +27,6 @@ _SAME |= {name: name.capitalize() for name in ("exp", "log", "sqrt", "abs", "sig
 _SAME |= {name: name.capitalize() for name in ("tanh", "sigmoid")}
 _SAME |= {"less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "greater_equal": "GreaterOrEqual"}
 _SAME |= {"equal": "Equal", "logical_and": "And", "logical_or": "Or", "logical_not": "Not", "where": "Where"}
-_LOGIC = ("logical_and", "logical_or", "logical_not")
 # ONNX has no integer form of these.
 FLOAT_ONLY = ("conv", "conv_transpose", "maxpool")
 
@@ -33,21 +35,21 @@ RULES |= {ours: partial(lambda kind, w, node, *x: w.op(kind, *x), kind) for ours
 
 def operand_types(node: Node, dtype: str, own_type: Callable[[Node], str]) -> list[str]:
     """The types in which a rule takes its operands, when it computes in `dtype`."""
-    if node.op.name in (*_LOGIC, "require"):
+    if node.op.is_logical or node.op is require:
         return ["bool"] * len(node.operands)
-    if node.op.name == "convert":
+    if node.op is convert:
         return [own_type(node.operands[0])]
-    selector = "bool" if node.op.name == "where" else "int64"
+    selector = "bool" if node.op is where else "int64"
     return [selector if at in node.op.selectors else dtype for at in range(len(node.operands))]
 
 
 def result_type(node: Node, dtype: str) -> str:
     """The type that a rule gives, when it computes in `dtype`."""
-    if node.op.name in (*COMPARISONS, *_LOGIC):
+    if node.op.is_comparison or node.op.is_logical:
         return "bool"
-    if node.op.name == "convert":
+    if node.op is convert:
         return node.dtype
-    return "int64" if node.op.name in ("argmax", "argmin", "size", "iota", "require") else dtype
+    return "int64" if node.op.gives_index or node.op in (size, iota, require) else dtype
 
 
 def _truth(w: Writer, x: str) -> str:
@@ -75,7 +77,7 @@ RULES |= {
     "random_normal": partial(_noise, "RandomNormalLike"),
     "random_uniform": partial(_noise, "RandomUniformLike"),
     "concat": lambda w, node, *parts: w.op("Concat", *parts, axis=node.attrs["axis"]),
-    "regroup": lambda w, node, x: w.reshape(x, node.shape),
+    "raw_reshape": lambda w, node, x: w.reshape(x, node.shape),
     "size": lambda w, node: w.size(node.attrs["of"]),
     "iota": lambda w, node: w.range(node.shape[0]),
     "gather": lambda w, node, x, at: w.op("Gather", x, at, axis=node.attrs["axis"]),
@@ -83,9 +85,9 @@ RULES |= {
 
 
 def has_rule(node: Node) -> bool:
-    if node.op.name in ("maxpool", "avgpool"):
+    if node.op in (maxpool, avgpool):
         # onnxruntime wants less padding than the size of the window, however far it is dilated.
-        return all(max(move.before, move.after) < move.size for move in slides_of(node))
+        return all(max(axis.before, axis.after) < axis.size for axis in window_of(node))
     return node.op.name in RULES
 
 
@@ -246,11 +248,11 @@ def _scattered(w: Writer, node: Node, *parts: str) -> str:
 
 
 def _slid(w: Writer, node: Node, kind: str, x: str, *others: str, **attributes: Any) -> str:
-    moves = slides_of(node)
-    attributes |= {"kernel_shape": [move.size for move in moves], "strides": [move.stride for move in moves]}
-    attributes |= {"pads": [move.before for move in moves] + [move.after for move in moves]}
-    if any(move.dilation > 1 for move in moves):
-        attributes["dilations"] = [move.dilation for move in moves]
+    window = window_of(node)
+    attributes |= {"kernel_shape": [axis.size for axis in window], "strides": [axis.stride for axis in window]}
+    attributes |= {"pads": [axis.before for axis in window] + [axis.after for axis in window]}
+    if any(axis.dilation > 1 for axis in window):
+        attributes["dilations"] = [axis.dilation for axis in window]
     return _channels_first(w, node, kind, x, *others, **attributes)
 
 
@@ -270,22 +272,28 @@ def _conv_transpose(w: Writer, node: Node, x: str, kernel: str) -> str:
     """The whole result, which is then cut or extended by padding."""
     size: Any = node.operands[1].shape[:-2]
     (inputs, outputs), attrs, rank = node.operands[1].shape[-2:], node.attrs, node.rank - 2
-    sizes, groups, moves = lengths("", node.operands[0]), attrs["groups"], slides_of(node)
+    sizes, groups, window = spatial_shape("", node.operands[0]), attrs["groups"], window_of(node)
     kernel = w.reshape(kernel, [*size, inputs, groups, outputs // groups])
     kernel = w.op("Transpose", kernel, perm=[rank + 1, rank, rank + 2, *range(rank)])
     kernel = w.reshape(kernel, [groups * inputs, outputs // groups, *size])
-    how = {"strides": [move.stride for move in moves], "dilations": [move.dilation for move in moves], "group": groups}
+    how = {
+        "strides": [axis.stride for axis in window],
+        "dilations": [axis.dilation for axis in window],
+        "group": groups,
+    }
     whole = _channels_first(w, node, "ConvTranspose", x, kernel, **how)
     cuts = [
-        (-move.before, kept + move.before - (length - 1) * move.stride - move.span)
-        for move, length, kept in zip(moves, sizes, node.shape[1:], strict=False)
+        (-axis.before, kept + axis.before - (length - 1) * axis.stride - axis.span)
+        for axis, length, kept in zip(window, sizes, node.shape[1:], strict=False)
     ]
     return _padded(w, whole, [(0, 0), *cuts, (0, 0)], 0)
 
 
 @_rule
 def _upsample(w: Writer, node: Node, x: str) -> str:
-    for axis, (old, new) in enumerate(zip(lengths("", node.operands[0]), lengths("", node), strict=True), 1):
+    for axis, (old, new) in enumerate(
+        zip(spatial_shape("", node.operands[0]), spatial_shape("", node), strict=True), 1
+    ):
         x = w.op("Gather", x, w.op("Div", w.range(new), w.size(new // old)), axis=axis)
     return x
 

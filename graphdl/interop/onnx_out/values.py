@@ -6,25 +6,26 @@ from graphdl.graph import Array, Node
 from graphdl.interop.onnx_out.dtypes import Typing
 from graphdl.interop.onnx_out.rules import RULES, operand_types, result_type
 from graphdl.interop.onnx_out.writer import Writer
+from graphdl.ops.casts import convert
 from graphdl.transforms.integers import WRAPPED
 
 _GROWING = ("add", "subtract", "multiply", "power", "reduce", "contract", "matmul")
 
 
-class Values:
+class NodeWriter:
     """The name of each node's ONNX value, in any type. A cast or a constant is written once for each type."""
 
     def __init__(
-        self, writer: Writer, typing: Typing, fixed: Mapping[Node, Array], stand_ins: Mapping[Node, Node]
+        self, writer: Writer, typing: Typing, fixed: Mapping[Node, Array], replacements: Mapping[Node, Node]
     ) -> None:
-        self._writer, self._typing, self._fixed, self._stand_ins = writer, typing, fixed, stand_ins
+        self._writer, self._typing, self._fixed, self._replacements = writer, typing, fixed, replacements
         # By type, with the node's own first.
         self._names: dict[Node, dict[str, str]] = {}
         # The integers that may have wrapped round. Each also has a float64 value that is right in any case.
         self._wrapping: set[Node] = set()
 
     def write(self, node: Node) -> None:
-        if node.op.name == "variable":
+        if node.is_variable:
             self._names[node] = {self._typing.inputs[node.attrs["name"]]: node.attrs["name"]}
             return
         dtype = self._typing.computed_in(node)
@@ -52,7 +53,7 @@ class Values:
         return RULES[node.op.name](self._writer, node, *operands)
 
     def _may_wrap(self, node: Node) -> bool:
-        if node not in self._typing.large or result_type(node, "float64") != "float64" or node.op.name == "convert":
+        if node not in self._typing.large or result_type(node, "float64") != "float64" or node.op is convert:
             return False
         return node.op.name in _GROWING or any(self._source(x) in self._wrapping for x in node.operands)
 
@@ -61,6 +62,6 @@ class Values:
         return self._fixed[node].dtype.name if node in self._fixed else next(iter(self._names[node]))
 
     def _source(self, node: Node) -> Node:
-        while node in self._stand_ins and node not in self._fixed:
-            node = self._stand_ins[node]
+        while node in self._replacements and node not in self._fixed:
+            node = self._replacements[node]
         return node

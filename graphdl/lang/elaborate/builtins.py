@@ -9,22 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from graphdl._util.wording import spelt
+from graphdl._util.wording import as_literal
 from graphdl.errors import GraphdlError, Span, did_you_mean
-from graphdl.graph import OPS, N, Node, Op, Size, as_node, is_whole, known
-from graphdl.graph.arguments import matched_arguments
+from graphdl.graph import OPS, N, Node, Op, Size, as_node, is_int, known
+from graphdl.graph.arguments import bind_arguments
 from graphdl.lang.elaborate import initialisers
-from graphdl.lang.elaborate.checks import takes_prediction
 from graphdl.lang.elaborate.literals import WORDS
-from graphdl.lang.elaborate.scope import Scope
-from graphdl.lang.elaborate.standard import standard_block, standard_texts
+from graphdl.lang.elaborate.scope import Namespace
+from graphdl.lang.elaborate.stdlib import standard_block, standard_texts
 from graphdl.lang.elaborate.values import (
-    Function,
+    NamedFunction,
     Traced,
     Training,
     constant,
-    countable,
     describe,
+    int_constant,
     is_list,
     items,
     tensor,
@@ -35,12 +34,14 @@ from graphdl.lang.syntax import limits
 from graphdl.lang.syntax.hints import RESERVED, SOFT_KEYWORDS
 from graphdl.ops import Role
 from graphdl.ops.images import KERNELS
+from graphdl.ops.reductions import max_, min_
+from graphdl.transforms.autodiff import grad
 
 MISSING = object()
 KEYWORDS = (*SOFT_KEYWORDS, *RESERVED, "loss", "data", "train")
 
 
-class Builtin(Function):
+class Builtin(NamedFunction):
     """A function that runs while the graph is built. It is given the caller's scope first."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -53,17 +54,19 @@ class Builtin(Function):
 
     @property
     def signature(self) -> str:
-        shown = [f"{name}={spelt(self._defaults[name])}" if name in self._defaults else name for name in self._names]
+        shown = [
+            f"{name}={as_literal(self._defaults[name])}" if name in self._defaults else name for name in self._names
+        ]
         return f"{self.name}({', '.join(shown)})"
 
-    def __call__(self, scope: Scope, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
-        given = matched_arguments(self.name, self._names, self._defaults, args, kwargs, lambda: self.signature)
+    def __call__(self, scope: Namespace, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
+        given = bind_arguments(self.name, self._names, self._defaults, args, kwargs, lambda: self.signature)
         if self.function is _fitted and scope.naming[0] is span and scope.naming[1].isidentifier():
             return _statistic(scope, scope.naming[1], **given)
         return self.function(scope, **given)
 
 
-def _len(scope: Scope, x: Any) -> Any:
+def _len(scope: Namespace, x: Any) -> Any:
     """The count of items in a list, or a tensor's first size.
 
     Example: len([5, 6, 7])
@@ -76,35 +79,35 @@ def _len(scope: Scope, x: Any) -> Any:
     raise GraphdlError(f"len needs a list or a tensor with an axis, but got {describe(x)}")
 
 
-def _range(scope: Scope, start: Any, stop: Any = None, step: Any = 1) -> list[int]:
+def _range(scope: Namespace, start: Any, stop: Any = None, step: Any = 1) -> list[int]:
     """A list of the whole numbers from `start` up to, but not including, `stop`. `range(n)` starts at 0.
 
     Example: range(2, 10, 3)
     """
-    bounds = countable([0, start, step] if stop is None else [start, stop, step])
+    bounds = int_constant([0, start, step] if stop is None else [start, stop, step])
     first, last, stride = (known(each, "the range") if isinstance(each, Size) else each for each in bounds)
     for bound in (first, last, stride):
-        if not is_whole(bound):
+        if not is_int(bound):
             raise GraphdlError(f"range needs whole numbers, but got {describe(bound)}", notes=["// divides to one"])
     if stride == 0:
         raise GraphdlError("the step of a range cannot be 0")
     count = (last - first) // stride
     limits.UNROLLING.check(count)
-    scope.store.spend(max(count, 0))
+    scope.builder.spend(max(count, 0))
     return list(range(first, last, stride))
 
 
-def _str(scope: Scope, x: Any) -> str:
+def _str(scope: Namespace, x: Any) -> str:
     """A constant as text, for names and messages.
 
     Example: dense(a, 2, name="layer" + str(1))
     """
-    spelt = text(constant(x))
-    limits.CONSTANT.check(len(spelt))
-    return spelt
+    string = text(constant(x))
+    limits.CONSTANT.check(len(string))
+    return string
 
 
-def _params(scope: Scope, pattern: Any = "*") -> list[Node]:
+def _params(scope: Namespace, pattern: Any = "*") -> list[Node]:
     """The parameters declared so far whose names match; `*` crosses dots. In a block, those of the block.
 
     Example: sum(dense(a, 2)) + l2(params("*.w"))
@@ -112,8 +115,8 @@ def _params(scope: Scope, pattern: Any = "*") -> list[Node]:
     if not isinstance(pattern, str):
         raise GraphdlError(f'params needs a pattern such as "*.w", but got {describe(pattern)}')
     prefix = scope.dotted("")
-    scope.store.spend(len(scope.store.variables))
-    declared = scope.store.of_role(Role.PARAM)
+    scope.builder.spend(len(scope.builder.variables))
+    declared = scope.builder.of_role(Role.PARAM)
     reach = {name.removeprefix(prefix): each.node for name, each in declared.items() if name.startswith(prefix)}
     found = [node for name, node in reach.items() if fnmatchcase(name, pattern)]
     if not found:
@@ -123,7 +126,7 @@ def _params(scope: Scope, pattern: Any = "*") -> list[Node]:
     return found
 
 
-def _fitted(scope: Scope, x: Any) -> Node:
+def _fitted(scope: Namespace, x: Any) -> Node:
     """x, computed once from the training rows, then frozen and saved with the model.
 
     Example: a - fitted(mean(a))
@@ -131,14 +134,14 @@ def _fitted(scope: Scope, x: Any) -> Node:
     return _statistic(scope, "fitted", x)
 
 
-def _statistic(scope: Scope, name: str, x: Any) -> Node:
+def _statistic(scope: Namespace, name: str, x: Any) -> Node:
     if name == "fitted" or scope.loop_depth or name in scope.variable_names.taken:
         name = scope.variable_names.numbered(name)
     scope.variable_names.taken.add(name)
-    return scope.store.declare(scope.dotted(name), Role.FITTED, tensor(x))
+    return scope.builder.declare(scope.dotted(name), Role.FITTED, tensor(x))
 
 
-def _normal(scope: Scope, std: Any = 1) -> Function:
+def _normal(scope: Namespace, std: Any = 1) -> NamedFunction:
     """Starts a parameter with normal numbers of mean 0.
 
     Example: dense(a, 2, init=normal(0.02))
@@ -146,7 +149,7 @@ def _normal(scope: Scope, std: Any = 1) -> Function:
     return initialisers.normal(_scalar("normal", std))
 
 
-def _uniform(scope: Scope, lo: Any = 0, hi: Any = 1) -> Function:
+def _uniform(scope: Namespace, lo: Any = 0, hi: Any = 1) -> NamedFunction:
     """Starts a parameter with numbers drawn evenly between two bounds.
 
     Example: dense(a, 2, init=uniform(-1, 1))
@@ -190,9 +193,9 @@ def builtin_names() -> list[str]:
     return [*(name for name, op in OPS.items() if op.group), *KERNELS, *standard_texts(), *reversed(_NAMES)]
 
 
-def call_op(scope: Scope, op: Op, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def call_op(scope: Namespace, op: Op, args: list[Any], kwargs: dict[str, Any]) -> Any:
     given = op.bind(tuple(args), kwargs)
-    if op.name == "grad":
+    if op is grad:
         return _grad(scope, tensor(given["y"]), given["x"])
     for parameter in op.parameters:
         value = given[parameter.name]
@@ -200,15 +203,15 @@ def call_op(scope: Scope, op: Op, args: list[Any], kwargs: dict[str, Any]) -> An
             parts = items(value) if is_list(untraced(value)) else [value]
             given[parameter.name] = [tensor(part) for part in parts]
         elif not parameter.takes_tensor:
-            given[parameter.name] = _setting(op, parameter.name, countable(value))
+            given[parameter.name] = _setting(op, parameter.name, int_constant(value))
         elif value is not None or parameter.required or parameter.default is not None:
             given[parameter.name] = tensor(value)
     try:
         return op(**given)
     except GraphdlError as error:
-        if op.name in ("max", "min") and len(args) == 2:
+        if op in (max_, min_) and len(args) == 2:
             error.notes.insert(0, f"to choose between two values, write {op.name}imum(a, b)")
-        if takes_prediction(op) and "prediction first" not in error.message:
+        if op.is_score and "prediction first" not in error.message:
             with suppress(GraphdlError):
                 op(**given | {"p": given["y"], "y": given["p"]})
                 error.notes.insert(0, f"{op.name} takes the prediction first: are the two arguments swapped?")
@@ -228,10 +231,10 @@ def _setting(op: Op, name: str, value: Any) -> Any:
     raise GraphdlError(f"{op.name} cannot take {describe(value)} for {name}", notes=[f"it is called as {op.signature}"])
 
 
-def _grad(scope: Scope, y: Node, x: Any) -> Any:
+def _grad(scope: Namespace, y: Node, x: Any) -> Any:
     if is_list(x) and x:
         return [_grad(scope, y, each) for each in x]
-    if not (x.is_named if isinstance(x, Traced) else isinstance(x, Node) and x in scope.store.named):
+    if not (x.is_named if isinstance(x, Traced) else isinstance(x, Node) and x in scope.builder.named):
         notes = ["give it a name first, and compute the first argument from that name: x = 3; d = grad(x ** 2, x)"]
         raise GraphdlError("the second argument of grad must be a named value", notes=notes)
-    return OPS["grad"](y, tensor(x))
+    return grad(y, tensor(x))

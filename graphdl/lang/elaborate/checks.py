@@ -9,21 +9,21 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Node, Op, dependents, has_rows, show, variables, walk
+from graphdl.graph import Node, dependents, has_rows, show, variables, walk
 from graphdl.graph.cache import derived
 from graphdl.graph.model import ModelGraph
-from graphdl.lang.elaborate.answers import comparisons, inputs_of
+from graphdl.lang.elaborate.ground_truth import comparisons, inputs_of
 from graphdl.ops import Role, losses, metrics
 from graphdl.ops.activations import log_softmax, sigmoid, softmax
 from graphdl.ops.arithmetic import abs_, where
 from graphdl.ops.control import class_count
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
-from graphdl.ops.reductions import max_, sum_
-from graphdl.ops.structural import regroup
-from graphdl.transforms.autodiff import reached
+from graphdl.ops.reductions import argmax, max_, sum_
+from graphdl.ops.shapes import concat, stack
+from graphdl.ops.structural import raw_reshape
+from graphdl.transforms.autodiff import reachable_gradients
 
-_SYMMETRIC = (losses.mse, losses.sse, losses.mae, losses.huber, metrics.rmse)
 _OF_DECISIONS = (metrics.accuracy, metrics.precision, metrics.recall, metrics.f1)
 # Probabilities in a file are rounded: three thirds may be written as 0.3 each.
 _SUM_TOLERANCE = 0.101
@@ -43,21 +43,16 @@ def check(graph: ModelGraph) -> None:
         raise GraphdlError(found.message, found.span, found.notes)
 
 
-def takes_prediction(op: Op) -> bool:
-    """Whether it is a loss or a metric that is called as `f(prediction, target)`."""
-    return op.group in (losses.GROUP, metrics.GROUP) and [each.name for each in op.parameters[:2]] == ["p", "y"]
-
-
 def _swapped_arguments(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlError]:
-    calls = [node for node in order if takes_prediction(node.op) and node.op not in _SYMMETRIC]
+    calls = [node for node in order if node.op.is_score and not node.op.is_symmetric]
     learnt = dependents(order, _is_learnt) if calls else set()
     for call in calls:
         first, second = call.operands[:2]
         if first in learnt or not _is_prediction_of(graph, second, first, learnt) or not _order_matters(call):
             continue
         # Reverse KL divergence and symmetric cross-entropy put the prediction second on purpose, beside such a term.
-        mirrored = ((unmoved(second), unmoved(second)), (unmoved(second), unmoved(first)))
-        if call.op.group == losses.GROUP and any(tuple(map(unmoved, x.operands[:2])) in mirrored for x in calls):
+        mirrored = ((skip_movement(second), skip_movement(second)), (skip_movement(second), skip_movement(first)))
+        if call.op.group == losses.GROUP and any(tuple(map(skip_movement, x.operands[:2])) in mirrored for x in calls):
             continue
         notes = ["swap the two arguments: the first is data, and the second is what the model has learnt"]
         yield GraphdlError(f"{call.op.name} takes the prediction first, and then the target", call.origin.span, notes)
@@ -72,7 +67,7 @@ def _is_prediction_of(graph: ModelGraph, value: Node, data: Node, learnt: set[No
         return bool(inputs_of(statistics) & given - read)
     if not given:
         return not read  # a constant is the data only where all data is constants, and else a prior or a threshold
-    targets = graph.answers or (graph.targets if inputs_of(list(graph.outputs.values())) else frozenset())
+    targets = graph.ground_truth or (graph.targets if inputs_of(list(graph.outputs.values())) else frozenset())
     if targets & read - given:
         return False  # a target with something learnt taken out of it, held against a baseline
     compared = inputs_of([side for _, side in comparisons(graph.loss)]) if graph.loss else set()
@@ -85,9 +80,9 @@ def _order_matters(call: Node) -> bool:
         return True
     target, prediction = call.operands
     if class_count(target) is None:
-        return unmoved(prediction).op is sigmoid and prediction.rank > 1 and prediction.shape[-1] != 1
+        return skip_movement(prediction).op is sigmoid and prediction.rank > 1 and prediction.shape[-1] != 1
     # Decisions have no gradient.
-    return bool(reached(prediction, list(filter(_is_learnt, variables([prediction]).values()))))
+    return bool(reachable_gradients(prediction, list(filter(_is_learnt, variables([prediction]).values()))))
 
 
 def _softmax_of_one(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlError]:
@@ -101,7 +96,7 @@ def _softmax_of_one(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlErr
 
     learnt, still_learnt = dependents(order, _is_learnt), dependents(order, _is_learnt, reads)
     of_data = dependents(order, in_role(Role.INPUT), reads)
-    predictions = {unmoved(node.operands[0]) for node in order if takes_prediction(node.op)}
+    predictions = {skip_movement(node.operands[0]) for node in order if node.op.is_score}
     # The scores that read data, but no parameter except through such a softmax.
     scores = [node for node in order if not node.rank and node in of_data and node not in still_learnt]
     predictions |= {node for node in walk(scores, reads) if node in learnt and inputs_of([node])}
@@ -150,8 +145,8 @@ def _class_targets(call: Node) -> Iterator[DataCheck]:
                 return  # which rows count is not known before training
             is_by_entry = losses.same_column(each.shape, broken.shape)
             shape = broken.shape if is_by_entry else (broken.shape[0], *[1] * (broken.rank - 1))
-            broken = where(regroup(each, shape), broken, 0)
-    elif any(node.op.name == "argmax" and node.operands == (y,) for node in walk([call.expansion or call])):
+            broken = where(raw_reshape(each, shape), broken, 0)
+    elif any(node.op is argmax and node.operands == (y,) for node in walk([call.expansion or call])):
         broken, rule = max_(abs_(y), -1) <= 0, "must not be 0 for every class"
     else:
         return
@@ -162,4 +157,4 @@ def _class_targets(call: Node) -> Iterator[DataCheck]:
 def _is_plain_data(value: Node) -> bool:
     """Whether its entries are those of inputs and constants, at most moved about."""
     is_input = in_role(Role.INPUT)
-    return all(x.op.moves or x.op.name in ("concat", "stack", "constant") or is_input(x) for x in walk([value]))
+    return all(x.op.is_movement or x.op in (concat, stack) or x.is_constant or is_input(x) for x in walk([value]))

@@ -7,7 +7,8 @@ from types import MappingProxyType
 from graphdl.graph import Node, Size, bind, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.ops.control import class_count
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
+from graphdl.ops.losses import cross_entropy
 
 
 def with_classes(
@@ -18,17 +19,17 @@ def with_classes(
     # Scores that cross_entropy compares with classes are classes too, though their width be written as a number.
     scores: dict[Node, str] = {}
     for node in walk([named.loss] if named.loss else []):
-        if node.op.name == "cross_entropy" and (name := names.get(class_count(node.operands[1]))):
-            probabilities = unmoved(node.operands[0])
-            scores |= dict.fromkeys([probabilities, unmoved(probabilities.operands[0])], name)
+        if node.op is cross_entropy and (name := names.get(class_count(node.operands[1]))):
+            probabilities = skip_movement(node.operands[0])
+            scores |= dict.fromkeys([probabilities, skip_movement(probabilities.operands[0])], name)
 
     def axis_name(node: Node, axis: int = -1) -> str | None:
-        is_scores = axis % node.rank == node.rank - 1 and node.shape[-1:] == unmoved(node).shape[-1:]
-        return names.get(node.shape[axis]) or (scores.get(unmoved(node)) if is_scores else None)
+        is_scores = axis % node.rank == node.rank - 1 and node.shape[-1:] == skip_movement(node).shape[-1:]
+        return names.get(node.shape[axis]) or (scores.get(skip_movement(node)) if is_scores else None)
 
     def value_name(node: Node) -> str | None:
-        source = unmoved(node)
-        if source.op.name in ("argmax", "argmin"):
+        source = skip_movement(node)
+        if source.op.gives_index:
             return axis_name(source.operands[0], source.attrs["axis"])
         return names.get(class_count(node))
 
@@ -36,7 +37,7 @@ def with_classes(
     values = {
         key: x
         for key, x in named.values.items()
-        if key in graph.values and unmoved(x).op is unmoved(graph.values[key]).op
+        if key in graph.values and skip_movement(x).op is skip_movement(graph.values[key]).op
     }
     return replace(
         graph,

@@ -10,19 +10,19 @@ from graphdl.graph import OPS, Node, Op, Size, known
 from graphdl.graph.model import Call
 from graphdl.lang.elaborate import operators
 from graphdl.lang.elaborate.builtins import MISSING, Builtin, builtin, builtin_names, call_op
-from graphdl.lang.elaborate.scope import Scope
+from graphdl.lang.elaborate.scope import Namespace
 from graphdl.lang.elaborate.values import (
-    Block,
-    Function,
+    BlockFunction,
+    NamedFunction,
     Traced,
     Training,
     constant,
     describe,
     is_list,
+    item_count,
     items,
     tensor,
     untraced,
-    weight,
 )
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.ast import joined, spelling
@@ -31,19 +31,19 @@ from graphdl.lang.syntax.foreign_names import name_notes
 _ATTRIBUTES = ("T", "shape", "ndim")
 
 
-class Evaluator(Scope, abc.ABC):
+class ExpressionElaborator(Namespace, abc.ABC):
     # In a setting, a call of an unknown function such as `adam` is kept for the reader of the setting.
     keeps_calls = False
 
     @abc.abstractmethod
-    def call_block(self, block: Block, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any: ...
+    def call_block(self, block: BlockFunction, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any: ...
 
     def evaluate(self, tree: ast.Expression) -> Any:
         try:
-            self.store.spend(1)
+            self.builder.spend(1)
             value = getattr(self, f"_{type(tree).__name__.lower()}")(tree)
             if isinstance(value, Node):
-                self.store.check(value)
+                self.builder.check(value)
         except GraphdlError as error:
             error.span = error.span or self.place(tree.span)
             raise
@@ -51,11 +51,11 @@ class Evaluator(Scope, abc.ABC):
 
     def find(self, name: str, functions_only: bool = False) -> Any:
         for names in (self.names, self.file_names):
-            if name in names and (not functions_only or isinstance(names[name], Op | Function)):
+            if name in names and (not functions_only or isinstance(names[name], Op | NamedFunction)):
                 return names[name]
         value = builtin(name)
         if value is MISSING and not functions_only:
-            return self.store.metrics.get(name, MISSING)
+            return self.builder.metrics.get(name, MISSING)
         return value
 
     def truth(self, tree: ast.Expression) -> bool | Training:
@@ -105,15 +105,15 @@ class Evaluator(Scope, abc.ABC):
                 with self.at(item.span):
                     values += items(value)
                 # Tracing each item of a named list of numbers is most of the work.
-                self.store.spend(4 * len(values) * isinstance(value, Traced))
+                self.builder.spend(4 * len(values) * isinstance(value, Traced))
             else:
                 values.append(self.evaluate(item))
-        self.store.spend(weight(values))
+        self.builder.spend(item_count(values))
         return values
 
     def _map(self, tree: ast.Map) -> dict[str, Any]:
         values = {entry.name.text: self.evaluate(entry.value) for entry in tree.entries}
-        self.store.spend(weight(values))
+        self.builder.spend(item_count(values))
         return values
 
     def _slice(self, tree: ast.Slice) -> slice:
@@ -130,9 +130,9 @@ class Evaluator(Scope, abc.ABC):
             path, root = [root.name.text, *path], root.base
         if isinstance(root, ast.Name):
             dotted = ".".join((root.text, *path))
-            if found := self.store.variables.get(self.dotted(dotted)) or self.store.variables.get(dotted):
+            if found := self.builder.variables.get(self.dotted(dotted)) or self.builder.variables.get(dotted):
                 return found.node
-            is_call = (*self.path, root.text) in self.store.blocks
+            is_call = (*self.path, root.text) in self.builder.blocks
             if tree.name.text not in _ATTRIBUTES and (is_call or self.find(root.text) is MISSING):
                 raise self._no_parameter(tree, root, dotted)
         base, name = self.evaluate(tree.base), tree.name.text
@@ -144,8 +144,8 @@ class Evaluator(Scope, abc.ABC):
             return operators.attribute(base, name)
 
     def _no_parameter(self, tree: ast.Attribute, root: ast.Name, dotted: str) -> GraphdlError:
-        nearest = did_you_mean(dotted, [name.removeprefix(self.dotted("")) for name in self.store.variables])
-        if nearest or (*self.path, root.text) in self.store.blocks:
+        nearest = did_you_mean(dotted, [name.removeprefix(self.dotted("")) for name in self.builder.variables])
+        if nearest or (*self.path, root.text) in self.builder.blocks:
             return self.error(f"there is no parameter named {dotted}", tree.span, *nearest)
         return self._undefined(root, f"{root.text} is not defined")
 
@@ -163,7 +163,7 @@ class Evaluator(Scope, abc.ABC):
             if (symbol in ("and", "or") or (is_comparison and step)) and total is (symbol == "or"):
                 break
             right = self.evaluate(operand)
-            self.store.spend(sum(weight(each) for each in (left, right) if is_list(untraced(each))))
+            self.builder.spend(sum(item_count(each) for each in (left, right) if is_list(untraced(each))))
             with self.at(joined(first.span, operand.span), left, right):
                 _check_not_python_lists(symbol, left, right, None if step else first, operand)
                 result = operators.binary(symbol, left, right)
@@ -191,12 +191,12 @@ class Evaluator(Scope, abc.ABC):
         kwargs = {keyword.name.text: self.evaluate(keyword.value) for keyword in tree.keywords}
         return self.apply(function, args, kwargs, tree.span)
 
-    def apply(self, function: Op | Function | str, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
-        with self.at(span, *([] if isinstance(function, Block) else args)):
+    def apply(self, function: Op | NamedFunction | str, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
+        with self.at(span, *([] if isinstance(function, BlockFunction) else args)):
             if isinstance(function, str):
                 value: Any = Call(function, tuple(constant(args)), constant(kwargs), span)
-                self.store.spend(weight(value))
-            elif isinstance(function, Block):
+                self.builder.spend(item_count(value))
+            elif isinstance(function, BlockFunction):
                 value = self.call_block(function, args, kwargs, span)
             elif isinstance(function, Builtin):
                 value = function(self, args, kwargs, span)
@@ -206,10 +206,10 @@ class Evaluator(Scope, abc.ABC):
                 notes = [f"write: param w: [4, 8] = {function.name}"]
                 raise GraphdlError(f"{function.name} cannot be called", notes=notes)
             if isinstance(value, Node):
-                self.store.check(value)
+                self.builder.check(value)
         return value
 
-    def _function(self, tree: ast.Expression) -> Op | Function | str:
+    def _function(self, tree: ast.Expression) -> Op | NamedFunction | str:
         if not isinstance(tree, ast.Name):
             function = self.evaluate(tree)
         else:
@@ -219,7 +219,7 @@ class Evaluator(Scope, abc.ABC):
                 return tree.text
             if function is MISSING:
                 raise self._undefined(tree, f"there is no function named {tree.text}")
-        if isinstance(function, Op | Function):
+        if isinstance(function, Op | NamedFunction):
             return function
         notes = [] if isinstance(function, str) else ["to multiply, write *; to index, write square brackets"]
         raise self.error(f"{spelling(tree.span)} is {describe(function)}, not a function", tree.span, *notes)

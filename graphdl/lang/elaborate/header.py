@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import N, Node, Op, Size, is_whole, size_names
+from graphdl.graph import N, Node, Op, Size, is_int, size_names
 from graphdl.graph.model import Call, Columns, Input, Setting
+from graphdl.lang.elaborate.builder import check_shape
 from graphdl.lang.elaborate.builtins import MISSING
-from graphdl.lang.elaborate.expressions import Evaluator
-from graphdl.lang.elaborate.store import check_shape
-from graphdl.lang.elaborate.values import Function, constant, countable, describe, is_list, shape_of
+from graphdl.lang.elaborate.expressions import ExpressionElaborator
+from graphdl.lang.elaborate.values import NamedFunction, constant, describe, int_constant, is_list, shape_of
 from graphdl.lang.syntax import ast
 
 
@@ -34,7 +34,7 @@ def size_name_trees(tree: ast.Input) -> list[ast.Name]:
     return [place for place in places if isinstance(place, ast.Name)]
 
 
-def read_input(scope: Evaluator, tree: ast.Input) -> Input:
+def read_input(scope: ExpressionElaborator, tree: ast.Input) -> Input:
     dims = scope.evaluate(tree.shape)
     with scope.at(tree.shape.span):
         shape = shape_of(dims)
@@ -51,14 +51,14 @@ def read_input(scope: Evaluator, tree: ast.Input) -> Input:
         value = scope.evaluate(clause.value)
         scope.keeps_calls = False
         with scope.at(clause.value.span):
-            read[word] = {"of": _classes, "from": _columns, "at": _window}[word](countable(value))
+            read[word] = {"of": _classes, "from": _columns, "at": _window}[word](int_constant(value))
     return Input(tree.name.text, shape, read.get("of"), read.get("from"), read.get("at"), tree.name.span)
 
 
 def _classes(value: Any) -> int | str:
     if isinstance(value, Size) and value != N and str(value).isidentifier():
         return str(value)
-    if is_whole(value) and 0 < value < 2**53:
+    if is_int(value) and 0 < value < 2**53:
         return int(value)
     notes = ["write of C for the labels that the data has, or of 10 for the numbers 0 to 9"]
     raise GraphdlError(f"of needs a number of classes, or a name for it, but got {describe(value)}", notes=notes)
@@ -66,20 +66,20 @@ def _classes(value: Any) -> int | str:
 
 def _columns(value: Any) -> tuple[str | int, ...]:
     columns = tuple(value) if is_list(value) else (value,)
-    if not columns or not all(isinstance(each, str) or (is_whole(each) and each >= 0) for each in columns):
+    if not columns or not all(isinstance(each, str) or (is_int(each) and each >= 0) for each in columns):
         raise GraphdlError(f"from needs rest, or column names or positions from 0, but got {describe(value)}")
     return columns
 
 
 def _window(value: Any) -> tuple[int, ...]:
     offsets = tuple(value) if is_list(value) else (value,)
-    if not offsets or not all(map(is_whole, offsets)):
+    if not offsets or not all(map(is_int, offsets)):
         raise GraphdlError(f"at needs offsets of rows, such as range(-14, 0), but got {describe(value)}")
     return offsets
 
 
-def read_settings(scope: Evaluator, tree: ast.Settings) -> None:
-    settings = scope.store.settings[tree.section.text]
+def read_settings(scope: ExpressionElaborator, tree: ast.Settings) -> None:
+    settings = scope.builder.settings[tree.section.text]
     scope.keeps_calls = True
     for _, key, value in tree.entries:
         if key.text in settings:
@@ -105,5 +105,7 @@ def _setting(value: Any) -> Any:
     if isinstance(value, Size):
         notes = ['for all rows at once, write batch = "all"'] if value == N else []
         raise GraphdlError(f"a setting cannot depend on {value}, as settings are read before the data", notes=notes)
-    notes = ["text, such as the name of a column, goes in quotes"] if isinstance(value, Node | Op | Function) else []
+    notes = (
+        ["text, such as the name of a column, goes in quotes"] if isinstance(value, Node | Op | NamedFunction) else []
+    )
     raise GraphdlError(f"a setting must be a constant, but this is {describe(value)}", notes=notes)

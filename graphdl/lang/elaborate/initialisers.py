@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Callable
 
 from graphdl.graph import Dim, Node, Shape, as_node, product
-from graphdl.lang.elaborate.values import Function
+from graphdl.lang.elaborate.values import NamedFunction
 from graphdl.ops.arithmetic import sqrt
 from graphdl.ops.random import random_normal, random_uniform
 
 
-class Initialiser(Function):
+class Initialiser(NamedFunction):
     def __init__(self, name: str, draw: Callable[[Shape], Node]) -> None:
         super().__init__(name)
         self.draw = draw

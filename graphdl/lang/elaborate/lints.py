@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from graphdl.errors import GraphdlError
 from graphdl.graph import variables
 from graphdl.graph.model import ModelGraph
-from graphdl.transforms.autodiff import reached
+from graphdl.transforms.autodiff import reachable_gradients
 
 
-def doubts(graph: ModelGraph) -> Iterator[GraphdlError]:
+def lint(graph: ModelGraph) -> Iterator[GraphdlError]:
     """Each is to be shown with its place, as an error would be."""
     if not graph.results:
         return
@@ -17,7 +17,7 @@ def doubts(graph: ModelGraph) -> Iterator[GraphdlError]:
         if name not in used:
             yield GraphdlError(f"the input {name} is not used by any output, loss or metric", node.origin.span)
     params = {name: param.node for name, param in graph.params.items()}
-    trained = reached(graph.loss, list(params.values()), training=True) if graph.loss else params.values()
+    trained = reachable_gradients(graph.loss, list(params.values()), training=True) if graph.loss else params.values()
     in_loss = variables(filter(None, [graph.loss]))
     for name, node in params.items():
         if name not in used:

@@ -12,12 +12,12 @@ from graphdl.errors import GraphdlError, SizeNeededError, Source, did_you_mean
 from graphdl.graph import OPS, Kind, Node, variables
 from graphdl.graph.cache import MOST_CHARACTERS, cached, is_small
 from graphdl.graph.model import Header, ModelGraph, Setting
-from graphdl.lang.elaborate.answers import answers
+from graphdl.lang.elaborate.builder import GraphBuilder
 from graphdl.lang.elaborate.classes import with_classes
+from graphdl.lang.elaborate.ground_truth import ground_truth_inputs
 from graphdl.lang.elaborate.header import header_statements
 from graphdl.lang.elaborate.literals import from_python
-from graphdl.lang.elaborate.store import Store
-from graphdl.lang.elaborate.top_level import FileInterpreter
+from graphdl.lang.elaborate.top_level import FileElaborator
 from graphdl.lang.elaborate.values import Traced, tensor
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.files import Files, read_source, source_of
@@ -87,8 +87,8 @@ class ModelFile:
         return self._shared(lambda: self._with_sizes(sizes), _all_nodes, "graph", *sizes.items())
 
     def _header(self) -> Header:
-        store = self._run(header_statements(self._files.trees[self._files.main]), {}).store
-        return Header(MappingProxyType(store.declared_inputs), store.settings["data"], store.settings["train"])
+        builder = self._run(header_statements(self._files.trees[self._files.main]), {}).builder
+        return Header(MappingProxyType(builder.declared_inputs), builder.settings["data"], builder.settings["train"])
 
     def _with_sizes(self, sizes: Mapping[str, int]) -> ModelGraph:
         graph = self._graph(sizes)
@@ -116,8 +116,8 @@ class ModelFile:
             found[name] = from_python(value)
         return found
 
-    def _run(self, statements: Iterable[ast.Statement], sizes: Mapping[str, int]) -> FileInterpreter:
-        scope = FileInterpreter(Store(sizes), self._files, self._files.main, self._consts)
+    def _run(self, statements: Iterable[ast.Statement], sizes: Mapping[str, int]) -> FileElaborator:
+        scope = FileElaborator(GraphBuilder(sizes), self._files, self._files.main, self._consts)
         with fresh_streams():
             scope.run(statements)
         return scope
@@ -125,31 +125,31 @@ class ModelFile:
     def _graph(self, sizes: Mapping[str, int]) -> ModelGraph:
         statements = self._files.trees[self._files.main]
         scope = self._run([each for each in statements if not isinstance(each, ast.Settings)], sizes)
-        store = scope.store
-        for name in store.outputs:
-            if owner := column_owner(name, store.outputs):
+        builder = scope.builder
+        for name in builder.outputs:
+            if owner := column_owner(name, builder.outputs):
                 raise GraphdlError(
                     f"in a table, the output {name} could pass for a column of {owner}", scope.spans[name]
                 )
         loss = scope.scalar("the loss", scope.names["loss"], scope.spans["loss"]) if "loss" in scope.names else None
-        needed = variables([loss] if loss else []).keys() - variables(store.outputs.values()).keys()
+        needed = variables([loss] if loss else []).keys() - variables(builder.outputs.values()).keys()
         return ModelGraph(
             header=self._declared,
             sources=MappingProxyType(self.sources),
-            inputs=MappingProxyType(store.inputs),
-            params=MappingProxyType(store.of_role(Role.PARAM)),
-            state=MappingProxyType(store.of_role(Role.STATE)),
-            updates=MappingProxyType(store.merged_updates()),
-            fitted=MappingProxyType(store.of_role(Role.FITTED)),
+            inputs=MappingProxyType(builder.inputs),
+            params=MappingProxyType(builder.of_role(Role.PARAM)),
+            state=MappingProxyType(builder.of_role(Role.STATE)),
+            updates=MappingProxyType(builder.merged_updates()),
+            fitted=MappingProxyType(builder.of_role(Role.FITTED)),
             values=MappingProxyType(_values(scope)),
-            outputs=MappingProxyType(store.outputs),
+            outputs=MappingProxyType(builder.outputs),
             loss=loss,
-            metrics=MappingProxyType(store.metrics),
-            targets=frozenset(needed & store.inputs.keys()),
-            answers=answers(loss) if loss else frozenset(),
+            metrics=MappingProxyType(builder.metrics),
+            targets=frozenset(needed & builder.inputs.keys()),
+            ground_truth=ground_truth_inputs(loss) if loss else frozenset(),
             class_values={},
             class_axes={},
-            calls=tuple(store.calls),
+            calls=tuple(builder.calls),
         )
 
 
@@ -163,11 +163,11 @@ def column_owner(name: str, outputs: Collection[str]) -> str | None:
     return next((name[:at] for at, char in enumerate(name) if char == "." and name[:at] in outputs), None)
 
 
-def _values(scope: FileInterpreter) -> dict[str, Node]:
+def _values(scope: FileElaborator) -> dict[str, Node]:
     values = {}
     for name, value in scope.names.items():
-        if name in scope.store.inputs or name in scope.store.outputs:
-            values[name] = scope.store.inputs.get(name) or scope.store.outputs[name]
+        if name in scope.builder.inputs or name in scope.builder.outputs:
+            values[name] = scope.builder.inputs.get(name) or scope.builder.outputs[name]
         elif isinstance(value, Node | Traced) and name not in scope.fixed:
             with scope.at(scope.spans[name]):
                 values[name] = tensor(value)

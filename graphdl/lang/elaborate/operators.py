@@ -7,12 +7,12 @@ from typing import Any
 
 from graphdl._util.wording import counted
 from graphdl.errors import GraphdlError
-from graphdl.graph import OPS, Node, Shape, Size, is_whole, product, show
+from graphdl.graph import OPS, Node, Shape, Size, is_int, product, show
 from graphdl.lang.elaborate.values import (
     Traced,
     Training,
-    countable,
     describe,
+    int_constant,
     is_list,
     is_number,
     item_of,
@@ -23,7 +23,7 @@ from graphdl.lang.elaborate.values import (
     untraced,
 )
 from graphdl.lang.syntax import limits
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
 
 _Operation = tuple[str, Callable[[Any, Any], Any]]
 
@@ -45,7 +45,6 @@ COMPARISONS: dict[str, _Operation] = {
     "!=": ("not_equal", operator.ne),
 }
 _LOGIC = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
-_TRUTHS = {*_LOGIC.values(), *(name for name, _ in COMPARISONS.values())}
 
 
 def unary(symbol: str, value: Any) -> Any:
@@ -175,21 +174,21 @@ def _is_arithmetic(value: Any) -> bool:
 
 
 def subscript(base: Any, keys: Sequence[Any]) -> Any:
-    keys = [slice(*map(countable, (k.start, k.stop, k.step))) if isinstance(k, slice) else k for k in keys]
-    keys = [countable(k) if isinstance(untraced(k), float) else k for k in keys]
+    keys = [slice(*map(int_constant, (k.start, k.stop, k.step))) if isinstance(k, slice) else k for k in keys]
+    keys = [int_constant(k) if isinstance(untraced(k), float) else k for k in keys]
     if is_list(untraced(base)) and len(keys) == 1:
         key, count = untraced(keys[0]), len(untraced(base))
         if isinstance(key, Node) and not key.rank:
-            key = countable(key)
-        if is_whole(key) and not -count <= key < count:
+            key = int_constant(key)
+        if is_int(key) and not -count <= key < count:
             raise GraphdlError(f"index {key} is out of range for a list of {count}", notes=["positions count from 0"])
-        if is_whole(key) or (isinstance(key, slice) and _is_plain_slice(key)):
+        if is_int(key) or (isinstance(key, slice) and _is_plain_slice(key)):
             return item_of(base, key)
     return _index(tensor(base), list(keys))
 
 
 def _is_plain_slice(key: slice) -> bool:
-    return key.step != 0 and all(bound is None or is_whole(bound) for bound in (key.start, key.stop, key.step))
+    return key.step != 0 and all(bound is None or is_int(bound) for bound in (key.start, key.stop, key.step))
 
 
 def _index(x: Node, keys: list[Any]) -> Node:
@@ -197,7 +196,8 @@ def _index(x: Node, keys: list[Any]) -> Node:
     if not listed:
         return OPS["index"](x, tuple(map(untraced, keys)))
     at, indices = listed[0], tensor(keys[listed[0]])
-    if unmoved(indices).op.name in _TRUTHS or _has_truths(plain(keys[at])):
+    source = skip_movement(indices).op
+    if source.is_comparison or source.is_logical or _has_truths(plain(keys[at])):
         notes = ["every shape is fixed beforehand, so use where(mask, x, 0)"]
         raise GraphdlError("cannot select entries by a mask of true and false", notes=notes)
     keys = [slice(None) if position == at else untraced(key) for position, key in enumerate(keys)]

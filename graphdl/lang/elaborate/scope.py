@@ -7,7 +7,7 @@ from typing import Any
 
 from graphdl.errors import GraphdlError, Span
 from graphdl.graph import Node, Origin, located
-from graphdl.lang.elaborate.store import Store
+from graphdl.lang.elaborate.builder import GraphBuilder
 from graphdl.lang.syntax import ast
 
 
@@ -27,9 +27,9 @@ class Namer:
                 return name
 
 
-class Scope:
-    def __init__(self, store: Store, statements: tuple[ast.Statement, ...]) -> None:
-        self.store = store
+class Namespace:
+    def __init__(self, builder: GraphBuilder, statements: tuple[ast.Statement, ...]) -> None:
+        self.builder = builder
         self.statements = statements
         self.names: dict[str, Any] = {}
         # For a block, the names of the file that defines it.
@@ -71,5 +71,5 @@ class Scope:
 
 
 def _declarations(operands: tuple[Any, ...], span: Span | None) -> list[str]:
-    leaves = dict.fromkeys(each for each in operands if isinstance(each, Node) and each.op.name == "variable")
+    leaves = dict.fromkeys(each for each in operands if isinstance(each, Node) and each.is_variable)
     return [f"{leaf.attrs['name']} is declared at {leaf.origin.span}" for leaf in leaves if leaf.origin.span != span]

@@ -4,21 +4,22 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphdl.errors import GraphdlError, SizeNeededError, Span, did_you_mean
-from graphdl.graph import OPS, Node, is_whole, located
-from graphdl.graph.arguments import matched_arguments
+from graphdl.graph import OPS, Node, is_int, located
+from graphdl.graph.arguments import bind_arguments
 from graphdl.graph.model import BlockCall
+from graphdl.lang.elaborate.builder import GraphBuilder, broadcast_to_declared, check_row_free, check_shape
 from graphdl.lang.elaborate.builtins import Builtin
-from graphdl.lang.elaborate.expressions import Evaluator
+from graphdl.lang.elaborate.expressions import ExpressionElaborator
 from graphdl.lang.elaborate.initialisers import GLOROT, Initialiser
 from graphdl.lang.elaborate.operators import unpacked
-from graphdl.lang.elaborate.store import Store, check_row_free, check_shape, filling
 from graphdl.lang.elaborate.values import (
-    Block,
+    BlockFunction,
     Results,
     Traced,
     Training,
     describe,
     is_list,
+    item_count,
     items,
     named,
     numeric_shape,
@@ -26,7 +27,6 @@ from graphdl.lang.elaborate.values import (
     tensor,
     text,
     untraced,
-    weight,
 )
 from graphdl.lang.syntax import ast, limits
 from graphdl.ops import Role
@@ -34,9 +34,9 @@ from graphdl.ops import Role
 _TRACE_NOTES = 4
 
 
-class Interpreter(Evaluator):
-    def __init__(self, store: Store, statements: tuple[ast.Statement, ...]) -> None:
-        super().__init__(store, statements)
+class BlockElaborator(ExpressionElaborator):
+    def __init__(self, builder: GraphBuilder, statements: tuple[ast.Statement, ...]) -> None:
+        super().__init__(builder, statements)
         self._states: dict[str, Node] = {}
         self._updated: dict[Node, Span] = {}
 
@@ -44,7 +44,7 @@ class Interpreter(Evaluator):
         for statement in statements:
             kind = statement.kind if isinstance(statement, ast.Definition) else type(statement).__name__.lower()
             with self.at(statement.span):
-                outer = limits.SPEND.set(self.store.spend)
+                outer = limits.SPEND.set(self.builder.spend)
                 try:
                     getattr(self, f"_run_{kind}")(statement)
                 except RecursionError:
@@ -59,10 +59,10 @@ class Interpreter(Evaluator):
     def own(self, value: Any) -> Any:
         """The value that a new name holds: one that no other name has, so that `grad` can tell them apart."""
         if isinstance(value, Node):
-            value = OPS["identity"](value) if value in self.store.named else value
-            self.store.named.add(value)
+            value = OPS["identity"](value) if value in self.builder.named else value
+            self.builder.named.add(value)
         elif not isinstance(value, bool | tuple):
-            self.store.spend(weight(value))
+            self.builder.spend(item_count(value))
             return value if numeric_shape(value) is None else named(value)
         return value
 
@@ -86,10 +86,10 @@ class Interpreter(Evaluator):
         over = self.evaluate(tree.over)
         with self.at(tree.over.span):
             turns = items(over)
-        self.store.foresee(len(turns) * (1 + self._sure_turns(tree.body, _rebound([tree]))))
+        self.builder.foresee(len(turns) * (1 + self._sure_turns(tree.body, _rebound([tree]))))
         self.loop_depth += 1
         for value in turns:
-            self.store.unroll()
+            self.builder.unroll()
             self._assign(tree.targets, unpacked(value, len(tree.targets)))
             self.run(tree.body)
         self.loop_depth -= 1
@@ -103,7 +103,7 @@ class Interpreter(Evaluator):
                     count: Any = stop.value if isinstance(stop, ast.Literal) else None
                     if isinstance(stop, ast.Name) and stop.text not in rebound:
                         count = untraced(self.find(stop.text))
-                    if is_whole(count) and isinstance(self.find("range", functions_only=True), Builtin):
+                    if is_int(count) and isinstance(self.find("range", functions_only=True), Builtin):
                         total += max(count, 0) * (1 + self._sure_turns(loop.body, rebound))
         return total
 
@@ -138,7 +138,7 @@ class Interpreter(Evaluator):
         self.random_scope = outer
         with located(self.origin(tree.name.span)):
             self.bind(tree.name, None)
-            node = self.names[tree.name.text] = self.store.declare(self.dotted(name), Role(tree.kind), start)
+            node = self.names[tree.name.text] = self.builder.declare(self.dotted(name), Role(tree.kind), start)
         if tree.kind == "state":
             self._states[tree.name.text] = node
 
@@ -160,7 +160,7 @@ class Interpreter(Evaluator):
             if shape is None:
                 return tensor(start)
             value = start.draw(shape) if isinstance(start, Initialiser) else tensor(start)
-            return filling(f"the starting value of {name}", value, shape, self.place(span))
+            return broadcast_to_declared(f"the starting value of {name}", value, shape, self.place(span))
 
     def _run_update(self, tree: ast.Definition) -> None:
         name = tree.name.text
@@ -172,13 +172,13 @@ class Interpreter(Evaluator):
             raise self.error(f"{name} is updated twice", tree.name.span, f"the first is at {self._updated[state]}")
         self._updated[state] = tree.name.span
         value = tensor(self.evaluate(tree.value))
-        value = filling(f"the update of {name}", value, state.shape, self.place(tree.value.span))
-        self.store.updates.setdefault(state.attrs["name"], []).append(value)
+        value = broadcast_to_declared(f"the update of {name}", value, state.shape, self.place(tree.value.span))
+        self.builder.updates.setdefault(state.attrs["name"], []).append(value)
 
-    def call_block(self, block: Block, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
-        self.store.unroll()
+    def call_block(self, block: BlockFunction, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
+        self.builder.unroll()
         limits.RECURSION.check(len(self.path) + 1)
-        inner = Interpreter(self.store, block.tree.body)
+        inner = BlockElaborator(self.builder, block.tree.body)
         inner.path, inner.file_names = (*self.path, self._call_name(block, kwargs.pop("name", None))), block.names
         inner.site = self.place(span) if block.is_standard else None
         given = _bound(block, args, kwargs)
@@ -190,19 +190,19 @@ class Interpreter(Evaluator):
             elif not block.is_standard and sum(note.startswith("in ") for note in error.notes) < _TRACE_NOTES:
                 error.notes.append(f"in {inner.path[-1]}, called at {self.place(span)}")
             raise
-        self.store.calls.append(
+        self.builder.calls.append(
             BlockCall(block.name, inner.path, _nodes([*given.values()]), _nodes([result]), self.place(span))
         )
         return result
 
-    def _call_name(self, block: Block, name: object) -> str:
+    def _call_name(self, block: BlockFunction, name: object) -> str:
         if name is None:
             name = self.call_names.numbered(block.name)
         elif not (isinstance(name, str) and name.isidentifier()):
             raise GraphdlError(f'name must be a word in quotes, such as "encoder", not {describe(name)}')
         name = ast.normalised(name)
         self.call_names.taken.add(name)
-        first = self.store.blocks.setdefault((*self.path, name), block.name)
+        first = self.builder.blocks.setdefault((*self.path, name), block.name)
         if first != block.name:
             notes = ["calls with one name share their parameters, so they must call one block"]
             raise GraphdlError(f'the name "{name}" is already that of a call of {first}', notes=notes)
@@ -213,14 +213,14 @@ class Interpreter(Evaluator):
             name = parameter if isinstance(parameter, ast.Name) else parameter.name
             value = given[name.text] if name.text in given else self.evaluate(parameter[-1])  # type: ignore[arg-type]
             # An argument stays the caller's own value, so that a block can differentiate by it.
-            is_named = value in self.store.named if isinstance(value, Node) else getattr(value, "is_named", False)
+            is_named = value in self.builder.named if isinstance(value, Node) else getattr(value, "is_named", False)
             with self.at(name.span):
                 self.names[name.text] = value if is_named else self.own(value)
         *body, last = tree.body
         assert isinstance(last, ast.Return)
         self.run(body)
         results = Results(map(self.evaluate, last.values))
-        self.store.spend(weight(results))
+        self.builder.spend(item_count(results))
         return results if len(results) > 1 else results[0]
 
 
@@ -228,11 +228,11 @@ def _rebound(statements: Iterable[ast.Statement]) -> set[str]:
     return {name.text for statement in statements for name in ast.defined_names(statement)}
 
 
-def _bound(block: Block, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _bound(block: BlockFunction, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     parameters = block.tree.parameters
     names = [each.text if isinstance(each, ast.Name) else each.name.text for each in parameters]
     optional = [each.name.text for each in parameters if not isinstance(each, ast.Name)]
-    return matched_arguments(block.name, names, optional, args, kwargs, lambda: block.signature, is_block=True)
+    return bind_arguments(block.name, names, optional, args, kwargs, lambda: block.signature, is_block=True)
 
 
 def _nodes(values: Iterable[Any]) -> tuple[Node, ...]:

@@ -6,22 +6,22 @@ from typing import Any
 from graphdl.errors import GraphdlError, Span
 from graphdl.graph import Node, Op, Size, bind, located, show
 from graphdl.graph.model import Call
+from graphdl.lang.elaborate.builder import GraphBuilder
 from graphdl.lang.elaborate.builtins import builtin_names
 from graphdl.lang.elaborate.header import read_input, read_settings, size_name_trees
-from graphdl.lang.elaborate.statements import Interpreter
-from graphdl.lang.elaborate.store import Store
-from graphdl.lang.elaborate.values import Block, Function, constant, describe, is_list, is_number, tensor
+from graphdl.lang.elaborate.statements import BlockElaborator
+from graphdl.lang.elaborate.values import BlockFunction, NamedFunction, constant, describe, is_list, is_number, tensor
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.files import Files, import_key
 from graphdl.lang.syntax.foreign_names import name_notes
 from graphdl.ops import Role, variable
 
 
-class FileInterpreter(Interpreter):
-    def __init__(self, store: Store, files: Files, key: str, overrides: Mapping[str, Any]) -> None:
-        super().__init__(store, files.trees[key])
+class FileElaborator(BlockElaborator):
+    def __init__(self, builder: GraphBuilder, files: Files, key: str, overrides: Mapping[str, Any]) -> None:
+        super().__init__(builder, files.trees[key])
         self._files, self._key, self._overrides = files, key, overrides
-        self._imported: dict[str, FileInterpreter] = {}
+        self._imported: dict[str, FileElaborator] = {}
         self.spans: dict[str, Span] = {}
         # What kind of thing each name is that not even a loop may rebind.
         self.fixed: dict[str, str] = {}
@@ -57,10 +57,10 @@ class FileInterpreter(Interpreter):
         if is_list(declared) and is_list(value):
             is_uniform = len({_kind(item) for item in declared}) == 1
             return [self._overridden(name, declared[0], item) for item in value] if is_uniform else value
-        if isinstance(declared, Op | Function) and isinstance(value, str | Call):
+        if isinstance(declared, Op | NamedFunction) and isinstance(value, str | Call):
             wanted = value if isinstance(value, str) else value.name
             function = self.find(wanted, functions_only=True)
-            if not isinstance(function, Op | Function):
+            if not isinstance(function, Op | NamedFunction):
                 notes = name_notes(wanted, [*builtin_names(), *self.names])
                 raise GraphdlError(
                     f"{name.text} is set to {wanted}, but there is no function of that name", notes=notes
@@ -80,12 +80,12 @@ class FileInterpreter(Interpreter):
         return value
 
     def _run_block(self, tree: ast.Block) -> None:
-        self._fix(tree.name, Block(tree, self.names), "a block")
+        self._fix(tree.name, BlockFunction(tree, self.names), "a block")
 
     def _run_import(self, tree: ast.Import) -> None:
         key = import_key(self._key, tree.path)
         if key not in self._imported:
-            other = self._imported[key] = FileInterpreter(self.store, self._files, key, self._overrides)
+            other = self._imported[key] = FileElaborator(self.builder, self._files, key, self._overrides)
             other._imported = self._imported
             other.run(filter(_is_shared, other.statements))
         other = self._imported[key]
@@ -102,16 +102,16 @@ class FileInterpreter(Interpreter):
             if not size.text.isidentifier():
                 raise GraphdlError("a size needs a plain name", size.span)
             if size.text not in ("N", "None", "none") and size.text not in self.names:
-                self._fix(size, bind(Size.named(size.text), self.store.sizes), "a size that the data gives")
-        declared = self.store.declared_inputs[tree.name.text] = read_input(self, tree)
+                self._fix(size, bind(Size.named(size.text), self.builder.sizes), "a size that the data gives")
+        declared = self.builder.declared_inputs[tree.name.text] = read_input(self, tree)
         classes = Size.named(declared.classes) if isinstance(declared.classes, str) else declared.classes
         with located(self.origin(tree.name.span)):
             node = variable(declared.name, declared.shape, Role.INPUT, classes)
-        if declared.name in self.store.variables:
+        if declared.name in self.builder.variables:
             raise GraphdlError(f"{declared.name} is already the name of a parameter", tree.name.span)
         self.bind(tree.name, self.own(node))
         self.variable_names.taken.add(declared.name)
-        self.store.inputs[declared.name] = node
+        self.builder.inputs[declared.name] = node
 
     def _run_settings(self, tree: ast.Settings) -> None:
         read_settings(self, tree)
@@ -120,15 +120,15 @@ class FileInterpreter(Interpreter):
         value = self.evaluate_for(tree.name, tree.value)
         with self.at(tree.value.span):
             value = self.own(tensor(value) if is_list(value) else value)
-            self.store.outputs[tree.name.text] = tensor(value)
+            self.builder.outputs[tree.name.text] = tensor(value)
         self._fix(tree.name, value, "an output")
 
     def _run_metric(self, tree: ast.Definition) -> None:
         name = tree.name.text
-        if name == "loss" or name in self.store.metrics:
+        if name == "loss" or name in self.builder.metrics:
             raise GraphdlError(f"{name} is reported already", tree.name.span, ["choose another name"])
         value = self.evaluate(tree.value)
-        self.store.metrics[name] = self.scalar(f"the metric {name}", value, tree.value.span)
+        self.builder.metrics[name] = self.scalar(f"the metric {name}", value, tree.value.span)
 
     def scalar(self, what: str, value: Any, span: Span) -> Node:
         with self.at(span):
@@ -152,7 +152,7 @@ def _check_const(name: str, value: Any) -> None:
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, Op | Function):
+    if isinstance(value, Op | NamedFunction):
         return "a function"
     if isinstance(value, bool):
         return "true or false"

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from graphdl._util.wording import shortened, spelt
+from graphdl._util.wording import as_literal, shortened
 from graphdl.errors import GraphdlError, SizeNeededError
 from graphdl.graph import (
     OPS,
@@ -19,7 +19,7 @@ from graphdl.graph import (
     Size,
     as_node,
     current_origin,
-    is_whole,
+    is_int,
     known,
     located,
     show,
@@ -29,6 +29,7 @@ from graphdl.graph import (
 )
 from graphdl.graph.model import Call
 from graphdl.lang.syntax import ast, limits
+from graphdl.ops.control import if_training
 from graphdl.transforms import evaluate
 
 # What it costs to work out a constant tensor, in steps that take about as long as an expression does.
@@ -61,14 +62,14 @@ class Training(NamedTuple):
     during: bool
 
 
-class Function:
+class NamedFunction:
     """A block, a built-in or an initialiser."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
 
-class Block(Function):
+class BlockFunction(NamedFunction):
     def __init__(self, tree: ast.Block, names: dict[str, Any], is_standard: bool = False, doc: str = "") -> None:
         super().__init__(tree.name.text)
         # `names` are those of the file that defines it.
@@ -104,7 +105,7 @@ def plain(value: Any) -> Any:
     return untraced(value)
 
 
-def weight(value: Any) -> int:
+def item_count(value: Any) -> int:
     """The count of items in a list or a map at all depths, held to the limits."""
     if not _inner(untraced(value)):
         return 0
@@ -155,9 +156,9 @@ def tensor(value: Any) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, Traced):
-        return value.node or _realised(value)
+        return value.node or _build_node(value)
     if isinstance(value, Training):
-        return OPS["if_training"](value.during, not value.during)
+        return if_training(value.during, not value.during)
     if isinstance(value, Results):
         notes = ["give each a name, as in: a, b = f(x)"]
         raise GraphdlError(f"expected one tensor, but the block returns {len(value)} values", notes=notes)
@@ -168,12 +169,12 @@ def tensor(value: Any) -> Node:
     if is_list(value) or is_number(value):
         return as_node(value)
     notes = []
-    if isinstance(value, Op | Block):
+    if isinstance(value, Op | BlockFunction):
         notes = [f"it is called as {value.signature}"]
     raise GraphdlError(f"expected a number or a tensor, but got {describe(value)}", notes=notes)
 
 
-def _realised(root: Traced) -> Node:
+def _build_node(root: Traced) -> Node:
     pending = [root]
     while True:
         traced = pending[-1]
@@ -216,34 +217,34 @@ def constant(value: Any) -> Any:
     nodes, spend = walk([value], with_expansion), limits.SPEND.get()
     spend(len(nodes))
     names = size_names(tuple((node.shape, node.attrs.get("of")) for node in nodes))
-    if "N" in names or any(node.op.name in ("variable", "if_training") for node in nodes):
+    if "N" in names or any(node.is_variable or node.op is if_training for node in nodes):
         return value
     if names:
         raise SizeNeededError(f"this depends on {', '.join(sorted(names))}, which is not known without the data")
     entries = {node: math.prod(known(dim, "a size") for dim in node.shape) for node in nodes}
     limits.CONSTANT.check(max(entries.values()))
     spend(entries[value] + _STEPS_PER_NODE * len(nodes) + sum(entries.values()) // _ENTRIES_PER_STEP)
-    return as_wholes(evaluate([value])[0].astype(float).tolist())
+    return as_ints(evaluate([value])[0].astype(float).tolist())
 
 
-def countable(value: Any) -> Any:
+def int_constant(value: Any) -> Any:
     """A constant for a place that may want a whole number, where `5.0`, `10 / 2` and `1e3` serve too."""
-    return as_wholes(constant(value))
+    return as_ints(constant(value))
 
 
-def as_wholes(value: Any) -> Any:
+def as_ints(value: Any) -> Any:
     if is_list(value):
-        return type(value)(map(as_wholes, value))
+        return type(value)(map(as_ints, value))
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def shape_of(value: Any) -> tuple[Any, ...]:
     """A declared shape."""
-    dims = countable(value)
+    dims = int_constant(value)
     if not is_list(dims):
         raise GraphdlError(f"a shape is a list of sizes, not {describe(dims)}", notes=["for example [4, 8], [4] or []"])
     for dim in dims:
-        if not (isinstance(dim, Size) or (is_whole(dim) and dim > 0)):
+        if not (isinstance(dim, Size) or (is_int(dim) and dim > 0)):
             notes = ["// divides to a whole number"] if isinstance(dim, float | Node) else []
             notes += ["N is the number of rows, whatever it is: write [N, 4]"] if dim in (None, -1) else []
             raise GraphdlError(f"a size must be a whole number above 0, not {describe(dim)}", notes=notes)
@@ -254,10 +255,10 @@ def text(value: Any) -> str:
     """A value as the language spells it."""
     value = untraced(value)
     if is_list(value) or value is None or isinstance(value, bool):
-        return spelt(value, text)
+        return as_literal(value, text)
     if isinstance(value, Node):
         return f"a tensor of shape {show(value.shape)}"
-    if isinstance(value, Op | Function):
+    if isinstance(value, Op | NamedFunction):
         return value.name
     if isinstance(value, Training):
         return "training" if value.during else "not training"
@@ -271,6 +272,6 @@ def text(value: Any) -> str:
 def describe(value: Any) -> str:
     """A value, for a message."""
     shown = shortened(text(value), 60)
-    if isinstance(value, Op | Function):
+    if isinstance(value, Op | NamedFunction):
         return f"the function {shown}"
     return f'the string "{shown}"' if isinstance(value, str) else shown

@@ -11,7 +11,7 @@ from graphdl.graph.model import ModelGraph
 from graphdl.lang import ModelFile
 from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
 from graphdl.lang.elaborate.checks import check
-from graphdl.lang.elaborate.lints import doubts
+from graphdl.lang.elaborate.lints import lint
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.files import source_of
 from graphdl.lang.syntax.parser import parse
@@ -87,7 +87,7 @@ def analyse(text: str, path: Path, earlier: Analysis | None = None) -> Analysis:
         found.statements = parse(source_of(str(path), text))
         found.graph = ModelFile.from_text(text, name=str(path), folder=path.parent).elaborate()
         check(found.graph)
-        found.warnings = list(doubts(found.graph))
+        found.warnings = list(lint(found.graph))
     except SizeNeededError:
         found.graph = None
     except GraphdlError as error:

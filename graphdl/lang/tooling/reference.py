@@ -5,7 +5,7 @@ from typing import NamedTuple
 from graphdl.graph import Op
 from graphdl.lang.elaborate.builtins import Builtin, builtin, builtin_names
 from graphdl.lang.elaborate.initialisers import Initialiser
-from graphdl.lang.elaborate.values import Block
+from graphdl.lang.elaborate.values import BlockFunction
 from graphdl.ops.images import KERNELS
 
 # Ops state their own group. Any other block is a layer, and any other built-in works on constants.
@@ -29,8 +29,8 @@ def entry(name: str) -> Entry | None:
         return Entry(value.group, value.signature, value.doc, value.example)
     if name in KERNELS:
         return Entry("Kernels", name, KERNELS[name][0], f"convolve(image, {name})")
-    if not isinstance(value, Block | Builtin | Initialiser):
+    if not isinstance(value, BlockFunction | Builtin | Initialiser):
         return None
-    group = _GROUPS.get(name, "Layers" if isinstance(value, Block) else "While the graph is built")
+    group = _GROUPS.get(name, "Layers" if isinstance(value, BlockFunction) else "While the graph is built")
     meaning, example = value.doc.split("Example: ")
     return Entry(group, name if isinstance(value, Initialiser) else value.signature, meaning, example)

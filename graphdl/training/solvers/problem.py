@@ -8,7 +8,7 @@ import numpy as np
 
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, opened, walk
+from graphdl.graph import Array, Node, through_expansion, walk
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops.control import if_training
 from graphdl.ops.random import STEP
@@ -64,4 +64,4 @@ class Problem:
 
 def reads_training(loss: Node) -> bool:
     """Whether training steps see another loss than a solver does, as with dropout or random draws."""
-    return any(node.op is if_training or node is STEP for node in walk([loss], opened))
+    return any(node.op is if_training or node is STEP for node in walk([loss], through_expansion))

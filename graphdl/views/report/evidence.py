@@ -15,7 +15,7 @@ from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops import Role
 from graphdl.ops.control import class_count
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
 
 
 class Task(enum.Enum):
@@ -93,7 +93,7 @@ class Evidence:
         return None
 
     def labels(self, actual: Node, count: int) -> list[str]:
-        spec = self.graph.header.inputs.get(unmoved(actual).attrs.get("name", ""))
+        spec = self.graph.header.inputs.get(skip_movement(actual).attrs.get("name", ""))
         named = self.encoding.labels.get(spec.classes) if spec and isinstance(spec.classes, str) else None
         return [str(label) for label in named or range(count)]
 
@@ -109,7 +109,7 @@ class Evidence:
         columns = self.encoding.names(name)
         if not len(columns) == width == row_width(declared):
             columns = [name] if width == 1 else [f"{name}[{position}]" for position in range(width)]
-        return columns if unmoved(node) is declared else [f"{column}, transformed" for column in columns]
+        return columns if skip_movement(node) is declared else [f"{column}, transformed" for column in columns]
 
 
 def row_inputs(node: Node) -> dict[str, Node]:
@@ -122,7 +122,7 @@ def row_width(node: Node) -> int:
 
 
 def _decides(node: Node) -> bool:
-    return unmoved(node).op.name in _DECISIONS
+    return skip_movement(node).op.name in _DECISIONS
 
 
 def _is_learnt(node: Node) -> bool:

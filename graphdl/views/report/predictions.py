@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from graphdl._util.wording import printable, shortened
 from graphdl.data import Dataset
 from graphdl.graph import Array, Node
-from graphdl.ops.define import unmoved
+from graphdl.ops.define import skip_movement
 from graphdl.views.report.evidence import Comparison, Evidence, Task, row_inputs, row_width, sampled
 from graphdl.views.report.markup import Section, figure, inline, legend, table
 from graphdl.views.report.pictures import as_images, picture_grid
@@ -39,7 +39,7 @@ def prediction_sections(evidence: Evidence) -> Iterator[Section]:
 
 def _classes(scores: Array, node: Node) -> Array:
     """From indices, one probability, or a score for each class."""
-    if scores.ndim > 1 and scores.shape[-1] > 1 and unmoved(node).attrs.get("classes") is None:
+    if scores.ndim > 1 and scores.shape[-1] > 1 and skip_movement(node).attrs.get("classes") is None:
         return np.asarray(scores.argmax(-1).ravel())
     return np.asarray(np.ceil(np.nan_to_num(scores.ravel()) - 0.5).clip(0), np.int64)
 
@@ -47,7 +47,7 @@ def _classes(scores: Array, node: Node) -> Array:
 def _confusion(evidence: Evidence, comparison: Comparison) -> Iterator[Section]:
     name, data = evidence.held_out
     predicted, actual = evidence.values([comparison.predicted, comparison.actual], data)
-    if unmoved(comparison.predicted).op.name == "sigmoid":
+    if skip_movement(comparison.predicted).op.name == "sigmoid":
         predicted, actual = predicted.ravel(), actual.ravel()
     count = max(2, predicted.shape[-1] if predicted.ndim > 1 else 2)
     guesses, truths = _classes(predicted, comparison.predicted), _classes(actual, comparison.actual)

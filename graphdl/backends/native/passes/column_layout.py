@@ -16,7 +16,7 @@ def is_small(order: list[Node], sizes: dict[str, int]) -> bool:
 
 def _operations(node: Node, sizes: dict[str, int]) -> int:
     count = multiplications(node) if node.op is contract else product(node.shape)
-    return int(bind(count, sizes)) if node.operands and not node.op.moves else 0
+    return int(bind(count, sizes)) if node.operands and not node.op.is_movement else 0
 
 
 def suits_columns(node: Node) -> bool:

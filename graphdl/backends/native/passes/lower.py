@@ -28,13 +28,13 @@ from graphdl.backends.native.passes.fuse import Fuser
 from graphdl.backends.native.passes.inline import inlined_nodes
 from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, has_rows, per_row, size_names, walk
 from graphdl.graph.schedule import Scheduler
+from graphdl.graph.size import row_axis
 from graphdl.ops import affine, leaves, structural
 from graphdl.ops.affine import IndexMap
 from graphdl.ops.arithmetic import multiply
 from graphdl.ops.casts import cast
 from graphdl.ops.structural import broadcast_index, contract, place, reduce, scatter, view
 from graphdl.ops.sums import accumulator
-from graphdl.transforms import row_axis
 
 _Point = tuple[Index, ...]
 _MOST_SPARSE_TERMS = 1 << 14
@@ -72,7 +72,7 @@ class _Lowering:
         # Any other size is the length of a data set, which is only ever indexed by a lookup.
         self._sizes = dict.fromkeys(size_names(tuple(node.shape for node in self._order)), 1) | {"N": rows}
         self._inlined = inlined_nodes(self._scheduler, self._sizes)
-        self._regrouped = {node.operands[0] for node in self._order if node.op is structural.regroup}
+        self._regrouped = {node.operands[0] for node in self._order if node.op is structural.raw_reshape}
         self._is_small = is_small(self._order, self._sizes)
         self._stored: dict[Node, _Stored] = {}
         self._size_buffers = {"N": Buffer("int64", 1)}
@@ -111,7 +111,7 @@ class _Lowering:
 
     def _storage(self, node: Node, source: tuple[str, str | int] | None = None, by_columns: bool = False) -> _Stored:
         """Dense, with the row axis outermost so that a block of rows is one stretch of memory, or else innermost."""
-        shape, rows = bind(node.shape, self._sizes), row_axis(node)
+        shape, rows = bind(node.shape, self._sizes), row_axis(node.shape)
         order = sorted(range(node.rank), key=lambda axis: (axis != rows) ^ by_columns)
         strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
         row_size = 0 if rows is None or by_columns else strides[rows] * (per_row(node.shape[rows]) or 0)
@@ -141,7 +141,7 @@ class _Lowering:
         return destination
 
     def _compute(self, node: Node) -> _Stored:
-        if node.op is structural.regroup:
+        if node.op is structural.raw_reshape:
             dense = self._contiguous(node.operands[0])
             return _Stored(dense.buffer, dense.offset, dense_strides(bind(node.shape, self._sizes)))
         result = self._storage(node, by_columns=self._is_small and suits_columns(node))
@@ -168,7 +168,8 @@ class _Lowering:
         if base in self._stored:
             stored = self._stored[base]
             index = stored.index(point if base is node else _mapped(node.attrs["index"], point))
-            if index.steps == dense_index(axes).steps and (row_axis(node) is None) == (row_axis(base) is None):
+            same_rows = (row_axis(node.shape) is None) == (row_axis(base.shape) is None)
+            if index.steps == dense_index(axes).steps and same_rows:
                 return _Stored(stored.buffer, index.offset, ())
         return self._copy(node, self._storage(node))
 

@@ -40,7 +40,7 @@ def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) 
         if key not in _loaded:
             entry = cache.read(key)
             if entry is None:
-                with memory.collector_paused():
+                with memory.gc_paused():
                     text, notes = make()
                 entry = json.dumps(notes).encode() + b"\n" + machine_code(text, target)
                 cache.write(key, entry)

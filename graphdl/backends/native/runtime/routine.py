@@ -62,7 +62,7 @@ class Routine:
             profile.programs.append(self._timings)
         # A routine that serves any number of rows returns only as many as it is given.
         results = [] if compiled is declared else list(compiled.outputs.values())
-        needed = self.needs.arena_bytes + self.needs.scratch_bytes + sum(map(memory.size_of, results))
+        needed = self.needs.arena_bytes + self.needs.scratch_bytes + sum(map(memory.nbytes, results))
         memory.require_step(needed, self._nodes, results, rows)
         self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("run"))
         self._words = {(kind, name): argument_word(at) for at, (kind, name) in enumerate(self.needs.arguments)}

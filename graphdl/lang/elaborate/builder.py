@@ -19,7 +19,7 @@ _DEPENDENCIES = {
 }
 
 
-class Store:
+class GraphBuilder:
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self.sizes = sizes
         self.declared_inputs: dict[str, Input] = {}
@@ -60,7 +60,7 @@ class Store:
         what = "fitted(…)" if role is Role.FITTED else f"the starting value of {name}"
         nodes = walk([value], with_expansion)
         self.spend(len(nodes) // 10)
-        for leaf in (node for node in nodes if node.op.name == "variable" and node.attrs["role"] not in allowed):
+        for leaf in (node for node in nodes if node.is_variable and node.attrs["role"] not in allowed):
             cause = _DEPENDENCIES[leaf.attrs["role"]].format(leaf.attrs["name"])
             note = "it is computed once, " + ("before training" if role is Role.FITTED else "before any data is seen")
             raise GraphdlError(f"{what} cannot depend on {cause}", notes=[note])
@@ -105,7 +105,7 @@ def check_row_free(what: str, shape: Shape) -> None:
         raise GraphdlError(f"the shape of {what} cannot depend on N, but it is {show(shape)}", notes=notes)
 
 
-def filling(what: str, value: Node, shape: Shape, span: Span) -> Node:
+def broadcast_to_declared(what: str, value: Node, shape: Shape, span: Span) -> Node:
     """The value, broadcast to a declared shape."""
     extra = len(shape) - value.rank
     pairs: list[tuple[Dim, Dim]] = list(zip(value.shape, shape[max(extra, 0) :], strict=False))

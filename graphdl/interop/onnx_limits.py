@@ -8,7 +8,7 @@ from onnx import TensorProto, checker, helper
 from graphdl.errors import GraphdlError
 
 
-def require_room(weights: Iterable[TensorProto]) -> None:
+def check_size(weights: Iterable[TensorProto]) -> None:
     """Past this, the onnx package can neither check a model nor write it to one file."""
     size = sum(math.prod(each.dims) * helper.tensor_dtype_to_np_dtype(each.data_type).itemsize for each in weights)
     if size >= checker.MAXIMUM_PROTOBUF:

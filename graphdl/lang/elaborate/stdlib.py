@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from graphdl.errors import Source
 from graphdl.graph import OPS
-from graphdl.lang.elaborate.values import Block
+from graphdl.lang.elaborate.values import BlockFunction
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.parser import parse
 
@@ -20,10 +20,10 @@ def standard_texts() -> dict[str, re.Match[str]]:
 
 
 @functools.cache
-def standard_block(name: str) -> Block:
+def standard_block(name: str) -> BlockFunction:
     match = standard_texts()[name]
     (tree,) = parse(Source("std.dlm", "\n" * match.string.count("\n", 0, match.start()) + match[0]))
     assert isinstance(tree, ast.Block)
     doc = "\n".join(line.removeprefix("#").strip() for line in match["doc"].splitlines())
     # The standard blocks may also call the ops that the language does not offer by name.
-    return Block(tree, dict(OPS), is_standard=True, doc=doc)
+    return BlockFunction(tree, dict(OPS), is_standard=True, doc=doc)

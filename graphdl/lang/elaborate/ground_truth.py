@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from graphdl.graph import Node, dependents, variables, walk
 from graphdl.ops import Role, losses
+from graphdl.ops.arithmetic import subtract
 from graphdl.ops.leaves import in_role
 
 
-def answers(loss: Node) -> frozenset[str]:
+def ground_truth_inputs(loss: Node) -> frozenset[str]:
     """The inputs that only the data sides of the loss's comparisons read."""
     pairs = comparisons(loss)
     return frozenset(inputs_of([data for _, data in pairs]) - inputs_of([prediction for prediction, _ in pairs]))
@@ -22,7 +23,7 @@ def comparisons(loss: Node) -> list[tuple[Node, Node]]:
 
     def above_comparisons(node: Node) -> Sequence[Node]:
         sides = node.operands[:2]
-        compares = node.op.name == "subtract" or (node.op.group == losses.GROUP and node.op.name not in ("l1", "l2"))
+        compares = node.op is subtract or (node.op.is_score and node.op.group == losses.GROUP)
         if not (compares and sum(side in learnt for side in sides) == 1 and of_data.issuperset(sides)):
             return node.operands
         first, second = sides

@@ -17,7 +17,7 @@ def stable_form(node: Node, pinned: Container[Node] = ()) -> Node | None:
     moves: list[Node] = []
     source, flipped = node.operands[0], False
     while source not in pinned:
-        if source.op.moves:
+        if source.op.is_movement:
             moves.append(source)
             source = source.operands[0]
         elif source.op is subtract and not flipped and _is_one(source.operands[0]):
@@ -37,4 +37,4 @@ def stable_form(node: Node, pinned: Container[Node] = ()) -> Node | None:
 
 
 def _is_one(node: Node) -> bool:
-    return node.op.name == "constant" and not node.shape and bool(node.attrs["value"] == 1)
+    return node.is_constant and not node.shape and bool(node.attrs["value"] == 1)
