@@ -10,6 +10,7 @@ from graphdl.errors import GraphdlWarning as GraphdlWarning
 if TYPE_CHECKING:
     from graphdl.custom import register_op as register_op
     from graphdl.examples import copy_examples as copy_examples
+    from graphdl.formatting import format_files as format_files
     from graphdl.model import Model as Model
     from graphdl.model import load as load
     from graphdl.model import loads as loads
@@ -25,6 +26,7 @@ _MODULES = {
     "Progress": "training",
     "RunResult": "runs.result",
     "copy_examples": "examples",
+    "format_files": "formatting",
     "load": "model",
     "loads": "model",
     "register_op": "custom",

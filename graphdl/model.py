@@ -1,4 +1,4 @@
-"""The Python API."""
+"""`Model`, and the functions that load one."""
 
 import sys
 import threading
@@ -7,13 +7,14 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphdl._util.memory import reports_out_of_memory
-from graphdl._util.notices import Info, warn
+from graphdl._util.notices import Info, note, warn
 from graphdl.backends import get_backend
 from graphdl.backends.native.runtime.profile import Profile
 from graphdl.data import Dataset, Prepared, encode
+from graphdl.data.source_paths import image_files, paths_in
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import ModelGraph
@@ -22,13 +23,21 @@ from graphdl.inference.evaluator import Evaluator
 from graphdl.inference.prediction import Prediction
 from graphdl.lang import ModelFile
 from graphdl.lang.elaborate.literals import from_python
-from graphdl.outputs.paths import as_path
+from graphdl.outputs.paths import DIAGRAM_SUFFIXES, PREDICTION_SUFFIXES, REPORT_SUFFIXES, as_path
+from graphdl.outputs.protected import ProtectedFiles, replacing
+from graphdl.outputs.record import FitRecord
 from graphdl.state.variables import Variables
+from graphdl.storage import is_saved_model
 from graphdl.training import BoundModel, History, Progress
 from graphdl.training.checkpoints import data_version_in, held, latest
 from graphdl.training.fitting import fit
 from graphdl.training.history import printer
 
+if TYPE_CHECKING:
+    from graphdl.views.check import CheckResult
+
+# Stands for the path of a model that has no file, in messages and titles.
+_NO_PATH = Path("<text>")
 _PICKLED_NAME = "model.safetensors"
 
 
@@ -42,12 +51,21 @@ def load(
     precision: str | None = None,
     profile: Profile | None = None,
 ) -> "Model":
-    """A model from a `.dlm` file, a saved model or a run folder.
+    """Load a model. No data is read yet.
 
-    `consts` overrides consts by name, and settings by keys such as "train.epochs". No data is read yet.
-    A `profile` collects the time of each native kernel.
+    Args:
+        path: A `.dlm` file, a saved model or a run folder.
+        consts: Overrides of consts by name, and of settings by keys such as "train.epochs".
+        backend: "native", or "numpy" for the slower reference.
+        threads: The most threads that native code uses. By default there is one for each core.
+        precision: "float32" or "float64". By default it is float32 for a model that trains by steps, else float64.
+        profile: Collects the time of each native kernel.
+
+    Returns:
+        The model.
     """
-    return Model(BoundModel.load(as_path(path), _overrides(consts, precision), get_backend(backend, threads, profile)))
+    path = as_path(path)
+    return Model(BoundModel.load(path, _overrides(consts, precision), get_backend(backend, threads, profile)), path)
 
 
 @reports_out_of_memory
@@ -59,17 +77,25 @@ def loads(
     threads: int | None = None,
     precision: str | None = None,
 ) -> "Model":
-    """A model from its text. Its paths are relative to the working folder."""
+    """Load a model from its text.
+
+    Args:
+        text: What a `.dlm` file would hold. Its paths start at the working folder.
+        consts, backend, threads, precision: As for `load`.
+
+    Returns:
+        The model.
+    """
     if not isinstance(text, str):
         raise GraphdlError(f"loads takes a model's text, not a {type(text).__name__}", notes=["load takes a path"])
     return Model(BoundModel.of(ModelFile.from_text(text, _overrides(consts, precision)), get_backend(backend, threads)))
 
 
 def _unpickled(saved: bytes, backend: str, threads: int | None) -> "Model":
-    """Pickles name this function, so it must stay as it is."""
+    """Load a pickled model. Pickles name this function, so its name and arguments must not change."""
     with TemporaryDirectory() as folder:
         (path := Path(folder, _PICKLED_NAME)).write_bytes(saved)
-        return load(path, backend=backend, threads=threads)
+        return Model(load(path, backend=backend, threads=threads).bound)
 
 
 def _overrides(consts: Mapping[str, Any] | None, precision: str | None) -> dict[str, Any]:
@@ -80,6 +106,7 @@ def _overrides(consts: Mapping[str, Any] | None, precision: str | None) -> dict[
 
 
 def names_in(outputs: object) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
     return tuple(map(str, outputs if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]))
 
 
@@ -90,14 +117,18 @@ class Model:
     the sets in that, or nothing: then it is the training set that the file's `data` block names.
     """
 
-    def __init__(self, bound: BoundModel) -> None:
+    def __init__(self, bound: BoundModel, path: Path | None = None) -> None:
         # For graphdl's own commands, views and exporters. It is no part of the API.
         self.bound = bound
         self._lock = threading.RLock()
-        # What was filled, dropped or otherwise worth knowing in the data that was last read.
+        # The notes on the data that was last read, such as missing values that were filled.
         self.notices: list[str] = []
         # The warnings so far about the file's own data, which many calls read again.
         self._warned: set[str] = set()
+        self._loaded_from = path and (path, path.absolute())
+        # The data files that it was fitted to, which are protected as its own are.
+        self._data_files: set[Path] = set()
+        self._last_fit: FitRecord | None = None
 
     @property
     def declarations(self) -> ModelGraph:
@@ -138,9 +169,14 @@ class Model:
 
     @reports_out_of_memory
     def prepare(self, data: object = None, *, inputs: Mapping[str, str | Path] | None = None) -> Prepared:
-        """Read, split and encode the data, and take the sizes from it. It works for a model with no data too.
+        """Read, split and encode data, and take the model's sizes from it.
 
-        `data` stands in for `data.train`, and `inputs` gives a file for single inputs.
+        Args:
+            data: Replaces `data.train`.
+            inputs: A file for each of some inputs.
+
+        Returns:
+            The `train`, `validation` and `test` sets, and the `notices`.
         """
         with self._lock:
             prepared = self.bound.prepare(data, inputs)
@@ -159,11 +195,21 @@ class Model:
         resume: bool = False,
         **settings: Any,
     ) -> History:
-        """Train, going on from the present parameters. Every `train` key is a keyword.
+        """Train the model from its present parameters.
 
         The first fit also fixes the statistics and labels, which is all it does to a model that is not `trainable`.
-        `train_scores` adds the whole training set's scores after each epoch to the history.
-        `checkpoint` is a folder to keep checkpoints in, and `resume` goes on from the one that is there.
+
+        Args:
+            data: Replaces `data.train`.
+            progress: A function that is called with a `Progress` about every 50 ms.
+            verbose: Whether to print the progress.
+            train_scores: Whether to score the whole training set after each epoch.
+            checkpoint: A folder to keep checkpoints in.
+            resume: Whether to resume from the checkpoint in that folder.
+            settings: Any key of the `train` block, such as `epochs=10`.
+
+        Returns:
+            The loss and the scores of each epoch.
         """
         if not (progress is None or callable(progress)):
             raise GraphdlError("progress must be a function", notes=["verbose=True prints the progress"])
@@ -179,7 +225,9 @@ class Model:
                 raise GraphdlError(f"{folder} already holds a run", notes=["resume=True goes on from it"])
             prepared = self.bound.prepare_to_resume(data, chosen, data_version_in(folder) if folder else None)
             self._note(prepared.notices, data)
+            self.protect(prepared)
             history = fit(self.bound, prepared, chosen, report, train_scores, folder)
+            self._last_fit = FitRecord(history, settings, prepared)
         for notice in prepared.notices if verbose else ():
             if isinstance(notice, Info):
                 print(f"note: {notice}", file=sys.stderr)
@@ -188,9 +236,14 @@ class Model:
 
     @reports_out_of_memory
     def predict(self, data: object = None, outputs: Iterable[str] | None = None) -> dict[str, Array]:
-        """The outputs, or the top-level values that `outputs` names. Classes are given as labels.
+        """Compute the outputs.
 
-        Arrays may be given for inner values too, and then what comes before those is not computed.
+        Args:
+            data: The inputs. Arrays may be given for inner values too, and then what precedes those is not computed.
+            outputs: The top-level values to compute in place of the outputs.
+
+        Returns:
+            The arrays by name. Classes are given as labels.
         """
         asked = None if outputs is None else names_in(outputs)
         keys = tuple(data) if type(data) is dict or isinstance(data, Mapping) else ()
@@ -207,20 +260,63 @@ class Model:
         return self._prediction(dataset, asked, keys)(dataset)
 
     @reports_out_of_memory
+    def write_predictions(
+        self, path: str | Path, data: object = None, outputs: Iterable[str] | None = None
+    ) -> dict[str, Array]:
+        """Write what `predict` gives to a file. A table or a folder of images leaves out outputs that have no rows.
+
+        Args:
+            path: A .csv, .parquet, .npz, .png or .jpg file, or a folder for images: a name with no suffix.
+            data, outputs: As for `predict`.
+
+        Returns:
+            The arrays by name, after a column `file` if the rows came from image files.
+        """
+        from graphdl.outputs import predictions
+
+        file, files = as_path(path, PREDICTION_SUFFIXES), image_files(data)
+        asked = () if outputs is None else names_in(outputs)
+        shapes = predictions.prediction_shapes(self._checked(data).graph, asked, file.suffix.lower() != ".npz")
+        predictions.check_destination(file, shapes, self.protected_files(data), files)
+        results = self.predict(data, list(shapes))
+        note(map(Info, self.notices))  # `predict` has warned of them
+        files = predictions.row_files(results, shapes, files)
+        predictions.write_outputs(file, results, shapes, predictions.class_labels(self.bound), files)
+        return predictions.with_files(results, shapes, files)
+
+    @reports_out_of_memory
     def evaluate(self, data: object = None) -> dict[str, float]:
-        """The loss and the metrics on the whole set, such as `model.evaluate(prepared.test)`. Empty if it has none."""
+        """Score the model on the whole of a set.
+
+        Args:
+            data: The inputs and targets, such as `prepared.test`.
+
+        Returns:
+            The loss and the metrics by name. It is empty if the model has none.
+        """
         return {name: float(score) for name, score in self._compute(Evaluator.scores, data).items()}
 
     @reports_out_of_memory
     def gradients(self, data: object = None) -> tuple[float, dict[str, Array]]:
-        """The loss on the whole set with `training` false, and its gradient by each parameter."""
+        """Differentiate the loss on the whole of a set, with `training` false.
+
+        Args:
+            data: The inputs and targets.
+
+        Returns:
+            The loss, and its gradient by each parameter.
+        """
         found = self._compute(Evaluator.gradients, data)
         loss = float(found.pop("@loss"))
         return loss, {name: gradient.astype(self.bound.state.precision) for name, gradient in found.items()}
 
     @reports_out_of_memory
     def save(self, path: str | Path) -> None:
-        """Write one file that `load` can use with nothing else."""
+        """Write the model as one file that `load` can use with nothing else.
+
+        Args:
+            path: A .safetensors file, or a folder to write model.safetensors in.
+        """
         with self._lock:
             self._checked().save(as_path(path))
 
@@ -228,10 +324,16 @@ class Model:
     def diagram(
         self, data: object = None, *, expand: bool = False, backward: bool = False, values: bool = False
     ) -> Any:
-        """A `graphviz.Digraph`.
+        """Make a diagram of the model.
 
-        `expand` opens the blocks, `backward` adds the gradient graph, and `values` writes the values and gradients for
-        the first row of the data on a small graph.
+        Args:
+            data: The data to take sizes and values from.
+            expand: Whether to open the blocks.
+            backward: Whether to add the gradient graph.
+            values: Whether to show the values and gradients for the first row of the data, on a small graph.
+
+        Returns:
+            A `graphviz.Digraph`.
         """
         from graphdl.views.diagram import diagram
         from graphdl.views.sample import sample
@@ -240,15 +342,129 @@ class Model:
         train = self.prepare(data).train if is_read else None
         return diagram(self.declarations, expand, backward, partial(sample, self.bound, train, 1) if values else None)
 
+    @reports_out_of_memory
+    def draw(
+        self,
+        path: str | Path | None,
+        data: object = None,
+        *,
+        inputs: Mapping[str, str | Path] | None = None,
+        expand: bool = False,
+        backward: bool = False,
+        values: bool = False,
+    ) -> Any:
+        """Write the `diagram` to a file, with sizes from as much of the model's data as exists.
+
+        Args:
+            path: A .svg, .png, .pdf or .dot file, or None to write nothing.
+            data, inputs: As for `prepare`.
+            expand, backward, values: As for `diagram`.
+
+        Returns:
+            The `graphviz.Digraph`.
+        """
+        from graphdl.views.available_data import read_available
+        from graphdl.views.diagram import diagram, render
+        from graphdl.views.sample import sample
+
+        file = None if path is None else as_path(path, DIAGRAM_SUFFIXES)
+        with self._lock:
+            bound, train, notices = read_available(self.bound, data, inputs, is_saved_model(self._path))
+        self._note(notices, inputs or data)
+        if file:
+            self.protected_files(data, inputs).check([file])
+        if values and train is None and bound.graph.inputs:
+            if is_saved_model(self._path):
+                raise GraphdlError(
+                    "--values needs a row of data, and a saved model holds none", notes=["add --data FILE"]
+                )
+            train = bound.prepare(None).train  # or its error says what is missing
+        digraph = diagram(bound.graph, expand, backward, partial(sample, bound, train, 1) if values else None)
+        if file:
+            drawing = render(digraph, file.suffix.lower()[1:])
+            with replacing(file) as stream:
+                stream.write(drawing)
+        return digraph
+
+    @reports_out_of_memory
+    def check(
+        self, data: object = None, *, inputs: Mapping[str, str | Path] | None = None, gradients: bool = False
+    ) -> "CheckResult":
+        """Raise an error for any mistake in the model, or in as much of its data as exists, and list its layers.
+
+        Args:
+            data, inputs: As for `prepare`.
+            gradients: Whether to compare the gradients with finite differences too.
+
+        Returns:
+            The table of `layers`, the `notices`, and what the check of the `gradients` found.
+        """
+        from graphdl.views.available_data import read_available
+        from graphdl.views.check import CheckResult
+
+        with self._lock:
+            result = CheckResult(self._path, read_available(self.bound, data, inputs, is_saved_model(self._path)))
+            result.gradients = result.check_gradients() if gradients else None
+        return result
+
+    @reports_out_of_memory
+    def report(
+        self, path: str | Path | None = None, data: object = None, *, inputs: Mapping[str, str | Path] | None = None
+    ) -> Path:
+        """Write a web page that shows what the model has learnt, in its last fit or else in the run that saved it.
+
+        Args:
+            path: An .html file. For a saved model that has not been fitted since, the default lies beside it.
+            data: The data to score and plot. By default the files of the fit or the run are read again, but arrays and
+                DataFrames are not kept. What `prepare` returned keeps its sets, and other new data is one set.
+            inputs: A file for each of some inputs.
+
+        Returns:
+            The path of the page.
+        """
+        from graphdl.outputs.report import default_report_file, fitted_model_report, saved_model_report, write_report
+
+        with self._lock:
+            last_fit, source = self._last_fit, self._path
+            if last_fit is None and self.bound.is_new:
+                raise GraphdlError(
+                    "the model has not been fitted, so there is nothing to report", notes=["call fit first"]
+                )
+            if path is None and (last_fit or source is _NO_PATH):
+                raise GraphdlError("report needs the path of an .html file, as no saved file holds this model")
+            file = default_report_file(source) if path is None else as_path(path, REPORT_SUFFIXES)
+            self.protected_files(data, inputs).check([file])
+            if last_fit:
+                write_report(fitted_model_report(self.bound, source.stem, last_fit, data, inputs or {}), file)
+            else:
+                write_report(saved_model_report(self.bound, source, data, inputs or {}), file)
+        return file
+
+    def protect(self, data: object) -> None:
+        """Add the files of a data source to the `protected_files`. It is no part of the API."""
+        self._data_files.update(path.absolute() for path in paths_in(data))
+
+    def protected_files(self, *data: object) -> ProtectedFiles:
+        """The files that this model, or a call with these data sources, may not overwrite. It is no part of the API."""
+        return ProtectedFiles.of(self._path, self.bound.file, [*data, *self._data_files])
+
+    @property
+    def _path(self) -> Path:
+        """Where the model was loaded from: as it was given, unless the working folder has changed since."""
+        if not self._loaded_from:
+            return _NO_PATH
+        given, absolute = self._loaded_from
+        return given if given.absolute() == absolute else absolute
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy holds what `save` writes."""
+        """Pickle or copy the model as what `save` writes."""
         with TemporaryDirectory() as folder:
             self.save(path := Path(folder, _PICKLED_NAME))
             backend = self.bound.state.backend
             return _unpickled, (path.read_bytes(), backend.name, backend.threads)
 
     def _repr_svg_(self) -> str | None:
-        """A notebook shows a model that is too large to draw as plain text."""
+        """The diagram for a notebook, or None if the model is too large to draw."""
         from graphdl.views.diagram import render
 
         with suppress(GraphdlError):
@@ -256,7 +472,7 @@ class Model:
         return None
 
     def _note(self, notices: list[str], data: object) -> None:
-        """Keep the notices from reading `data`, and warn of those that the caller has not had."""
+        """Keep the notices from reading `data`, and warn of those that are new to the caller."""
         self.notices = notices
         if not notices or isinstance(data, Prepared):
             return

@@ -1,4 +1,4 @@
-"""The commands and their options, on argparse because it loads fastest."""
+"""Parses the command line, with argparse because it loads fastest."""
 
 import argparse
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 
 from graphdl._version import __version__
 from graphdl.errors import GraphdlError
+from graphdl.outputs.paths import DIAGRAM_SUFFIXES, PREDICTION_SUFFIXES, REPORT_SUFFIXES, as_path
 
 _MOST_JOBS = 1024
 
@@ -86,7 +87,7 @@ def _add_graph_options(command: argparse.ArgumentParser) -> None:
     add(
         "-o",
         dest="file",
-        type=_ending_in(".svg", ".png", ".pdf", ".dot"),
+        type=_ending_in(*DIAGRAM_SUFFIXES),
         help="a .svg, .png, .pdf or .dot file; without it, DOT is printed",
     )
     add("--expand", action="store_true", help="open the blocks")
@@ -105,10 +106,10 @@ def _with_saved(command: argparse.ArgumentParser, input_help: str) -> argparse.A
 
 def _add_report_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("run", metavar="SAVED", type=Path, help="a run folder, or a saved model")
+    add("saved", metavar="SAVED", type=Path, help="a run folder, or a saved model")
     add("--data", metavar="FILE", type=Path, help="use this in place of the run's data")
     add("--input", metavar="NAME=FILE", help="take one input from a file", **_PAIRS)
-    add("-o", dest="file", type=_ending_in(".html", ".htm"), help="write this, not report.html in the run folder")
+    add("-o", dest="file", type=_ending_in(*REPORT_SUFFIXES), help="write this, not report.html in the run folder")
     _add_backend(command)
 
 
@@ -118,7 +119,7 @@ def _add_output_options(command: argparse.ArgumentParser) -> None:
     add(
         "-o",
         dest="file",
-        type=_ending_in(".csv", ".npz", ".parquet", ".png", ".jpg", ".jpeg", or_folder=True),
+        type=_ending_in(*PREDICTION_SUFFIXES),
         help="write the outputs to a .csv, .npz, .parquet, .png or .jpg file, or to a folder of images",
     )
 
@@ -182,12 +183,11 @@ def _threads(text: str) -> int:
     return int(text)
 
 
-def _ending_in(*suffixes: str, or_folder: bool = False) -> Callable[[str], Path]:
+def _ending_in(*suffixes: str) -> Callable[[str], Path]:
     def checked(text: str) -> Path:
-        if Path(text).suffix.lower() not in (*suffixes, *[""] * or_folder):
-            raise argparse.ArgumentTypeError(
-                f"{text!r} must end in {' or '.join(filter(None, [', '.join(suffixes[:-1]), suffixes[-1]]))}"
-            )
-        return Path(text)
+        try:
+            return as_path(text, suffixes)
+        except GraphdlError as error:
+            raise argparse.ArgumentTypeError(error.message) from None
 
     return checked

@@ -1,48 +1,37 @@
-"""What each command does with its options. Each imports what it needs when it runs, to keep start-up short."""
+"""The commands. Each makes a Python call from its options and prints the result. Imports are lazy."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphdl._util.notices import note, printed_by
-from graphdl.cli.terminal import notify, say
+from graphdl.cli.terminal import notify, print_csv, say
+from graphdl.errors import GraphdlError
 
 if TYPE_CHECKING:
     from graphdl.backends import Backend
+    from graphdl.model import Model
+
+_STANDARD_INPUT = Path("-")
 
 
 def run(options: Namespace) -> None:
     from graphdl.cluster import on_all_ranks
 
-    with on_all_ranks(lambda: _backend(options), vars(options) | {"threads": None}) as backend:
+    def own_backend() -> "Backend":
+        from graphdl.backends import Profile, get_backend
+
+        return get_backend(options.backend, options.threads, Profile() if options.profile else None)
+
+    with on_all_ranks(own_backend, vars(options) | {"threads": None}) as backend:
         from graphdl.cli.progress import TerminalMonitor
-        from graphdl.lang import parse_value
-        from graphdl.model import Model
         from graphdl.runs.runner import RunRequest, run_model
-        from graphdl.training import BoundModel
 
-        overrides = {name: parse_value(text) for name, text in options.set}
-        model = Model(BoundModel.load(options.model, overrides, backend))
-        inputs = {name: Path(file) for name, file in options.input}
-        request = RunRequest(
-            options.model,
-            options.data,
-            inputs,
-            tuple(options.output),
-            options.file,
-            options.out,
-            options.resume,
-            TerminalMonitor(),
-        )
-        result = run_model(model, request)
+        data, outputs = (options.data, _inputs(options)), (tuple(options.output), options.file)
+        request = RunRequest(options.model, *data, *outputs, options.out, options.resume, TerminalMonitor())
+        result = run_model(_load_model(options, backend), request)
     say(result.to_json() if options.json else str(result))
-
-
-def _backend(options: Namespace) -> "Backend":
-    from graphdl.backends import get_backend
-    from graphdl.backends.native.runtime.profile import Profile
-
-    return get_backend(options.backend, options.threads, Profile() if options.profile else None)
 
 
 def sweep(options: Namespace) -> None:
@@ -52,36 +41,86 @@ def sweep(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
-    from graphdl.cli import saved
+    from graphdl.data.source_paths import image_files, merged_source
+    from graphdl.outputs import predictions, tables
+    from graphdl.outputs.printing import values_to_json
 
-    saved.predict(options)
+    model = _load_saved(options.saved, options.backend, options.threads)
+    source = merged_source(model.declarations, options.data, _inputs(options), allow_values=True)
+    if options.file:
+        model.protect(options.data)
+        outputs = model.write_predictions(options.file, source, options.output or None)
+    else:
+        shapes = predictions.prediction_shapes(model.declarations, options.output, wants_rows=not options.json)
+        if not options.json:
+            predictions.check_one_table(shapes)
+        outputs = model.predict(source, list(shapes))
+        note(model.notices)
+        outputs = predictions.with_files(outputs, shapes, predictions.row_files(outputs, shapes, image_files(source)))
+    if options.json:
+        say(values_to_json(outputs))
+    elif not options.file:
+        print_csv(tables.csv_chunks(tables.columns(outputs, predictions.class_labels(model.bound))))
 
 
 def eval(options: Namespace) -> None:
-    from graphdl.cli import saved
+    from graphdl.data.source_paths import merged_source
     from graphdl.outputs.printing import scores_to_text, values_to_json
 
-    scores = saved.scores(options)
+    model = _load_saved(options.saved, options.backend, options.threads)
+    graph = model.declarations
+    if not (graph.loss or graph.metrics):
+        raise GraphdlError(f"{options.saved} has no loss or metric", notes=["graphdl predict gives its outputs"])
+    scores = model.evaluate(merged_source(graph, options.data, _inputs(options)))
+    note(model.notices)
     say(values_to_json(scores) if options.json else scores_to_text(scores))
 
 
 def check(options: Namespace) -> None:
-    from graphdl.cli.check import check_model
-    from graphdl.cli.request import Request
-
-    check_model(Request.of(options), options.gradients)
+    result = _load_model(options).check(options.data, inputs=_inputs(options))
+    say(result.layers)
+    if options.gradients:
+        say(f"\n{result.check_gradients()}")
 
 
 def graph(options: Namespace) -> None:
-    from graphdl.cli.draw import draw
-
-    draw(options)
+    flags = {"expand": options.expand, "backward": options.backward, "values": options.values}
+    digraph = _load_model(options).draw(options.file, options.data, inputs=_inputs(options), **flags)
+    if not options.file and sys.stdout:
+        # DOT is UTF-8, whatever the terminal's encoding.
+        sys.stdout.buffer.write(digraph.source.encode())
+        sys.stdout.flush()
 
 
 def fmt(options: Namespace) -> None:
-    from graphdl.cli.fmt import format_files
+    from graphdl.formatting import format_file, model_files
 
-    format_files(options.files, options.check)
+    files = [file for path in options.files for file in ([path] if path == _STANDARD_INPUT else model_files(path))]
+    failures = 0
+    for file in files:
+        is_piped = file == _STANDARD_INPUT
+        try:
+            if _format_standard_input(options.check) if is_piped else format_file(file, options.check):
+                say(f"{'would format' if options.check else 'formatted'} {'<stdin>' if is_piped else file}")
+                failures += options.check
+        except GraphdlError as error:
+            notify(f"error: {error}")
+            failures += 1
+    if failures:
+        raise GraphdlError(f"not formatted: {failures} of {len(files)}")
+
+
+def _format_standard_input(check: bool) -> bool:
+    """Print the formatted text, or with `check` return whether it differs."""
+    from graphdl.formatting import format_bytes
+    from graphdl.lang.syntax import limits
+
+    old = sys.stdin.buffer.read(limits.FILE_SIZE.most + 1)
+    new = format_bytes("<stdin>", old)
+    if not check:
+        sys.stdout.buffer.write(new)
+        sys.stdout.flush()
+    return check and new != old
 
 
 def lsp(options: Namespace) -> None:
@@ -95,17 +134,9 @@ def lsp(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     from graphdl._util.wording import listed
-    from graphdl.cli.saved import require_saved
     from graphdl.interop import to_onnx
-    from graphdl.model import load
-    from graphdl.outputs.protected import ProtectedFiles, replacing
 
-    require_saved(options.saved)
-    model = load(options.saved)
-    ProtectedFiles.of(options.saved, model.bound.file).check([options.file])
-    exported = to_onnx(model, options.output or None)
-    with replacing(options.file) as stream:
-        stream.write(exported.SerializeToString())
+    exported = to_onnx(_load_saved(options.saved), options.output or None, file=options.file)
     given, results = (listed(each.name for each in ends) for ends in (exported.graph.input, exported.graph.output))
     say(f"wrote {options.file}, which gives {results}" + f" from {given}" * bool(given))
 
@@ -117,9 +148,8 @@ def import_(options: Namespace) -> None:
 
 
 def report(options: Namespace) -> None:
-    from graphdl.cli.report import write_report
-
-    write_report(options)
+    file = _load_saved(options.saved, options.backend).report(options.file, options.data, inputs=_inputs(options))
+    say(f"wrote {file}")
 
 
 def examples(options: Namespace) -> None:
@@ -129,3 +159,30 @@ def examples(options: Namespace) -> None:
         for file in copy_examples(options.folder):
             say(str(file))
     notify(f"try: graphdl run {options.folder / 'penguins.dlm'}")
+
+
+def _inputs(options: Namespace) -> dict[str, Path]:
+    return {name: Path(file) for name, file in options.input}
+
+
+def _load_model(options: Namespace, backend: "Backend | None" = None) -> "Model":
+    """Load MODEL with the values of --set, by default on the NumPy back end."""
+    from graphdl.backends import get_backend
+    from graphdl.lang import parse_value
+    from graphdl.model import Model
+    from graphdl.training import BoundModel
+
+    overrides = {name: parse_value(text) for name, text in options.set}
+    return Model(BoundModel.load(options.model, overrides, backend or get_backend("numpy")), options.model)
+
+
+def _load_saved(path: Path, backend: str = "native", threads: int | None = None) -> "Model":
+    from graphdl.model import load
+    from graphdl.storage import is_saved_model
+
+    if not is_saved_model(path):
+        notes = ["give a run folder or its model.safetensors, which `graphdl run` makes from a .dlm file"]
+        if path.suffix == ".dlm" and (beside := path.with_suffix(".safetensors")).is_file():
+            notes = [f"did you mean {beside}?"]
+        raise GraphdlError(f"there is no saved model at {path}", notes=notes)
+    return load(path, backend=backend, threads=threads)

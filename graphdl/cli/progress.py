@@ -35,7 +35,7 @@ class TerminalMonitor(Monitor):
     def on_saved(self, history: History) -> None:
         if not (_can_draw() and history.epochs and sys.stderr.encoding.lower().startswith("utf")):
             return
-        from graphdl.views.curve import loss_curve
+        from graphdl.views.loss_curve import loss_curve
 
         names = {"training loss": "train_loss" if "train_loss" in history else "mean_batch_loss"}
         names["validation loss"] = "validation_loss"

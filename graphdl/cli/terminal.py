@@ -1,33 +1,31 @@
-"""Results go to standard output, and everything else to standard error."""
+"""Prints results to standard output, and everything else to standard error."""
 
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterable
+from contextlib import suppress
 
 from graphdl._util.wording import printable
 
 
 def say(text: str) -> None:
+    """Print a result."""
     print(printable(text), flush=True)
 
 
 def notify(text: str) -> None:
-    """Training goes on even if nobody is listening."""
+    """Print to standard error. A closed stream is ignored, so that training continues."""
     if sys.stderr:
         with suppress(OSError):
             print(printable(text), file=sys.stderr, flush=True)
 
 
-@contextmanager
-def native_warnings_dropped() -> Iterator[None]:
-    """The Fontconfig inside pygraphviz complains of newer systems' settings, straight to file descriptor 2."""
-    with Path(os.devnull).open("wb") as nowhere:
-        kept = os.dup(2)
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(kept, 2)
-            os.close(kept)
+def print_csv(chunks: Iterable[bytes]) -> None:
+    """Print CSV as UTF-8. On a terminal, control characters are escaped instead."""
+    if not sys.stdout:
+        return
+    for text in chunks:
+        if sys.stdout.isatty():
+            sys.stdout.write(printable(text.decode()))
+        else:
+            sys.stdout.buffer.write(text)
+    sys.stdout.flush()

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from graphdl._util.extras import requires_extra
 from graphdl.model import Model
+from graphdl.outputs.paths import as_path
+from graphdl.outputs.protected import replacing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -24,12 +26,28 @@ def __getattr__(name: str) -> object:
     return getattr(estimators, name)
 
 
-def to_onnx(model: Model, outputs: Iterable[str] | None = None) -> "ModelProto":
-    """The model's outputs, or the top-level values that `outputs` names, with `training` false."""
+def to_onnx(model: Model, outputs: Iterable[str] | None = None, *, file: str | Path | None = None) -> "ModelProto":
+    """Export a model as ONNX, with `training` false.
+
+    Args:
+        model: The model.
+        outputs: The top-level values to export. By default they are the outputs.
+        file: An .onnx file to write it to.
+
+    Returns:
+        The ONNX model.
+    """
+    destination = None if file is None else as_path(file, (".onnx",))
+    if destination:
+        model.protected_files().check([destination])
     with requires_extra("onnx"):
         from graphdl.interop.onnx_out.export import exported
 
-    return exported(model, outputs)
+    proto = exported(model, outputs)
+    if destination:
+        with replacing(destination) as stream:
+            stream.write(proto.SerializeToString())
+    return proto
 
 
 def from_onnx(onnx_file: str | Path, dlm_file: str | Path, until: Sequence[str] = ()) -> Model:

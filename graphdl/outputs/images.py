@@ -1,4 +1,4 @@
-"""Outputs as images. A value is a pixel's brightness from 0 to 255, as in an image that is read."""
+"""Writes outputs as images. A value is a pixel's brightness from 0 to 255, as in an image that is read."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def _is_stack(shape: Shape) -> bool:
 
 
 def _file_name(output: str) -> str:
-    """A name in backticks may hold signs that mean a folder or a drive."""
+    """Escape the characters of an output's name that would mean a folder or a drive."""
     return output.replace("/", "%2F").replace(":", "%3A")
 
 
@@ -69,7 +69,7 @@ def _named_files(folder: Path, shapes: Mapping[str, Shape], sources: Sequence[Pa
 
 
 def files_at_risk(folder: Path, shapes: Mapping[str, Shape], sources: Sequence[Path]) -> list[Path]:
-    """The files that these outputs' images may take the place of."""
+    """The files that these outputs' images may overwrite."""
     named = _named_files(folder, shapes, sources)
     files = [file for each in named.values() for file in each]
     if (others := [_file_name(name) for name in shapes if name not in named]) and folder.is_dir():

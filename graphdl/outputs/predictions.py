@@ -1,4 +1,4 @@
-"""Outputs as files."""
+"""Writes a model's outputs to a file, in the format that its suffix names."""
 
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from graphdl._util.notices import note
 from graphdl._util.wording import printable
 from graphdl._util.writing import reporting_write_errors
 from graphdl.data.tables.integers import long_rows
@@ -16,13 +17,7 @@ from graphdl.graph.model import ModelGraph
 from graphdl.inference.blanks import NO_CLASS
 from graphdl.outputs import images, tables
 from graphdl.outputs.protected import ProtectedFiles, check_not_a_run, replacing
-
-
-def no_results_error(path: Path, graph: ModelGraph) -> GraphdlError:
-    notes = ["mark a value to print, as in `output y = 2 + 3`, or give a `loss` to train"]
-    if graph.values:
-        notes.append(f"to see a value without changing the file, run it with --output {list(graph.values)[-1]}")
-    return GraphdlError(f"{path} has no output, loss or metric", notes=notes)
+from graphdl.training import BoundModel
 
 
 def require_values(graph: ModelGraph, asked: Sequence[str]) -> None:
@@ -32,10 +27,29 @@ def require_values(graph: ModelGraph, asked: Sequence[str]) -> None:
             raise GraphdlError(f"the model has no value named {name}", notes=notes)
 
 
+def prediction_shapes(graph: ModelGraph, asked: Sequence[str], wants_rows: bool) -> dict[str, Shape]:
+    """The shapes of the values asked for, or else of the outputs: with `wants_rows`, those that have rows, if any."""
+    require_values(graph, asked)
+    shapes = {name: graph.values[name].shape for name in asked or graph.outputs}
+    if not shapes:
+        notes = [f"name a value with --output NAME: there are {', '.join(graph.values) or 'none'}"]
+        raise GraphdlError("there is nothing to predict: the model declares no output", notes=notes)
+    by_row = {name: shape for name, shape in shapes.items() if shape[:1] == (N,)}
+    if asked or not (wants_rows and by_row):
+        return shapes
+    note(f"{name} has no rows, so it is left out: --output {name} gives it" for name in shapes if name not in by_row)
+    return by_row
+
+
+def class_labels(model: BoundModel) -> dict[str, list[Any]]:
+    """For each value whose last axis runs over classes, their labels."""
+    return {name: list(model.encoding.labels[size]) for name, size in model.graph.class_axes.items()}
+
+
 def check_destination(
     file: Path, shapes: Mapping[str, Shape], protected: ProtectedFiles, sources: Sequence[Path]
 ) -> None:
-    """Refuse now what `write_outputs` would fail at after the work is done, and what would replace a protected file."""
+    """Before any work is done, refuse a destination that is protected or that `write_outputs` would fail at."""
     if not file.parent.is_dir():
         raise GraphdlError(f"cannot write {file}: there is no folder {file.parent}")
     if not shapes:
@@ -65,9 +79,9 @@ def write_outputs(
     labels: Mapping[str, list[Any]],
     sources: Sequence[Path],
 ) -> None:
-    """`shapes` are the declared ones, and `labels` names the entries of the last axis of some outputs.
+    """Write outputs as a table, an archive of arrays or images.
 
-    `sources` are the files that the rows came from, if each has its own.
+    `shapes` are the declared ones, `labels` is from `class_labels`, and `sources` are the rows' image files, if any.
     """
     kind = file.suffix.lower()
     with reporting_write_errors(file):
@@ -83,13 +97,16 @@ def write_outputs(
                 write(stream, tables.columns(outputs, labels))
 
 
-def with_files(
-    outputs: Mapping[str, Array], shapes: Mapping[str, Shape], sources: Sequence[Path]
-) -> Mapping[str, Array]:
-    """Rows that came from image files start with their file's name."""
+def row_files(outputs: Mapping[str, Array], shapes: Mapping[str, Shape], files: list[Path]) -> list[Path]:
+    """The files, if there is one for each row. An image that is passed whole belongs to no row."""
+    return files if all(len(outputs[name]) == len(files) for name, shape in shapes.items() if shape[:1] == (N,)) else []
+
+
+def with_files(outputs: Mapping[str, Array], shapes: Mapping[str, Shape], sources: Sequence[Path]) -> dict[str, Array]:
+    """Add a first column, `file`, if the rows came from image files."""
     if sources and all(shape[:1] == (N,) for shape in shapes.values()):
         return {"file": np.array([printable(source.as_posix()) for source in sources]), **outputs}
-    return outputs
+    return dict(outputs)
 
 
 def _write_archive(stream: IO[bytes], outputs: Mapping[str, Array]) -> None:
@@ -101,7 +118,7 @@ def _write_archive(stream: IO[bytes], outputs: Mapping[str, Array]) -> None:
 
 
 def _unmasked(value: Array) -> Array:
-    """An .npy file has no mask. A blank class is -1, and other integers become floats with NaN, or text if long."""
+    """Fill in masked entries, as .npy has no mask: -1 for a class, else NaN, or empty text among long integers."""
     if not isinstance(value, np.ma.MaskedArray) or value.fill_value == NO_CLASS:
         return np.ma.filled(value)
     if len(long_rows(value.compressed())):

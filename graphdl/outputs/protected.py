@@ -11,6 +11,7 @@ from graphdl import storage
 from graphdl._util import writing
 from graphdl.data.readers.files import is_image
 from graphdl.data.readers.image_folder import files_under
+from graphdl.data.source_paths import SETS, paths_in
 from graphdl.errors import GraphdlError
 from graphdl.lang import ModelFile
 from graphdl.outputs.paths import (
@@ -22,7 +23,6 @@ from graphdl.outputs.paths import (
     TRIALS_TABLE_FILE,
 )
 from graphdl.outputs.record import read_record
-from graphdl.outputs.sources import SETS, paths_in
 from graphdl.training.checkpoints import latest
 
 _SWEEP_FILES = (SWEEP_FILE, TRIALS_LOG_FILE, TRIALS_TABLE_FILE, TRIALS_PLOT_FILE)

@@ -1,16 +1,20 @@
-"""run.json: a run's scores, and where its data was. It holds no row of the data."""
+"""What is kept of a run (in run.json) or of a fit (in memory) for its report. Neither holds a row of the data."""
 
 import json
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from graphdl import storage
 from graphdl._util import writing
-from graphdl.data import Dataset
+from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.outputs.paths import RECORD_FILE
 from graphdl.outputs.printing import with_nulls
+from graphdl.training import BoundModel, History
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,29 @@ class RunRecord:
     inputs: dict[str, str]
     data_checksum: str
     params_checksum: str
+
+
+class FitRecord:
+    """The history and keywords of a fit, and where its data was if that came from files."""
+
+    def __init__(self, history: History, keywords: Mapping[str, Any], data: Prepared) -> None:
+        self.history, self.keywords = history, keywords
+        self.read_from = data.read_from if data.read_from and _is_in_files(data.read_from) else None
+        self._rows = {name: each.rows for name, each in data.sets.items()}
+
+    def read_again(self, model: BoundModel) -> dict[str, Dataset]:
+        """The sets of the fit, or none if they were in memory, cannot be read, or have other numbers of rows now."""
+        with suppress(GraphdlError):
+            sets = model.prepare(*self.read_from).sets if self.read_from else {}
+            if {name: each.rows for name, each in sets.items()} == self._rows:
+                return sets
+        return {}
+
+
+def _is_in_files(source: object) -> bool:
+    if isinstance(source, Mapping | tuple):
+        return all(map(_is_in_files, source.values() if isinstance(source, Mapping) else source))
+    return source is None or isinstance(source, str | os.PathLike)
 
 
 def write_record(folder: Path, record: RunRecord) -> None:

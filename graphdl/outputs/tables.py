@@ -1,13 +1,11 @@
-"""Outputs as the columns of a table, written a batch of rows at a time. What is missing or NaN is an empty cell."""
+"""Writes outputs as CSV or Parquet, a batch of rows at a time. A missing value or NaN is an empty cell."""
 
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
 
-from graphdl._util.wording import printable
 from graphdl.graph import Array
 
 # What a spreadsheet would take for a formula. A signed number is only a number.
@@ -28,20 +26,8 @@ def columns(outputs: Mapping[str, Array], labels: Mapping[str, list[Any]]) -> di
     return found
 
 
-def print_csv(table: Mapping[str, Array]) -> None:
-    """In UTF-8, unless it goes to a terminal, which no label may steer."""
-    if not sys.stdout:
-        return
-    for text in _csv(table):
-        if sys.stdout.isatty():
-            sys.stdout.write(printable(text.decode()))
-        else:
-            sys.stdout.buffer.write(text)
-    sys.stdout.flush()
-
-
 def write_csv(stream: IO[bytes], table: Mapping[str, Array]) -> None:
-    stream.writelines(_csv(table))
+    stream.writelines(csv_chunks(table))
 
 
 def write_parquet(stream: IO[bytes], table: Mapping[str, Array]) -> None:
@@ -55,7 +41,7 @@ def write_parquet(stream: IO[bytes], table: Mapping[str, Array]) -> None:
             writer.write_table(batch)
 
 
-def _csv(table: Mapping[str, Array]) -> Iterator[bytes]:
+def csv_chunks(table: Mapping[str, Array]) -> Iterator[bytes]:
     import pyarrow.csv
 
     for number, batch in enumerate(_batches(table, for_spreadsheets=True)):
@@ -63,26 +49,26 @@ def _csv(table: Mapping[str, Array]) -> Iterator[bytes]:
         pyarrow.csv.write_csv(batch, sink, pyarrow.csv.WriteOptions(include_header=not number))
         text = sink.getvalue().to_pybytes()
         # Readers skip an empty line, and would lose the row. Missing text is quoted already.
-        is_lone_gap = batch.num_columns == 1 and batch.column(0).null_count
-        yield re.sub(rb"(?m)^\n", b'""\n', text) if is_lone_gap else text
+        has_empty_lines = batch.num_columns == 1 and batch.column(0).null_count
+        yield re.sub(rb"(?m)^\n", b'""\n', text) if has_empty_lines else text
 
 
 def _batches(table: Mapping[str, Array], for_spreadsheets: bool) -> Iterator[Any]:
-    """Even a table with no rows has one."""
+    """The table as Arrow tables of some rows each. There is at least one."""
     import pyarrow
 
     def column(cells: Array) -> Any:
         if for_spreadsheets and cells.dtype.kind == "U":
-            return pyarrow.array(_inert(cells))
-        gaps = np.isnan(cells) if cells.dtype.kind == "f" else np.ma.getmaskarray(cells)
-        return pyarrow.array(np.ma.getdata(cells), mask=gaps if gaps.any() else None)
+            return pyarrow.array(_escape_formulas(cells))
+        missing = np.isnan(cells) if cells.dtype.kind == "f" else np.ma.getmaskarray(cells)
+        return pyarrow.array(np.ma.getdata(cells), mask=missing if missing.any() else None)
 
     step = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // max(1, len(table)))
     for start in range(0, max([1, *map(len, table.values())]), step):
         yield pyarrow.table({name: column(cells[start : start + step]) for name, cells in table.items()})
 
 
-def _inert(cells: Array) -> Array:
-    """Text that would be a formula gets the apostrophe that marks text in a spreadsheet."""
+def _escape_formulas(cells: Array) -> Array:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
     texts, positions = np.unique(cells, return_inverse=True)
     return np.array([f"'{text}" if _FORMULA.match(text) else text for text in texts], str)[positions]

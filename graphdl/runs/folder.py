@@ -1,4 +1,4 @@
-"""The folder that a run is saved in."""
+"""Creates, locks and resumes run folders, and saves models in them."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ _RUNS = Path("runs")
 
 @contextmanager
 def claimed_folder(name: str, chosen: Path | None, resume: bool = False) -> Iterator[Path]:
-    """A locked folder for a run. If no model or checkpoint is saved in it, all that was made for it is removed."""
+    """Lock a folder for a run, and remove what was made for it if no model or checkpoint gets saved."""
     with locked_folder(name, chosen, resume) as folder:
         with _writing_in(chosen or _RUNS):
             _claim(folder, resume)
@@ -39,10 +39,9 @@ def claimed_folder(name: str, chosen: Path | None, resume: bool = False) -> Iter
 
 @contextmanager
 def locked_folder(name: str, chosen: Path | None, resume: bool) -> Iterator[Path]:
-    """The chosen folder, or else a new `runs/NAME-1`, that no other run has or can take. To resume, the newest.
+    """Lock the chosen folder, or else a new `runs/NAME-1`, or to resume the newest of those.
 
-    It is taken before training, so that a folder that cannot be written costs no work. Folders that were made for it
-    are removed if they stay empty.
+    This comes before training, so that an unwritable folder costs no work. New folders that stay empty are removed.
     """
     place = chosen or _RUNS
     made: list[Path] = []
@@ -78,21 +77,21 @@ def _writing_in(place: Path) -> Iterator[None]:
 
 
 def save_model(model: Model, folder: Path) -> None:
-    """Neither this model nor one that is in the folder already is lost."""
+    """Save a model in a run folder. An earlier model there is renamed, and on failure this one is saved elsewhere."""
     path = folder / MODEL_FILE
     try:
         if os.path.exists(path):  # noqa: PTH110 (it does not raise)
-            if _holds(path, model):
+            if _is_same_model(path, model):
                 note([f"{folder} was finished already, and its model has not changed"])
                 return
             with reporting_write_errors(path):
                 note([f"the earlier model is kept as {moved_aside(path, 'model-{}.safetensors')}"])
         model.save(path)
     except GraphdlError as error:
-        raise GraphdlError(error.message, notes=[_rescue(model, folder)]) from None
+        raise GraphdlError(error.message, notes=[_save_elsewhere(model, folder)]) from None
 
 
-def _holds(path: Path, model: Model) -> bool:
+def _is_same_model(path: Path, model: Model) -> bool:
     try:
         saved = storage.read(path)
     except GraphdlError:
@@ -101,17 +100,17 @@ def _holds(path: Path, model: Model) -> bool:
     return saved.is_intact and all(np.array_equal(saved.tensors.get(name, ()), value) for name, value in values)
 
 
-def _rescue(model: Model, folder: Path) -> str:
-    """Save the model in the working folder or else the temporary one, and say how that went."""
+def _save_elsewhere(model: Model, folder: Path) -> str:
+    """Save the model in the working folder or else the temporary one, and return a note on the outcome."""
     for place in (Path(), None):
         with suppress(GraphdlError, OSError):
-            refuge = Path(tempfile.mkdtemp(prefix="graphdl-rescued-", dir=place))
+            fallback = Path(tempfile.mkdtemp(prefix="graphdl-rescued-", dir=place))
             try:
-                model.save(refuge)
+                model.save(fallback)
             except GraphdlError:
-                refuge.rmdir()
+                fallback.rmdir()
                 raise
-            return f"the trained model is saved in {refuge} instead"
+            return f"the trained model is saved in {fallback} instead"
     return "make room, and " + ("--resume goes on from the last checkpoint" if latest(folder) else "run it again")
 
 
@@ -143,7 +142,7 @@ def _new_numbered_folder(name: str) -> Path:
 
 
 def _claim(folder: Path, resume: bool) -> None:
-    """The history file marks the folder as a run's from the start."""
+    """Mark the folder as this run's with an empty history file, unless that would overwrite other results."""
     history = folder / HISTORY_FILE
     if resume and (folder / MODEL_FILE).exists() and not latest(folder):
         message = f"cannot resume {folder}: it holds a trained model, but no checkpoint to go on from"

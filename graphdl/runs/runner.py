@@ -16,9 +16,10 @@ from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph import size_names
 from graphdl.graph.model import ModelGraph
+from graphdl.lang.elaborate.lints import no_results_error
 from graphdl.model import Model, load, names_in
 from graphdl.outputs.paths import HISTORY_FILE, PREDICTION_SUFFIXES, RECORD_FILE, as_path
-from graphdl.outputs.predictions import check_destination, no_results_error, require_values, write_outputs
+from graphdl.outputs.predictions import check_destination, class_labels, require_values, write_outputs
 from graphdl.outputs.protected import ProtectedFiles
 from graphdl.outputs.record import RunRecord, data_checksum, write_record
 from graphdl.runs.folder import claimed_folder, resumed_folder, save_model
@@ -150,8 +151,7 @@ def run_prepared(model: Model, prepared: Prepared, request: RunRequest) -> RunRe
             write_record(result.folder, _record(result.folder, request, prepared, result))
         outputs = model.predict(_all_rows(prepared, graph), names) if names else {}
         if file:
-            labels = {name: model.labels[size] for name, size in graph.class_axes.items()}
-            write_outputs(file, outputs, shapes, labels, prepared.files)
+            write_outputs(file, outputs, shapes, class_labels(model.bound), prepared.files)
             result.outputs_file = file
         else:
             result.outputs = outputs

@@ -1,1 +1,1 @@
-"""Ways to look at a model. Each module is imported on demand, as their libraries load slowly."""
+"""Diagrams, tables and reports of a model. Each module is imported on demand, as their libraries load slowly."""

@@ -1,4 +1,4 @@
-"""Shorten a long diagram: an activation joins the layer before it, and a run of like layers becomes one."""
+"""Shorten a long diagram: an activation joins the layer before it, and a run of equal layers becomes one."""
 
 import bisect
 import math
@@ -6,7 +6,7 @@ import math
 import networkx as nx
 import numpy as np
 
-from graphdl.views.layers import Layer, Look
+from graphdl.views.layers import Layer, LayerKind
 
 _LONGEST_UNCONDENSED = 24
 _FEWEST_REPEATS = 3
@@ -15,23 +15,26 @@ _SLACK = 2
 
 
 def condense(layers: nx.DiGraph) -> None:
+    """Merge layers in place, if the graph is too deep for a page."""
     if nx.dag_longest_path_length(layers) <= _LONGEST_UNCONDENSED:
         return
     for layer in list(layers):
-        before = _only_before(layers, layer)
-        is_step = layer.look is Look.OP and not layer.name and layer.action.isidentifier()
-        if before and before.look is Look.BLOCK and (is_step or layer.action == "batchnorm"):
-            before.then.append(layer.action)
-            _absorb(layers, before, layer)
+        before = _sole_predecessor(layers, layer)
+        is_step = layer.kind is LayerKind.OP and not layer.name and layer.action.isidentifier()
+        if before and before.kind is LayerKind.BLOCK and (is_step or layer.action == "batchnorm"):
+            before.merged_ops.append(layer.action)
+            _merge(layers, before, layer)
     runs: dict[Layer, list[Layer]] = {}
     for layer in layers:
-        before = _only_before(layers, layer)
-        runs[layer] = runs[before] if before and _form(before) == _form(layer) and layer.look is Look.BLOCK else []
+        before = _sole_predecessor(layers, layer)
+        runs[layer] = (
+            runs[before] if before and _signature(before) == _signature(layer) and layer.kind is LayerKind.BLOCK else []
+        )
         runs[layer].append(layer)
     for first, *others in {id(run): run for run in runs.values() if len(run) >= _FEWEST_REPEATS}.values():
         first.name, first.repeats = f"{first.name} … {others[-1].name}", 1 + len(others)
         for layer in others:
-            _absorb(layers, first, layer)
+            _merge(layers, first, layer)
 
 
 def columns(layers: nx.DiGraph) -> list[list[Layer]]:
@@ -55,17 +58,17 @@ def columns(layers: nx.DiGraph) -> list[list[Layer]]:
     return found
 
 
-def _form(layer: Layer) -> object:
-    return layer.look, layer.action, layer.then, layer.shapes
+def _signature(layer: Layer) -> object:
+    return layer.kind, layer.action, layer.merged_ops, layer.shapes
 
 
-def _only_before(layers: nx.DiGraph, layer: Layer) -> Layer | None:
+def _sole_predecessor(layers: nx.DiGraph, layer: Layer) -> Layer | None:
     """The layer that feeds this one and nothing else, if this one reads no other."""
     feeding: list[Layer] = list(layers.predecessors(layer))
     return feeding[0] if len(feeding) == 1 and layers.out_degree(feeding[0]) == 1 else None
 
 
-def _absorb(layers: nx.DiGraph, first: Layer, second: Layer) -> None:
+def _merge(layers: nx.DiGraph, first: Layer, second: Layer) -> None:
     first.nodes += second.nodes
     first.shapes, first.parameters = second.shapes, first.parameters + second.parameters
     layers.add_edges_from((first, after, edge) for _, after, edge in list(layers.out_edges(second, data=True)))

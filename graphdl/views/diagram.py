@@ -1,6 +1,11 @@
 """A model as a Graphviz diagram."""
 
-from collections.abc import Callable, Container
+import os
+import sys
+import threading
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import graphviz
 import networkx as nx
@@ -9,10 +14,10 @@ from graphdl._util.wording import counted
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, has_rows, product, show
 from graphdl.graph.model import ModelGraph
-from graphdl.views.arrange import COLUMN, ORANGE, Arrow, Boxes, arrange, literal
 from graphdl.views.condense import columns, condense
-from graphdl.views.gradients import slopes, subject
-from graphdl.views.layers import Layer, Look, fold
+from graphdl.views.gradients import differentiated, gradient_nodes
+from graphdl.views.layers import Layer, LayerKind, fold
+from graphdl.views.layout import COLUMN, ORANGE, Arrow, Boxes, arrange, literal
 from graphdl.views.sample import Sample
 
 _FONT = "Helvetica"
@@ -21,16 +26,16 @@ _BLUE = "#1d4ed8"
 
 # Outlines differ as well as colours, so that a print in grey can be read.
 _STYLES = {
-    Look.INPUT: {"shape": "ellipse", "style": "filled", "fillcolor": "#dbeafe"},
-    Look.PARAM: {"shape": "cylinder", "style": "filled", "fillcolor": "#fef3c7"},
-    Look.STATE: {"shape": "cylinder", "style": "filled,dashed", "fillcolor": "#f3f4f6"},
-    Look.FITTED: {"shape": "cylinder", "style": "filled,dotted", "fillcolor": "#f3f4f6"},
-    Look.CONSTANT: {"shape": "plaintext"},
-    Look.OP: {"shape": "box", "style": "rounded"},
-    Look.BLOCK: {"shape": "box3d", "style": "filled", "fillcolor": "#ede9fe"},
-    Look.OUTPUT: {"shape": "box", "style": "rounded,filled", "fillcolor": "#dcfce7", "peripheries": "2"},
-    Look.LOSS: {"shape": "octagon", "style": "filled", "fillcolor": "#fee2e2"},
-    Look.METRIC: {"shape": "note", "style": "filled", "fillcolor": "#f3f4f6"},
+    LayerKind.INPUT: {"shape": "ellipse", "style": "filled", "fillcolor": "#dbeafe"},
+    LayerKind.PARAM: {"shape": "cylinder", "style": "filled", "fillcolor": "#fef3c7"},
+    LayerKind.STATE: {"shape": "cylinder", "style": "filled,dashed", "fillcolor": "#f3f4f6"},
+    LayerKind.FITTED: {"shape": "cylinder", "style": "filled,dotted", "fillcolor": "#f3f4f6"},
+    LayerKind.CONSTANT: {"shape": "plaintext"},
+    LayerKind.OP: {"shape": "box", "style": "rounded"},
+    LayerKind.BLOCK: {"shape": "box3d", "style": "filled", "fillcolor": "#ede9fe"},
+    LayerKind.OUTPUT: {"shape": "box", "style": "rounded,filled", "fillcolor": "#dcfce7", "peripheries": "2"},
+    LayerKind.LOSS: {"shape": "octagon", "style": "filled", "fillcolor": "#fee2e2"},
+    LayerKind.METRIC: {"shape": "note", "style": "filled", "fillcolor": "#f3f4f6"},
 }
 _GRADIENT = {"shape": "box", "style": "rounded,filled,dashed", "fillcolor": "#fff7ed", "color": ORANGE}
 _MOST_NODES_WITH_VALUES = 40
@@ -38,27 +43,28 @@ _MOST_ENTRIES = 16
 _MOST_CURVED_EDGES = 150
 _MOST_EDGES = 5000
 _MOST_EDGES_IN_A_COLUMN = 1000
+_STDERR_LOCK = threading.Lock()
 
 
 def diagram(
     graph: ModelGraph, expand: bool = False, backward: bool = False, sample: Callable[[], Sample] | None = None
 ) -> graphviz.Digraph:
-    """Values flow from top to bottom, with their shapes on the edges. With a `sample`, they are written out."""
+    """Draw a graph from top to bottom, with shapes on the edges. With a `sample`, values and gradients are shown."""
     expand = expand or bool(sample)
     layers = fold(graph, expand)
     if not expand:
         condense(layers)
     if sample:
         _require_small(layers)
-    has_subject = graph.loss or any(not node.shape for node in graph.outputs.values())
-    gradients = slopes(graph, by_everything=bool(sample)) if backward or (sample and has_subject) else {}
+    has_gradients = graph.loss or any(not node.shape for node in graph.outputs.values())
+    gradients = gradient_nodes(graph, by_everything=bool(sample)) if backward or (sample and has_gradients) else {}
     numbers = sample().compute([*(layer.nodes[0] for layer in layers), *gradients.values()]) if sample else {}
-    of = subject(graph)[0] if gradients else ""
+    of = differentiated(graph)[0] if gradients else ""
     # The loss of a block is drawn as a layer after that block.
     reached = [
         layer
         for layer in layers
-        if any(node in gradients for node in layer.nodes) or (gradients and layer.look is Look.LOSS)
+        if any(node in gradients for node in layer.nodes) or (gradients and layer.kind is LayerKind.LOSS)
     ]
 
     def written(sign: str, node: Node | None, colour: str) -> list[str]:
@@ -74,26 +80,29 @@ def diagram(
     forward: Boxes = {}
     for layer in layers:
         lines = _label(layer, is_last=not layers.out_degree(layer) and not sample)
-        if layer.look is not Look.CONSTANT or layer.shapes[0]:
+        if layer.kind is not LayerKind.CONSTANT or layer.shapes[0]:
             lines += written("=", layer.nodes[0], _BLUE)
         lines += [] if backward else written("grad", gradients.get(layer.nodes[0]), ORANGE)
-        style = _STYLES[layer.look] | {"label": _html(lines)}
+        style = _STYLES[layer.kind] | {"label": _html(lines)}
         # The operands of a sign such as `-` arrive from left to right, as they are written.
         if layer.action and not layer.action.isidentifier() and not (backward or layer.scope):
             style["ordering"] = "in"
         # An ellipse round a matrix is mostly blank.
-        forward[ids[layer]] = layer.scope, style | ({"shape": "box"} if sample and layer.look is Look.INPUT else {})
+        forward[ids[layer]] = (
+            layer.scope,
+            style | ({"shape": "box"} if sample and layer.kind is LayerKind.INPUT else {}),
+        )
     mirrored: Boxes = {}
     for layer in reached if backward else []:
         name = layer.name.rsplit(" ", 1)[-1] or f"({layer.action})"
         lines = [literal(f"∂{of} / ∂{name}"), *written("=", gradients.get(layer.nodes[0]), ORANGE)]
-        lines += [_small("and by its parameters")] if layer.look is Look.BLOCK and layer.parameters else []
+        lines += [_small("and by its parameters")] if layer.kind is LayerKind.BLOCK and layer.parameters else []
         mirrored[ids[layer]] = layer.scope, _GRADIENT | {"label": _html(lines)}
     arrows = []
     for source, target, values in layers.in_edges(data="values"):
         text = ", ".join(f"{name} {show(node.shape)}".strip() for node, name in values.items() if name or node.shape)
-        returns = ids[source] in mirrored and ids[target] in mirrored and _passes_back(target, values)
-        arrows.append(Arrow(ids[source], ids[target], f"<  {literal(text)}>" if text else None, returns))
+        has_gradient = ids[source] in mirrored and ids[target] in mirrored and _passes_gradient(target, values)
+        arrows.append(Arrow(ids[source], ids[target], f"<  {literal(text)}>" if text else None, has_gradient))
     arrange(digraph, [[ids[layer] for layer in column] for column in columns(layers)], forward, mirrored, arrows)
     if sample:
         row = ", for the first row of the data" * any(map(has_rows, graph.inputs.values()))
@@ -118,7 +127,21 @@ def render(digraph: graphviz.Digraph, format: str) -> bytes:
         drawing.graph_attr.update(splines="line", nslimit="1", mclimit="0.2")
     if format == "png":
         drawing.graph_attr["dpi"] = "144"
-    return bytes(drawing.draw(format=format, prog="dot"))
+    with _native_stderr_discarded() if sys.__stderr__ else nullcontext():
+        return bytes(drawing.draw(format=format, prog="dot"))
+
+
+@contextmanager
+def _native_stderr_discarded() -> Iterator[None]:
+    """Hide the warnings about newer systems' settings that pygraphviz's Fontconfig writes to file descriptor 2."""
+    with _STDERR_LOCK, Path(os.devnull).open("wb") as null:
+        kept = os.dup(2)
+        os.dup2(null.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 2)
+            os.close(kept)
 
 
 def _require_few(edges: int, most: int, place: str) -> None:
@@ -140,8 +163,8 @@ def _require_small(layers: nx.DiGraph) -> None:
             raise GraphdlError(message, layer.nodes[0].origin.span, notes)
 
 
-def _passes_back(layer: Layer, values: Container[Node]) -> bool:
-    """Whether the layer reads one of the values in a way that has a slope."""
+def _passes_gradient(layer: Layer, values: Container[Node]) -> bool:
+    """Whether the layer reads one of the values in a differentiable way."""
     return any(
         operand in values and (not isinstance(node.op.gradients, tuple) or any(node.op.gradients[position:][:1]))
         for node in layer.nodes
@@ -151,15 +174,15 @@ def _passes_back(layer: Layer, values: Container[Node]) -> bool:
 
 def _label(layer: Layer, is_last: bool) -> list[str]:
     # `dense_1` says that it is a `dense`; `encoder` does not.
-    is_plain = not layer.name or (layer.action in ("=", layer.name.rstrip("_0123456789")) and not layer.then)
-    steps = "" if is_plain else ", ".join([layer.action, *layer.then])
+    is_plain = not layer.name or (layer.action in ("=", layer.name.rstrip("_0123456789")) and not layer.merged_ops)
+    steps = "" if is_plain else ", ".join([layer.action, *layer.merged_ops])
     details = [f"{layer.repeats} times: {steps}" if layer.repeats > 1 else steps]
-    if layer.look is Look.BLOCK and layer.parameters:
+    if layer.kind is LayerKind.BLOCK and layer.parameters:
         details.append(counted(layer.parameters, "parameter"))
     if is_last:
         details += [show(shape) for shape in layer.shapes if shape]
     name = layer.name.removeprefix("".join(f"{block}." for block in layer.scope))
-    # A sign in small type would be a speck.
+    # A sign in small type would be hard to see.
     below = [
         literal(detail) if detail == layer.action and len(detail) <= 2 else _small(detail)
         for detail in details

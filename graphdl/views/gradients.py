@@ -1,4 +1,4 @@
-"""A model's gradients: of what, by what, and whether finite differences agree."""
+"""The gradients that a diagram shows, and the check of a model's gradients against finite differences."""
 
 from dataclasses import replace
 
@@ -20,8 +20,8 @@ ENTRIES_CHECKED = 8
 _MOST_ENTRIES = 256
 
 
-def subject(graph: ModelGraph) -> tuple[str, Node]:
-    """The loss, or else the first output that is a single number."""
+def differentiated(graph: ModelGraph) -> tuple[str, Node]:
+    """The name and node of what is differentiated: the loss, or else the first output that is a single number."""
     if graph.loss:
         return "loss", graph.loss
     for name, node in graph.outputs.items():
@@ -31,9 +31,9 @@ def subject(graph: ModelGraph) -> tuple[str, Node]:
     raise GraphdlError(message, notes=["add a line: loss = ..."])
 
 
-def slopes(graph: ModelGraph, by_everything: bool) -> dict[Node, Node]:
+def gradient_nodes(graph: ModelGraph, by_everything: bool) -> dict[Node, Node]:
     """The gradient by each value on the way from the parameters, or from the inputs and named constants too."""
-    _, y = subject(graph)
+    _, y = differentiated(graph)
     active = {param.node for param in graph.params.values()}
     if by_everything or not active:
         active |= {node for node in graph.values.values() if not node.operands and not node.attrs.get("classes")}
@@ -51,13 +51,13 @@ def checked_variables(graph: ModelGraph) -> tuple[list[Node], int]:
 
 
 def disagreements(point: Sample) -> list[Disagreement]:
-    """Where the gradients of training are not the slopes that finite differences find, near this point."""
-    (name, y), (wrt, samples) = subject(point.graph), checked_variables(point.graph)
+    """The entries where the gradients of training differ from finite differences, near this point."""
+    (name, y), (wrt, samples) = differentiated(point.graph), checked_variables(point.graph)
     if not wrt:
         raise GraphdlError("this model has no parameters or inputs, so it has no gradients to check")
     random = np.random.default_rng(0)
     names = point.graph.params or [x.attrs["name"] for x in wrt]
-    moved = {each: _nudged(point.values[each], random) for each in names}
+    moved = {each: _perturbed(point.values[each], random) for each in names}
     point = replace(point, values=point.values | moved)
     stops = [node for node in walk([y]) if node.op is stop_gradient]
     computed = point.compute([y, *stops], training=True)
@@ -70,14 +70,14 @@ def disagreements(point: Sample) -> list[Disagreement]:
         found = check_gradients(y, wrt, values, point.rows, training=True, samples=samples, step=step, held=held)
         return {(each.name, each.index): each for each in found}
 
-    doubted = at(_STEPS[0])
+    mismatches = at(_STEPS[0])
     for step in _STEPS[1:]:
-        again = at(step) if doubted else {}
-        doubted = {entry: each for entry, each in doubted.items() if entry in again}
-    return list(doubted.values())
+        again = at(step) if mismatches else {}
+        mismatches = {entry: each for entry, each in mismatches.items() if entry in again}
+    return list(mismatches.values())
 
 
-def _nudged(value: Array, random: np.random.Generator) -> Array:
-    """Starting values, zeros above all, tend to lie on kinks and to hide the gradients before them."""
+def _perturbed(value: Array, random: np.random.Generator) -> Array:
+    """Move values slightly, as initial ones (zeros above all) tend to lie on kinks and hide earlier gradients."""
     amounts = random.uniform(0.01, 0.05, value.shape)
     return np.where(value == 0, amounts, value * (1 - amounts))

@@ -1,4 +1,4 @@
-"""A model as its author sees it: named values and ops, with each block call folded into one layer."""
+"""The layer graph of a model: its named values and ops, with each block call folded into one layer."""
 
 import enum
 from collections.abc import Container
@@ -35,7 +35,7 @@ _SIGNS = {
 }
 
 
-class Look(enum.Enum):
+class LayerKind(enum.Enum):
     INPUT = "input"
     PARAM = "param"
     STATE = "state"
@@ -50,7 +50,9 @@ class Look(enum.Enum):
 
 @dataclass(eq=False)
 class Layer:
-    look: Look
+    """A box of a diagram, or a row of the table of layers."""
+
+    kind: LayerKind
     # The user's name for it, if there is one.
     name: str
     # The op, the block, or a constant's value.
@@ -61,8 +63,8 @@ class Layer:
     parameters: Dim = 0
     # The opened block calls that it lies in.
     scope: tuple[str, ...] = ()
-    # The steps after it that are drawn as part of it, and how many times it repeats with them.
-    then: list[str] = field(default_factory=list)
+    # The ops after it that are drawn as part of it, and how many times it repeats with them.
+    merged_ops: list[str] = field(default_factory=list)
     repeats: int = 1
 
 
@@ -75,39 +77,43 @@ def fold(graph: ModelGraph, expand: bool = False) -> nx.DiGraph:
     params = [param.node for param in graph.params.values()]
     owners = {} if expand else _call_owners(calls, params)
     loss = {"loss": graph.loss} if graph.loss else {}
-    for look, results in [(Look.OUTPUT, graph.outputs), (Look.LOSS, loss), (Look.METRIC, graph.metrics)]:
+    for kind, results in [(LayerKind.OUTPUT, graph.outputs), (LayerKind.LOSS, loss), (LayerKind.METRIC, graph.metrics)]:
         for name, node in results.items():
             # A result that is a block's, or a variable, is drawn as a layer of its own after that one.
             shown = identity(node) if node in owners or node.is_variable else node
-            owners[shown] = Layer(look, name, "" if shown.op is identity else _action(node), [node.shape])
+            owners[shown] = Layer(kind, name, "" if shown.op is identity else _action(node), [node.shape])
     names = {node: name for name, node in graph.values.items() if name not in graph.outputs}
     # A named number, such as a loop's counter, is left out unless a tensor uses it.
     tensors = [node for node in names if node.shape or node.operands]
     dag = to_networkx([*owners, *tensors, *params, *graph.inputs.values()])
     for node in dag:
-        # A name that a block gives to a value is not a step.
+        # A name that a block gives to a value is not a layer.
         if node.op is identity and node not in owners and node not in names:
             owners[node] = owners[node.operands[0]]
             continue
         layer = owners[node] = owners.get(node) or _plain_layer(node, names.get(node, ""))
         layer.nodes.append(node)
-        layer.scope = node.origin.scope if expand and layer.look not in (Look.OUTPUT, Look.LOSS, Look.METRIC) else ()
+        layer.scope = (
+            node.origin.scope
+            if expand and layer.kind not in (LayerKind.OUTPUT, LayerKind.LOSS, LayerKind.METRIC)
+            else ()
+        )
     for node in params:
         owners[node].parameters += product(node.shape)
-    return _between(owners, dag, names)
+    return _connect(owners, dag, names)
 
 
 def _call_owners(calls: list[BlockCall], params: list[Node]) -> dict[Node, Layer]:
     owners: dict[Node, Layer] = {}
     first_calls: dict[tuple[str, ...], Layer] = {}
     for call in calls:
-        layer = Layer(Look.BLOCK, call.scope[0], call.block, [result.shape for result in call.results])
+        layer = Layer(LayerKind.BLOCK, call.scope[0], call.block, [result.shape for result in call.results])
         first_calls.setdefault(call.scope, layer)
-        owners |= dict.fromkeys(_made_by(call, owners), layer)
+        owners |= dict.fromkeys(_nodes_of(call, owners), layer)
     return owners | {node: first_calls[node.origin.scope[:1]] for node in params if node.origin.scope}
 
 
-def _made_by(call: BlockCall, earlier: Container[Node]) -> list[Node]:
+def _nodes_of(call: BlockCall, earlier: Container[Node]) -> list[Node]:
     def is_inside(node: Node) -> bool:
         return node.origin.scope[:1] == call.scope and node not in earlier
 
@@ -116,8 +122,8 @@ def _made_by(call: BlockCall, earlier: Container[Node]) -> list[Node]:
 
 def _plain_layer(node: Node, name: str) -> Layer:
     if node.is_variable:
-        return Layer(Look(node.attrs["role"].value), node.attrs["name"], "", [node.shape])
-    return Layer(Look.OP if node.operands else Look.CONSTANT, name, _action(node), [node.shape])
+        return Layer(LayerKind(node.attrs["role"].value), node.attrs["name"], "", [node.shape])
+    return Layer(LayerKind.OP if node.operands else LayerKind.CONSTANT, name, _action(node), [node.shape])
 
 
 def _action(node: Node) -> str:
@@ -126,15 +132,15 @@ def _action(node: Node) -> str:
     return str(node.attrs["of"]) if node.op.name == "size" else _SIGNS.get(node.op.name, node.op.name)
 
 
-def _between(owners: dict[Node, Layer], dag: nx.DiGraph, names: dict[Node, str]) -> nx.DiGraph:
+def _connect(owners: dict[Node, Layer], dag: nx.DiGraph, names: dict[Node, str]) -> nx.DiGraph:
     layers = nx.DiGraph()
     layers.add_nodes_from(sorted({owners[node] for node in dag}, key=lambda layer: max(x.serial for x in layer.nodes)))
     for user in dag:
         for operand in dag.predecessors(user):
             source, target = owners[operand], owners[user]
-            is_shared = operand.is_variable and source.look is target.look and source.name == target.name
+            is_shared = operand.is_variable and source.kind is target.kind and source.name == target.name
             if source is not target and not is_shared:
                 layers.add_edge(source, target)
-                name = names.get(operand, "") if source.look is Look.BLOCK else ""
+                name = names.get(operand, "") if source.kind is LayerKind.BLOCK else ""
                 layers.edges[source, target].setdefault("values", {})[operand] = name
     return layers

@@ -7,7 +7,7 @@ _SMALLEST_SHARE = 0.005
 
 
 def records(timings: Timings) -> list[dict[str, object]]:
-    """For JSON. Seconds are per step, summed over threads."""
+    """A JSON record for each kernel. Seconds are per step, summed over threads."""
     return [
         {
             "work": kernel.work,

@@ -22,6 +22,8 @@ _RANDOM_SIZE = 32
 
 @dataclass(frozen=True)
 class Sample:
+    """The values of a graph's inputs and variables."""
+
     graph: ModelGraph
     values: dict[str, Array]
     rows: int
@@ -50,7 +52,7 @@ def sample(model: BoundModel, data: Dataset | None, rows: int) -> Sample:
 
 
 def _random(node: Node) -> Array:
-    """Numbers between 0 and 1 suit logarithms, roots and probabilities alike."""
+    """Random rows for an input, between 0 and 1 so that they suit logarithms, roots and probabilities alike."""
     random, shape = np.random.default_rng(list(node.attrs["name"].encode())), bind(node.shape, {"N": _RANDOM_ROWS})
     classes = node.attrs.get("classes")
     return np.asarray(random.integers(classes, size=shape) if classes else random.uniform(0.1, 0.9, shape))

@@ -26,3 +26,11 @@ def lint(graph: ModelGraph) -> Iterator[GraphdlError]:
             blocked = "it reaches the loss only through steps with no slope, such as argmax or stop_gradient"
             why = blocked if name in in_loss else "the loss does not depend on it"
             yield GraphdlError(f"no gradient reaches {name}, so training leaves it as it is", node.origin.span, [why])
+
+
+def no_results_error(path: object, graph: ModelGraph) -> GraphdlError:
+    """The error for running the model at `path`, which computes nothing."""
+    notes = ["mark a value to print, as in `output y = 2 + 3`, or give a `loss` to train"]
+    if graph.values:
+        notes.append(f"to see a value without changing the file, run it with --output {list(graph.values)[-1]}")
+    return GraphdlError(f"{path} has no output, loss or metric", notes=notes)

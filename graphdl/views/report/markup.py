@@ -1,4 +1,4 @@
-"""Pieces of a page. Every text that goes in is escaped here."""
+"""HTML and figure helpers for a report. All text is escaped here."""
 
 import html
 import io
@@ -74,6 +74,6 @@ def inline(drawing: Figure | str) -> str:
 
 
 def legend(axes: Any, handles: list[Any], labels: Sequence[str], **place: Any) -> None:
-    """Matplotlib would drop a label that starts with an underscore."""
+    """Add a legend that keeps labels with a leading underscore, which Matplotlib would drop."""
     for shown, label in zip(axes.legend(handles, ["x"] * len(labels), **place).get_texts(), labels, strict=True):
         shown.set_text(printable(label))

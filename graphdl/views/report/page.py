@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else: no script, no font and no network."""
+"""Assembles a report as one HTML file that needs no script, font or network."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +11,8 @@ from pygments.formatters import HtmlFormatter
 from graphdl.errors import GraphdlError
 from graphdl.lang.tooling.highlight import DlmLexer
 from graphdl.views.diagram import diagram, render
-from graphdl.views.report.evidence import Evidence
-from graphdl.views.report.internals import internal_sections
+from graphdl.views.report.data import ReportData
+from graphdl.views.report.layers import layer_sections
 from graphdl.views.report.markup import Section, figure, inline, legend, number, plot_style, table, text
 from graphdl.views.report.predictions import prediction_sections
 
@@ -33,10 +33,10 @@ _MOST_PARAMETER_ENTRIES = 30
 _COLOURS = {"train": "C0", "validation": "C1", "batches": "C4"}
 
 
-def report_page(evidence: Evidence) -> str:
+def report_page(report: ReportData) -> str:
     with plot_style():
-        sections = [*_scores(evidence), *_curves(evidence), *prediction_sections(evidence), *_parameters(evidence)]
-        sections += [*internal_sections(evidence), *_model(evidence)]
+        sections = [*_scores(report), *_curves(report), *prediction_sections(report), *_parameters(report)]
+        sections += [*layer_sections(report), *_model(report)]
     parts = [
         f"<section><h2>{text(s.title)}</h2><p>{text(s.caption)}</p><div>{s.body}</div></section>" for s in sections
     ]
@@ -46,41 +46,40 @@ def report_page(evidence: Evidence) -> str:
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-            f"<title>{text(evidence.title)}</title>",
+            f"<title>{text(report.title)}</title>",
             f"<style>{_CSS}{formatter.get_style_defs('.highlight')}</style>",
-            f"</head><body><h1>{text(evidence.title)}</h1>",
-            *(f'<p class="notice">Note: {text(notice)}.</p>' for notice in evidence.notices),
+            f"</head><body><h1>{text(report.title)}</h1>",
+            *(f'<p class="notice">Note: {text(notice)}.</p>' for notice in report.notices),
             *parts,
             "</body></html>\n",
         ]
     )
 
 
-def _scores(evidence: Evidence) -> Iterator[Section]:
-    names = list(dict.fromkeys(name for scores in evidence.scores.values() for name in scores))
+def _scores(report: ReportData) -> Iterator[Section]:
+    names = list(dict.fromkeys(name for scores in report.scores.values() for name in scores))
     rows = [
-        [part, number(evidence.rows.get(part)), *(number(scores.get(name)) for name in names)]
-        for part, scores in evidence.scores.items()
+        [part, number(report.rows.get(part)), *(number(scores.get(name)) for name in names)]
+        for part, scores in report.scores.items()
     ]
     if rows:
         yield Section("Scores", table([["", "rows", *names], *rows]))
 
 
-def _curves(evidence: Evidence) -> Iterator[Section]:
+def _curves(report: ReportData) -> Iterator[Section]:
     """A panel for each score, with a line for each set."""
     panels: dict[str, dict[str, str]] = {}
-    for column in evidence.history.keys() - {"epoch"}:
+    for column in report.history.keys() - {"epoch"}:
         part, _, score = ("batches", "", "loss") if column == "mean_batch_loss" else column.partition("_")
         panels.setdefault(score, {})[part] = column
     # One epoch makes no curve.
-    if not panels or len(evidence.history.get("epoch", ())) < 2:
+    if not panels or len(report.history.get("epoch", ())) < 2:
         return
     drawing, axes = figure(min(len(panels), 2), -(-len(panels) // 2))
     for each, score in zip(axes, sorted(panels, key=lambda score: (score != "loss", score)), strict=False):
-        columns = {part: evidence.history[column] for part, column in sorted(panels[score].items())}
+        columns = {part: report.history[column] for part, column in sorted(panels[score].items())}
         lines = [
-            each.plot(evidence.history["epoch"], values, color=_COLOURS.get(part))[0]
-            for part, values in columns.items()
+            each.plot(report.history["epoch"], values, color=_COLOURS.get(part))[0] for part, values in columns.items()
         ]
         everything = np.concatenate(list(columns.values()))
         is_steep = everything.min() > 0 and everything.max() > 30 * everything.min()
@@ -96,8 +95,8 @@ def _curves(evidence: Evidence) -> Iterator[Section]:
     yield Section("Training", inline(drawing))
 
 
-def _parameters(evidence: Evidence) -> Iterator[Section]:
-    values = {name: evidence.evaluator.state.arrays()[name] for name in evidence.graph.params}
+def _parameters(report: ReportData) -> Iterator[Section]:
+    values = {name: report.evaluator.state.arrays()[name] for name in report.graph.params}
     if 0 < sum(value.size for value in values.values()) <= _MOST_PARAMETER_ENTRIES:
         rows = [
             [f"{name}{list(at) if at else ''}", f"{entry:.6g}"]
@@ -107,12 +106,12 @@ def _parameters(evidence: Evidence) -> Iterator[Section]:
         yield Section("Parameters", table([["", "value"], *rows]))
 
 
-def _model(evidence: Evidence) -> Iterator[Section]:
+def _model(report: ReportData) -> Iterator[Section]:
     try:
-        yield Section("Diagram", inline(render(diagram(evidence.graph), "svg").decode()))
+        yield Section("Diagram", inline(render(diagram(report.graph), "svg").decode()))
     except GraphdlError as error:
         yield Section("Diagram", "", f"Left out: {error.message}.")
-    if evidence.settings:
-        yield Section("Settings", table([["", "value"], *map(list, evidence.settings.items())]))
-    for name, source in evidence.graph.sources.items():
+    if report.settings:
+        yield Section("Settings", table([["", "value"], *map(list, report.settings.items())]))
+    for name, source in report.graph.sources.items():
         yield Section(f"Source: {name}", highlight(source.text, DlmLexer(), HtmlFormatter()))

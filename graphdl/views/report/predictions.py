@@ -1,4 +1,4 @@
-"""What the model predicts, beside the truth."""
+"""Report sections that compare predictions with targets."""
 
 from collections.abc import Iterator
 
@@ -10,9 +10,9 @@ from graphdl._util.wording import printable, shortened
 from graphdl.data import Dataset
 from graphdl.graph import Array, Node
 from graphdl.ops.define import skip_movement
-from graphdl.views.report.evidence import Comparison, Evidence, Task, row_inputs, row_width, sampled
+from graphdl.views.report.data import Comparison, ReportData, Task, row_inputs, row_width, sampled
+from graphdl.views.report.images import as_images, image_grid
 from graphdl.views.report.markup import Section, figure, inline, legend, table
-from graphdl.views.report.pictures import as_images, picture_grid
 
 _MOST_POINTS = 1500
 _MOST_CLASSES = 40
@@ -22,37 +22,37 @@ _LONGEST_TICK = 15
 _GRID = 160
 
 
-def prediction_sections(evidence: Evidence) -> Iterator[Section]:
-    comparison = evidence.comparison
-    if comparison is None or not evidence.sets:
+def prediction_sections(report: ReportData) -> Iterator[Section]:
+    comparison = report.comparison
+    if comparison is None or not report.sets:
         return
     features = sum(row_width(node) for node in row_inputs(comparison.predicted).values())
     if comparison.task is Task.CLASSIFY:
-        yield from _confusion(evidence, comparison)
+        yield from _confusion(report, comparison)
         if features == 2:
-            yield _boundary(evidence, comparison)
-    elif comparison.task is Task.RECONSTRUCT and (pictures := _reconstructions(evidence, comparison)):
+            yield _boundary(report, comparison)
+    elif comparison.task is Task.RECONSTRUCT and (pictures := _reconstructions(report, comparison)):
         yield pictures
     else:
-        yield _fit(evidence, comparison, is_curve=features == 1)
+        yield _fit(report, comparison, is_curve=features == 1)
 
 
 def _classes(scores: Array, node: Node) -> Array:
-    """From indices, one probability, or a score for each class."""
+    """Class indices, from indices, one probability, or a score for each class."""
     if scores.ndim > 1 and scores.shape[-1] > 1 and skip_movement(node).attrs.get("classes") is None:
         return np.asarray(scores.argmax(-1).ravel())
     return np.asarray(np.ceil(np.nan_to_num(scores.ravel()) - 0.5).clip(0), np.int64)
 
 
-def _confusion(evidence: Evidence, comparison: Comparison) -> Iterator[Section]:
-    name, data = evidence.held_out
-    predicted, actual = evidence.values([comparison.predicted, comparison.actual], data)
+def _confusion(report: ReportData, comparison: Comparison) -> Iterator[Section]:
+    name, data = report.held_out_set
+    predicted, actual = report.values([comparison.predicted, comparison.actual], data)
     if skip_movement(comparison.predicted).op.name == "sigmoid":
         predicted, actual = predicted.ravel(), actual.ravel()
     count = max(2, predicted.shape[-1] if predicted.ndim > 1 else 2)
     guesses, truths = _classes(predicted, comparison.predicted), _classes(actual, comparison.actual)
     count = max(count, int(guesses.max(initial=0)) + 1, int(truths.max(initial=0)) + 1)
-    labels = evidence.labels(comparison.actual, count)
+    labels = report.labels(comparison.actual, count)
     if count > _MOST_CLASSES:
         pairs, counts = np.unique(np.stack([truths, guesses], 1)[truths != guesses], axis=0, return_counts=True)
         worst = [[labels[pairs[at][0]], labels[pairs[at][1]], counts[at]] for at in np.argsort(-counts)[:15]]
@@ -67,20 +67,20 @@ def _confusion(evidence: Evidence, comparison: Comparison) -> Iterator[Section]:
     yield Section("Confusion matrix", table(rows, shades.tolist()), f"On the {data.rows:,} {name} rows.")
 
 
-def _features(evidence: Evidence, comparison: Comparison, data: Dataset) -> tuple[Array, list[str]]:
+def _features(report: ReportData, comparison: Comparison, data: Dataset) -> tuple[Array, list[str]]:
     """The numbers that the prediction reads, as columns, with their names."""
     inputs = list(row_inputs(comparison.predicted).values())
-    columns = np.hstack([array.reshape(data.rows, -1) for array in evidence.values(inputs, data)])
-    return columns, [name for node in inputs for name in evidence.column_names(node)]
+    columns = np.hstack([array.reshape(data.rows, -1) for array in report.values(inputs, data)])
+    return columns, [name for node in inputs for name in report.column_names(node)]
 
 
-def _categories(evidence: Evidence, comparison: Comparison) -> list[list[str]]:
-    return [labels for node in row_inputs(comparison.predicted).values() for labels in evidence.categories(node)]
+def _categories(report: ReportData, comparison: Comparison) -> list[list[str]]:
+    return [labels for node in row_inputs(comparison.predicted).values() for labels in report.categories(node)]
 
 
-def _name_classes(evidence: Evidence, comparison: Comparison, *axes: Axis) -> None:
-    """Each axis shows one feature, in order. One of classes gets their labels as its ticks."""
-    for axis, labels in zip(axes, _categories(evidence, comparison), strict=True):
+def _set_class_ticks(report: ReportData, comparison: Comparison, *axes: Axis) -> None:
+    """Label the ticks of each axis whose feature is categorical. There is an axis for each feature, in order."""
+    for axis, labels in zip(axes, _categories(report, comparison), strict=True):
         if labels:
             ticks = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
             shown = [shortened(printable(labels[at]), _LONGEST_TICK) for at in ticks]
@@ -88,36 +88,36 @@ def _name_classes(evidence: Evidence, comparison: Comparison, *axes: Axis) -> No
             axis.set_ticks(ticks, shown, rotation=90 * is_crowded)
 
 
-def _at_points(evidence: Evidence, comparison: Comparison, points: Array) -> Array:
-    arrays, start = dict(evidence.held_out[1].arrays), 0
+def _predict_at(report: ReportData, comparison: Comparison, points: Array) -> Array:
+    arrays, start = dict(report.held_out_set[1].arrays), 0
     for name, node in row_inputs(comparison.predicted).items():
         stop = start + row_width(node)
         part = points[:, start:stop].round() if node.attrs["classes"] else points[:, start:stop]
         arrays[name], start = np.ascontiguousarray(part).reshape(-1, *node.shape[1:]), stop
-    return evidence.values([comparison.predicted], Dataset(arrays, len(points)))[0]
+    return report.values([comparison.predicted], Dataset(arrays, len(points)))[0]
 
 
 def _dot_area(data: Dataset) -> int:
     return 40 if data.rows <= 40 else 14
 
 
-def _span(values: Array, count: int, margin: float) -> Array:
+def _grid_points(values: Array, count: int, margin: float) -> Array:
     room = margin * (np.ptp(values) or 1)
     return np.linspace(values.min() - room, values.max() + room, count)
 
 
-def _boundary(evidence: Evidence, comparison: Comparison) -> Section:
-    name, data = evidence.learnt_from
+def _boundary(report: ReportData, comparison: Comparison) -> Section:
+    name, data = report.training_set
     data = sampled(data, _MOST_POINTS)
-    points, names = _features(evidence, comparison, data)
-    truths = _classes(evidence.values([comparison.actual], data)[0], comparison.actual)
+    points, names = _features(report, comparison, data)
+    truths = _classes(report.values([comparison.actual], data)[0], comparison.actual)
     across, up = (
-        np.linspace(-0.49, len(labels) - 0.51, _GRID) if labels else _span(column, _GRID, 0.08)
-        for column, labels in zip(points.T, _categories(evidence, comparison), strict=True)
+        np.linspace(-0.49, len(labels) - 0.51, _GRID) if labels else _grid_points(column, _GRID, 0.08)
+        for column, labels in zip(points.T, _categories(report, comparison), strict=True)
     )
     grid = np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)
-    regions = _classes(_at_points(evidence, comparison, grid), comparison.predicted).reshape(_GRID, _GRID)
-    labels = evidence.labels(comparison.actual, int(max(regions.max(), truths.max())) + 1)
+    regions = _classes(_predict_at(report, comparison, grid), comparison.predicted).reshape(_GRID, _GRID)
+    labels = report.labels(comparison.actual, int(max(regions.max(), truths.max())) + 1)
     colours = [f"C{position % 10}" for position in range(len(labels))]
     drawing, (axes,) = figure(size=(7, 4.6))
     extent = (across[0], across[-1], up[0], up[-1])
@@ -137,20 +137,20 @@ def _boundary(evidence: Evidence, comparison: Comparison) -> Section:
         for at, colour in enumerate(colours)
     ]
     axes.set(xlabel=names[0], ylabel=names[1])
-    _name_classes(evidence, comparison, axes.xaxis, axes.yaxis)
+    _set_class_ticks(report, comparison, axes.xaxis, axes.yaxis)
     legend(axes, dots[:10], labels[:10], loc="upper left", bbox_to_anchor=(1, 1))
     return Section("Decision boundary", inline(drawing), f"Shades are the predicted class, and dots are {name} rows.")
 
 
-def _fit(evidence: Evidence, comparison: Comparison, is_curve: bool) -> Section:
-    names = evidence.column_names(comparison.actual)[:_MOST_TARGETS]
+def _fit(report: ReportData, comparison: Comparison, is_curve: bool) -> Section:
+    names = report.column_names(comparison.actual)[:_MOST_TARGETS]
     drawing, axes = figure(2, len(names))
     dots, seen = [], []
-    for data in (sampled(data, _MOST_POINTS) for data in evidence.sets.values()):
+    for data in (sampled(data, _MOST_POINTS) for data in report.sets.values()):
         predicted, actual = (
-            x.reshape(data.rows, -1) for x in evidence.values([comparison.predicted, comparison.actual], data)
+            x.reshape(data.rows, -1) for x in report.values([comparison.predicted, comparison.actual], data)
         )
-        feature, feature_names = _features(evidence, comparison, data) if is_curve else (predicted, [])
+        feature, feature_names = _features(report, comparison, data) if is_curve else (predicted, [])
         seen.append(feature)
         for at in range(len(names)):
             across = feature[:, 0 if is_curve else at]
@@ -158,8 +158,8 @@ def _fit(evidence: Evidence, comparison: Comparison, is_curve: bool) -> Section:
             axes[2 * at + 1].scatter(
                 across, actual[:, at] - predicted[:, at], s=_dot_area(data), alpha=0.7, linewidths=0
             )
-    line = _span(np.concatenate(seen)[:, 0], 400, 0)[:, None]
-    curve = _at_points(evidence, comparison, line).reshape(len(line), -1) if is_curve else None
+    line = _grid_points(np.concatenate(seen)[:, 0], 400, 0)[:, None]
+    curve = _predict_at(report, comparison, line).reshape(len(line), -1) if is_curve else None
     for at, name in enumerate(names):
         fit, residuals = axes[2 * at : 2 * at + 2]
         if curve is None:
@@ -172,24 +172,22 @@ def _fit(evidence: Evidence, comparison: Comparison, is_curve: bool) -> Section:
         for each in (fit, residuals):
             each.locator_params("x", nbins=5)
             if is_curve:
-                _name_classes(evidence, comparison, each.xaxis)
+                _set_class_ticks(report, comparison, each.xaxis)
         residuals.axhline(0, color="black", linewidth=1)
         across_name = feature_names[0] if is_curve else f"predicted {name}"
         fit.set(xlabel=across_name, ylabel=name)
         residuals.set(xlabel=across_name, ylabel="actual less predicted")
-    legend(axes[1], dots[:: len(names)], list(evidence.sets), loc="upper left", bbox_to_anchor=(1, 1))
+    legend(axes[1], dots[:: len(names)], list(report.sets), loc="upper left", bbox_to_anchor=(1, 1))
     title = "Fitted curve and residuals" if is_curve else "Fit and residuals"
     return Section(title, inline(drawing), "A pattern among the residuals is something that the model has missed.")
 
 
-def _reconstructions(evidence: Evidence, comparison: Comparison) -> Section | None:
-    name, data = evidence.held_out
-    rebuilt, original = evidence.values([comparison.predicted, comparison.actual], sampled(data, 10))
+def _reconstructions(report: ReportData, comparison: Comparison) -> Section | None:
+    name, data = report.held_out_set
+    rebuilt, original = report.values([comparison.predicted, comparison.actual], sampled(data, 10))
     declared = next(iter(row_inputs(comparison.actual).values()))
     above, below = (as_images(array, declared.shape[1:]) for array in (original, rebuilt))
     if above is None or below is None:
         return None
-    drawing = picture_grid(
-        np.concatenate([above, below]), len(original), (float(original.min()), float(original.max()))
-    )
+    drawing = image_grid(np.concatenate([above, below]), len(original), (float(original.min()), float(original.max())))
     return Section("Reconstructions", inline(drawing), f"Above, {name} rows; below, the model's versions of them.")

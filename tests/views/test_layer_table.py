@@ -1,14 +1,14 @@
 import re
 
 from graphdl.lang import ModelFile
-from graphdl.views.summary import summary
+from graphdl.views.layer_table import layer_table
 from graphdl.views.text import table
 
 MODEL = "input x: [N, F]\nh = x |> dense(256) |> relu\noutput y = sum(dense(h, 10, bias=false), axis=1)"
 
 
 def rows(text, **sizes):
-    return [re.split(r"  +", line) for line in summary(ModelFile.from_text(text).elaborate(sizes)).splitlines()]
+    return [re.split(r"  +", line) for line in layer_table(ModelFile.from_text(text).elaborate(sizes)).splitlines()]
 
 
 def test_layers_with_their_parameters_and_work():

@@ -1,4 +1,4 @@
-"""All that a report is made from, and what the model's loss says about its task."""
+"""The data of a report, and the task that is inferred from the model's loss."""
 
 import enum
 import math
@@ -26,13 +26,13 @@ class Task(enum.Enum):
 
 _CLASS_OPS = ("cross_entropy", "binary_cross_entropy", "accuracy")
 _NUMBER_OPS = ("mse", "sse", "mae", "huber", "r2", "rmse")
-# Their results are classes or chances. Any other score has no known threshold.
+# Their results are classes or probabilities. Any other score has no known threshold.
 _DECISIONS = ("sigmoid", "argmax", "argmin", "greater", "greater_equal", "less", "less_equal")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A prediction, and what the loss holds it against."""
+    """A prediction, and the target that the loss compares it with."""
 
     task: Task
     predicted: Node
@@ -40,11 +40,13 @@ class Comparison:
 
 
 @dataclass
-class Evidence:
+class ReportData:
+    """A model with the sets, scores, history and settings that its report shows."""
+
     title: str
     evaluator: Evaluator
     encoding: Encoding
-    # By set, in the order train, validation, test. There are no sets when the data is not at hand.
+    # By set, in the order train, validation, test. There are no sets when the data is not available.
     sets: Mapping[str, Dataset] = field(default_factory=dict)
     scores: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
     rows: Mapping[str, int] = field(default_factory=dict)
@@ -57,12 +59,12 @@ class Evidence:
         return self.evaluator.graph
 
     @property
-    def held_out(self) -> tuple[str, Dataset]:
-        """The set that says most about new data."""
+    def held_out_set(self) -> tuple[str, Dataset]:
+        """The test set, or else the last set that there is."""
         return list(self.sets.items())[-1]
 
     @property
-    def learnt_from(self) -> tuple[str, Dataset]:
+    def training_set(self) -> tuple[str, Dataset]:
         return next(iter(self.sets.items()))
 
     def values(self, nodes: list[Node], data: Dataset) -> list[Array]:
@@ -71,6 +73,7 @@ class Evidence:
 
     @cached_property
     def comparison(self) -> Comparison | None:
+        """The first prediction and target that the loss or a metric compares."""
         graph = self.graph
         nodes = walk([graph.loss] if graph.loss else []) + walk(graph.metrics.values())
         scores = [node for node in nodes if node.op.name in _CLASS_OPS + _NUMBER_OPS]
@@ -78,17 +81,17 @@ class Evidence:
         # A loss that is written by hand compares an output with a target of its shape.
         pairs += [
             ("", p, y)
-            for p in sorted(graph.outputs.values(), key=_decides, reverse=True)
+            for p in sorted(graph.outputs.values(), key=_is_decision, reverse=True)
             for y in map(graph.inputs.get, graph.targets)
             if y and p.shape == y.shape
         ]
         for name, p, y in pairs:
-            p, y = (y, p) if _is_learnt(y) else (p, y)
-            if not (has_rows(p) and has_rows(y)) or _is_learnt(y) or not row_inputs(y):
+            p, y = (y, p) if _depends_on_params(y) else (p, y)
+            if not (has_rows(p) and has_rows(y)) or _depends_on_params(y) or not row_inputs(y):
                 continue
             if row_inputs(y).keys() <= row_inputs(p).keys():
                 return Comparison(Task.RECONSTRUCT, p, y)
-            classifies = name in _CLASS_OPS or (class_count(y) and _decides(p))
+            classifies = name in _CLASS_OPS or (class_count(y) and _is_decision(p))
             return Comparison(Task.CLASSIFY if classifies else Task.REGRESS, p, y)
         return None
 
@@ -98,7 +101,7 @@ class Evidence:
         return [str(label) for label in named or range(count)]
 
     def categories(self, node: Node) -> list[list[str]]:
-        """For each number in a row of an input, the labels of its classes. A quantity has none."""
+        """For each number in a row of an input, the labels of its classes. A numeric input has none."""
         count = node.attrs["classes"]
         return [self.labels(node, count) if count else []] * row_width(node)
 
@@ -117,20 +120,20 @@ def row_inputs(node: Node) -> dict[str, Node]:
 
 
 def row_width(node: Node) -> int:
-    """A saved model knows every size but `N`."""
+    """The number of entries in a row. Every size but `N` must be known."""
     return math.prod(cast(tuple[int, ...], node.shape[1:]))
 
 
-def _decides(node: Node) -> bool:
+def _is_decision(node: Node) -> bool:
     return skip_movement(node).op.name in _DECISIONS
 
 
-def _is_learnt(node: Node) -> bool:
+def _depends_on_params(node: Node) -> bool:
     return any(leaf.attrs["role"] is Role.PARAM for leaf in variables([node]).values())
 
 
 def sampled(data: Dataset, most: int) -> Dataset:
-    """Up to so many of the rows, evenly spread."""
+    """At most `most` of the rows, evenly spaced."""
     if data.rows <= most:
         return data
     chosen = np.linspace(0, data.rows - 1, most).astype(np.int64)

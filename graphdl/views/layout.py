@@ -1,4 +1,4 @@
-"""Where a diagram's boxes go: in columns, in the frames of their blocks, and beside their gradients."""
+"""Lays out a diagram's boxes: in columns, in the frames of their blocks, and beside their gradients."""
 
 import html
 from typing import NamedTuple
@@ -17,28 +17,32 @@ Boxes = dict[str, tuple[tuple[str, ...], dict[str, str]]]
 
 
 class Arrow(NamedTuple):
+    """An edge between two boxes."""
+
     source: str
     target: str
     label: str | None
-    # Whether a gradient comes back along it
-    returns: bool
+    has_gradient: bool
 
 
 def arrange(
     digraph: graphviz.Digraph, columns: list[list[str]], forward: Boxes, backward: Boxes, arrows: list[Arrow]
 ) -> None:
-    """No edge joins two columns, so Graphviz lays each out alone, and its time grows in step with their count."""
+    """Add the boxes and arrows to a digraph.
+
+    Numbered connectors replace the edges between columns, so Graphviz lays each out alone, in linear time overall.
+    """
     column_of = {name: at for at, names in enumerate(columns) for name in names}
-    aheads = [{name: forward[name] for name in names} for names in columns]
-    behinds = [{name: backward[name] for name in names if name in backward} for names in columns]
+    forward_columns = [{name: forward[name] for name in names} for names in columns]
+    backward_columns = [{name: backward[name] for name in names if name in backward} for names in columns]
     numbers: dict[str, int] = {}
 
     def connector(arrow: Arrow, column: int) -> str:
         name = f"{arrow.source}_{column}"
         style = _CONNECTOR | {"label": str(numbers.setdefault(arrow.source, len(numbers) + 1))}
-        aheads[column][name] = (), style
-        if arrow.returns:
-            behinds[column][name] = (), style | {"color": ORANGE, "style": "dashed"}
+        forward_columns[column][name] = (), style
+        if arrow.has_gradient:
+            backward_columns[column][name] = (), style | {"color": ORANGE, "style": "dashed"}
         return name
 
     drawn: dict[tuple[str, str], Arrow] = {}
@@ -47,46 +51,46 @@ def arrange(
         pieces = [(arrow.source, arrow.target)]
         if start != end:
             pieces = [(arrow.source, connector(arrow, start)), (connector(arrow, end), arrow.target)]
-        drawn |= {piece: arrow for piece in pieces if arrow.returns or piece not in drawn}
+        drawn |= {piece: arrow for piece in pieces if arrow.has_gradient or piece not in drawn}
 
     if len(columns) > 1:
         across = min(len(columns), _PASSES_IN_A_ROW // (2 if backward else 1))
         digraph.attr(pack="24", packmode=f"array_it{across}", ranksep="0.12")
         # When it packs, Graphviz does not itself leave a rank for each edge's label, and would drop the labels.
         digraph.attr("edge", minlen="2")
-        for at, (ahead, behind) in enumerate(zip(aheads, behinds, strict=True)):
+        for at, (forward, backward) in enumerate(zip(forward_columns, backward_columns, strict=True)):
             column = graphviz.Digraph(f"{COLUMN} {at}", graph_attr={"color": "transparent"})
-            _fill(column, at, ahead, behind)
+            _fill_column(column, at, forward, backward)
             digraph.subgraph(column)
     else:
-        _fill(digraph, 0, forward, backward)
+        _fill_column(digraph, 0, forward, backward)
         if backward:
-            # This keeps twins level. Together with packing, it would lose the frames.
+            # This keeps each value level with its gradient. Together with packing, it would lose the frames.
             digraph.attr(newrank="true")
             digraph.body += [f"\t{{rank=same {name} d{name}}}\n" for name in backward]
     for (source, target), arrow in drawn.items():
         digraph.edge(source, target, arrow.label)
-        if arrow.returns:
+        if arrow.has_gradient:
             digraph.edge(f"d{source}", f"d{target}", arrow.label, dir="back", style="dashed", color=ORANGE)
 
 
 def literal(text: str) -> str:
-    """Text that Graphviz shows as it is. It reads escapes such as `\\N` in HTML labels too."""
+    """Escape text for Graphviz, which reads escapes such as `\\N` in HTML labels too."""
     return html.escape(printable(text)).replace("\\", "\\\\")
 
 
-def _fill(column: graphviz.Digraph, at: int, ahead: Boxes, behind: Boxes) -> None:
-    if not behind:
-        _place(column, ahead)
+def _fill_column(column: graphviz.Digraph, at: int, forward: Boxes, backward: Boxes) -> None:
+    if not backward:
+        _add_boxes(column, forward)
         return
-    for name, boxes in [("forward", ahead), ("backward", {f"d{name}": box for name, box in behind.items()})]:
-        look = {"label": f"{name} pass", "color": "#d1d5db"}
-        side = graphviz.Digraph(f"cluster {name} {at}", graph_attr=look)
-        _place(side, boxes)
+    for name, boxes in [("forward", forward), ("backward", {f"d{name}": box for name, box in backward.items()})]:
+        attributes = {"label": f"{name} pass", "color": "#d1d5db"}
+        side = graphviz.Digraph(f"cluster {name} {at}", graph_attr=attributes)
+        _add_boxes(side, boxes)
         column.subgraph(side)
 
 
-def _place(parent: graphviz.Digraph, boxes: Boxes, depth: int = 0) -> None:
+def _add_boxes(parent: graphviz.Digraph, boxes: Boxes, depth: int = 0) -> None:
     """Add the boxes, each inside a frame for every opened block that it lies in."""
     blocks: dict[str, Boxes] = {}
     for name, (scope, style) in boxes.items():
@@ -95,8 +99,8 @@ def _place(parent: graphviz.Digraph, boxes: Boxes, depth: int = 0) -> None:
         else:
             parent.node(name, **style)
     for block, inside in blocks.items():
-        look = {"style": "rounded,filled", "color": "#a78bfa", "fillcolor": "#ffffff" if depth % 2 else "#f5f3ff"}
+        attributes = {"style": "rounded,filled", "color": "#a78bfa", "fillcolor": "#ffffff" if depth % 2 else "#f5f3ff"}
         frame = graphviz.Digraph(f"cluster {next(iter(inside))} {depth}")
-        frame.attr(label=f"<<b>{literal(block)}</b>>", labeljust="l", **look)
-        _place(frame, inside, depth + 1)
+        frame.attr(label=f"<<b>{literal(block)}</b>>", labeljust="l", **attributes)
+        _add_boxes(frame, inside, depth + 1)
         parent.subgraph(frame)

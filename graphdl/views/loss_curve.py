@@ -36,7 +36,7 @@ def loss_curve(epochs: Array, curves: dict[str, Array], width: int) -> str:
 
 
 def _cells(depths: Array, columns: int) -> Array:
-    """`depths` run from 0 at the top to 1 at the bottom. Each column of dots spans all that falls in it."""
+    """The Braille bits of each cell, for a curve whose `depths` run from 0 at the top to 1 at the bottom."""
     count = max(len(depths), 16 * columns)
     fine = np.interp(np.linspace(0, len(depths) - 1, count), np.arange(len(depths)), depths)
     dots = np.zeros((4 * _ROWS, 2 * columns), bool)

@@ -1,4 +1,4 @@
-"""The table of a model's layers, with their shapes, parameters and work."""
+"""The table of a model's layers, with their shapes, parameters and FLOPs."""
 
 from collections.abc import Mapping
 
@@ -9,13 +9,13 @@ from graphdl.ops import variable
 from graphdl.ops.control import if_training
 from graphdl.ops.structural import contract, multiplications, reduce
 from graphdl.transforms import to_primitives
-from graphdl.views.layers import Look, fold
+from graphdl.views.layers import LayerKind, fold
 from graphdl.views.text import table
 
 
-def summary(graph: ModelGraph) -> str:
-    """FLOPs are those of evaluating one row as written: a multiply-add is two, and any other function one."""
-    layers = [layer for layer in fold(graph) if layer.look is not Look.CONSTANT or layer.name]
+def layer_table(graph: ModelGraph) -> str:
+    """The table as text. FLOPs are for one row, as written: a multiply-add is two, and any other function one."""
+    layers = [layer for layer in fold(graph) if layer.kind is not LayerKind.CONSTANT or layer.name]
     written = [node for layer in layers for node in layer.nodes if not node.is_constant]
     computed = {node: variable(repr(node), node.shape) for node in written}
     rows = [["name", "layer", "shape", "parameters", "FLOPs per row"]]
@@ -23,13 +23,13 @@ def summary(graph: ModelGraph) -> str:
     for layer in layers:
         counts = [layer.parameters, bind(sum(_flops(node, computed) for node in layer.nodes), {"N": 1})]
         totals = [total + count for total, count in zip(totals, counts, strict=True)]
-        texts = [printable(layer.name), layer.action or layer.look.value, ", ".join(map(show, layer.shapes))]
+        texts = [printable(layer.name), layer.action or layer.kind.value, ", ".join(map(show, layer.shapes))]
         rows.append([*texts, *(grouped(count) if count else "" for count in counts)])
     return table([*rows, ["total", "", "", *map(grouped, totals)]], text_columns=3)
 
 
 def _flops(node: Node, computed: Mapping[Node, Node]) -> Dim:
-    """The work of one op, given the values that are computed elsewhere."""
+    """The FLOPs of one op, given the values that are computed elsewhere."""
     primitives = walk(to_primitives([node.expansion], given=computed)) if node.expansion else [node]
     return sum(map(_primitive_flops, primitives))
 

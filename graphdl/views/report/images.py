@@ -1,4 +1,4 @@
-"""Small images, side by side."""
+"""Grids of small images."""
 
 import math
 
@@ -19,7 +19,7 @@ def as_images(rows: Array, declared: Shape = ()) -> Array | None:
     return None
 
 
-def picture_grid(images: Array, columns: int, limits: tuple[float, float], colours: str = "gray") -> Figure:
+def image_grid(images: Array, columns: int, limits: tuple[float, float], colours: str = "gray") -> Figure:
     drawing, axes = figure(columns, -(-len(images) // columns), size=(0.85, 0.85))
     drawing.set_layout_engine("constrained", w_pad=0.07, h_pad=0.07)
     scaled = np.nan_to_num((images - limits[0]) / (limits[1] - limits[0] or 1)).clip(0, 1)

@@ -1,4 +1,4 @@
-"""What the layers have learnt, and whether they still learn."""
+"""Report sections on the layers: first-layer kernels, explained variance, gradient sizes and dead units."""
 
 from collections.abc import Iterator
 
@@ -7,45 +7,45 @@ import numpy as np
 from graphdl.graph import Node, has_rows, variables, walk
 from graphdl.ops import Role
 from graphdl.ops.reductions import max_
-from graphdl.views.report.evidence import Evidence, row_inputs, sampled
+from graphdl.views.report.data import ReportData, row_inputs, sampled
+from graphdl.views.report.images import as_images, image_grid
 from graphdl.views.report.markup import Section, figure, inline, number, table
-from graphdl.views.report.pictures import as_images, picture_grid
 
 _MOST_KERNELS = 64
 _MOST_ROWS = 2000
 
 
-def internal_sections(evidence: Evidence) -> Iterator[Section]:
-    graph = evidence.graph
+def layer_sections(report: ReportData) -> Iterator[Section]:
+    graph = report.graph
     nodes = walk([*graph.outputs.values(), *([graph.loss] if graph.loss else [])])
-    yield from _first_kernels(evidence, nodes)
-    yield from _explained_variance(evidence)
-    if graph.loss and graph.params and evidence.sets:
-        yield _health(evidence, nodes)
+    yield from _first_kernels(report, nodes)
+    yield from _explained_variance(report)
+    if graph.loss and graph.params and report.sets:
+        yield _layer_statistics(report, nodes)
 
 
-def _first_kernels(evidence: Evidence, nodes: list[Node]) -> Iterator[Section]:
+def _first_kernels(report: ReportData, nodes: list[Node]) -> Iterator[Section]:
     products = (node for node in nodes if node.op.name in ("conv", "matmul") and has_rows(node))
     first = next((node for node in products if node.operands[1].attrs.get("role") is Role.PARAM), None)
     if first is None:
         return
     name = first.operands[1].attrs["name"]
-    weights = np.moveaxis(evidence.evaluator.state.arrays()[name], -1, 0)[:_MOST_KERNELS]
+    weights = np.moveaxis(report.evaluator.state.arrays()[name], -1, 0)[:_MOST_KERNELS]
     if first.op.name == "conv":
         images = None if weights.ndim != 4 else weights if weights.shape[-1] == 3 else weights.mean(-1, keepdims=True)
     else:
         shapes = [node.shape[1:] for node in row_inputs(first).values() if node.rank > 2]
         images = as_images(weights, shapes[0]) if shapes and weights.ndim == 2 else None
     if images is not None:
-        reach = float(np.quantile(np.abs(images), 0.995))
-        drawing = picture_grid(images, min(len(images), 12), (-reach, reach), "RdBu_r")
+        limit = float(np.quantile(np.abs(images), 0.995))
+        drawing = image_grid(images, min(len(images), 12), (-limit, limit), "RdBu_r")
         colours = "" if images.shape[-1] == 3 else " Red is positive, and blue negative."
         yield Section("First-layer kernels", inline(drawing), f"{name}, one picture for each filter or unit.{colours}")
 
 
-def _explained_variance(evidence: Evidence) -> Iterator[Section]:
-    for name, ratios in evidence.evaluator.state.arrays().items():
-        if name in evidence.graph.fitted and name.endswith(".explained_variance_ratio"):
+def _explained_variance(report: ReportData) -> Iterator[Section]:
+    for name, ratios in report.evaluator.state.arrays().items():
+        if name in report.graph.fitted and name.endswith(".explained_variance_ratio"):
             drawing, (axes,) = figure(size=(5.5, 3.2))
             components = np.arange(1, len(ratios) + 1)
             axes.bar(components, ratios)
@@ -56,20 +56,22 @@ def _explained_variance(evidence: Evidence) -> Iterator[Section]:
             yield Section("Explained variance", inline(drawing), caption)
 
 
-def _health(evidence: Evidence, nodes: list[Node]) -> Section:
-    evaluator = evidence.evaluator
-    data = sampled(evidence.learnt_from[1], _MOST_ROWS)
-    slopes = evaluator.compute(evaluator.gradients(), data)
+def _layer_statistics(report: ReportData, nodes: list[Node]) -> Section:
+    evaluator = report.evaluator
+    data = sampled(report.training_set[1], _MOST_ROWS)
+    gradients = evaluator.compute(evaluator.gradients(), data)
     relus = [node for node in nodes if node.op.name == "relu" and has_rows(node) and node.rank > 1]
-    peaks = evidence.values([max_(node, tuple(range(node.rank - 1))) for node in relus], data) if relus else []
+    peaks = report.values([max_(node, tuple(range(node.rank - 1))) for node in relus], data) if relus else []
     dead: dict[str, list[str]] = {}
     for node, peak in zip(relus, peaks, strict=True):
         dead.setdefault(_nearest_weights(node), []).append(f"{np.mean(peak <= 0):.0%}")
     rows: list[list[object]] = [["parameter", "shape", "size", "size of its gradient", "dead units"]]
-    for name in evidence.graph.params:
-        sizes = (number(float(np.sqrt(np.mean(np.square(x))))) for x in (evaluator.state.arrays()[name], slopes[name]))
-        rows.append([name, list(slopes[name].shape), *sizes, ", ".join(dead.get(name, []))])
-    where = f" on {data.rows:,} {evidence.learnt_from[0]} rows" if data.rows else ""
+    for name in report.graph.params:
+        sizes = (
+            number(float(np.sqrt(np.mean(np.square(x))))) for x in (evaluator.state.arrays()[name], gradients[name])
+        )
+        rows.append([name, list(gradients[name].shape), *sizes, ", ".join(dead.get(name, []))])
+    where = f" on {data.rows:,} {report.training_set[0]} rows" if data.rows else ""
     caption = f"Sizes are root mean squares. Gradients are those of the loss{where}."
     if not dead:
         return Section("Layers", table([row[:-1] for row in rows]), caption)
