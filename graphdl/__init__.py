@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from graphdl.runs.runner import run as run
     from graphdl.training import History as History
     from graphdl.training import Progress as Progress
+    from graphdl.tuning.result import SweepResult as SweepResult
+    from graphdl.tuning.sweep import sweep as sweep
+    from graphdl.tuning.trial import Trial as Trial
 
 # The module of each public name. It is imported on first use, so that `graphdl --help` need not wait for NumPy.
 _MODULES = {
@@ -25,12 +28,15 @@ _MODULES = {
     "Model": "model",
     "Progress": "training",
     "RunResult": "runs.result",
+    "SweepResult": "tuning.result",
+    "Trial": "tuning.trial",
     "copy_examples": "examples",
     "format_files": "formatting",
     "load": "model",
     "loads": "model",
     "register_op": "custom",
     "run": "runs.runner",
+    "sweep": "tuning.sweep",
 }
 __all__ = ["GraphdlError", "GraphdlWarning", *_MODULES]
 

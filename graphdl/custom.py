@@ -11,7 +11,7 @@ from graphdl.graph import OPS, Array, Dim, Kind, Node, Op, Shape, show
 from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
 from graphdl.ops.define import broadcast_shape
 
-_GROUP = "Registered from Python"
+REGISTERED_GROUP = "Registered from Python"
 
 
 def register_op(
@@ -26,7 +26,7 @@ def register_op(
     if there are several. `shape(*shapes)` gives the result's shape; by default the arguments broadcast, and a
     gradient may then have the result's shape.
     """
-    is_ours = name in OPS and OPS[name].group == _GROUP
+    is_ours = name in OPS and OPS[name].group == REGISTERED_GROUP
     if (
         not isinstance(name, str)
         or not name.isidentifier()
@@ -54,7 +54,7 @@ def register_op(
         return lambda gradient, node, *operands: op(gradient, *operands)
 
     slopes = tuple(map(slope, range(len(arguments)))) if backward else None
-    _host_op(name, arguments, forward, result_shape, group=_GROUP, gradients=slopes)
+    _host_op(name, arguments, forward, result_shape, group=REGISTERED_GROUP, gradients=slopes)
 
 
 def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:

@@ -65,7 +65,7 @@ def load(
         The model.
     """
     path = as_path(path)
-    return Model(BoundModel.load(path, _overrides(consts, precision), get_backend(backend, threads, profile)), path)
+    return Model(BoundModel.load(path, overrides_of(consts, precision), get_backend(backend, threads, profile)), path)
 
 
 @reports_out_of_memory
@@ -88,7 +88,9 @@ def loads(
     """
     if not isinstance(text, str):
         raise GraphdlError(f"loads takes a model's text, not a {type(text).__name__}", notes=["load takes a path"])
-    return Model(BoundModel.of(ModelFile.from_text(text, _overrides(consts, precision)), get_backend(backend, threads)))
+    return Model(
+        BoundModel.of(ModelFile.from_text(text, overrides_of(consts, precision)), get_backend(backend, threads))
+    )
 
 
 def _unpickled(saved: bytes, backend: str, threads: int | None) -> "Model":
@@ -98,7 +100,8 @@ def _unpickled(saved: bytes, backend: str, threads: int | None) -> "Model":
         return Model(load(path, backend=backend, threads=threads).bound)
 
 
-def _overrides(consts: Mapping[str, Any] | None, precision: str | None) -> dict[str, Any]:
+def overrides_of(consts: Mapping[str, Any] | None, precision: str | None = None) -> dict[str, Any]:
+    """The `consts` and `precision` arguments as values of the language."""
     if not isinstance(consts, Mapping | None):
         raise GraphdlError('consts must be a dict, such as {"hidden": 64}')
     given = {**(consts or {}), **({} if precision is None else {"train.precision": precision})}

@@ -6,11 +6,13 @@ import runpy
 import shlex
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from graphdl import GraphdlWarning
 from graphdl.cli import main
 from graphdl.graph import OPS
 
@@ -103,6 +105,9 @@ def test_the_page_of_clusters_and_sweeps(monkeypatch):
     assert "on 2 ranks" in subprocess.run(shlex.split(launch), check=True, capture_output=True, text=True).stderr
     for line in sweeps:
         run(line)
+    (code,) = blocks("docs/scaling.md", "python")
+    with warnings.catch_warnings(action="ignore", category=GraphdlWarning):
+        exec(code, {})
 
 
 def test_the_readme_in_python(capsys):

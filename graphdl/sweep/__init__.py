@@ -1,1 +1,0 @@
-"""Many trainings of one model with different settings, ranked on the same held-out rows."""
