@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len
-
 
 def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     """Aligned columns. Those after the first `text_columns` hold numbers, and are set to the right."""
+    from rich.cells import cell_len
+
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def padded(position: int, cell: str) -> str:

@@ -24,7 +24,8 @@ def block(language):
 def python(tmp_path_factory):
     """Runs Python beside a copy of graphdl in which one file has the page's ops."""
     folder = tmp_path_factory.mktemp("contributing")
-    shutil.copytree(ROOT / "graphdl", folder / "graphdl")
+    for name in ("graphdl", "grammar"):
+        shutil.copytree(ROOT / name, folder / name)
     with (folder / re.search(r"to the end of `(.*?)`", PAGE)[1]).open("a", encoding="utf-8") as source:
         source.write("\n\n" + block("python"))
     (folder / "model.dlm").write_text(block("dlm"), "utf-8")
