@@ -34,7 +34,7 @@ def primitives(program: Program) -> list[str]:
 def phases(program: Program, rows: int) -> list[str]:
     planned, lines = plan(program, rows, AVX2), []
     for phase in (phase for phase in planned.phases if isinstance(phase, Phase)):
-        lines.append("on one thread:" if len(phase.bundles) == 1 else f"in {len(phase.bundles)} bundles:")
+        lines.append("on one thread:" if len(phase.work_items) == 1 else f"in {len(phase.work_items)} work items:")
         for stage in phase.stages:
             blocks = stage.blocks
             lines += [f"  blocks of {blocks.size} {'rows' if blocks.per_row else 'columns'}:"] * (blocks.extent > 1)
@@ -52,7 +52,7 @@ def phases(program: Program, rows: int) -> list[str]:
 def listing(source: str, rows: int) -> str:
     graph = graphdl.loads(source).declarations
     program = build_step(graph, Sgd(), False, "float32", dict.fromkeys(graph.inputs, "float32")).program
-    kernels = [step.text for step in lower(program, rows).steps if isinstance(step, Kernel)]
+    kernels = [call.text for call in lower(program, rows).calls if isinstance(call, Kernel)]
     sections = {"primitives": primitives(program), "kernels": kernels, "phases": phases(program, rows)}
     return "\n\n".join("\n".join([f"# {title}", *lines]) for title, lines in sections.items())
 

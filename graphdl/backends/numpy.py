@@ -11,8 +11,10 @@ from graphdl.ops.interpret import Formulas
 
 
 class NumPyBackend(CpuBackend):
+    """Interprets programs with NumPy."""
+
     def compile(self, program: Program, rows: int = 0) -> Executable:
-        return Interpreter(program)
+        return NumPyExecutable(program)
 
     def shuffle(self, rows: Array, into: Array, seed: int, epoch: int) -> None:
         # Fisher-Yates: each row in turn changes places with itself or an earlier one, as 32 random bits choose.
@@ -23,8 +25,8 @@ class NumPyBackend(CpuBackend):
         into[:] = shuffled
 
 
-class Interpreter:
-    """An `Executable` that runs a program's schedule in NumPy."""
+class NumPyExecutable:
+    """An `Executable` that computes a program's nodes in the scheduler's order."""
 
     def __init__(self, program: Program) -> None:
         from graphdl.graph.schedule import Scheduler
@@ -62,7 +64,7 @@ class Interpreter:
         }
 
     def _require_memory(self, rows: int) -> None:
-        """Refuse a step whose schedule's peak does not fit."""
+        """Raise an error if a step's peak memory does not fit."""
         alive = peak = 0
         for node, frees in zip(self._order, self._frees, strict=True):
             alive += memory.allocated_bytes(node, rows)

@@ -19,39 +19,40 @@ _PMIX_SIZE = "SLURM_STEP_NUM_TASKS"
 
 
 def launched_ranks() -> int:
-    """Known without loading MPI, which a single process should not need."""
+    """The number of ranks, read from the launcher's environment so that a single process need not load MPI."""
     names = (*_SIZES, _PMIX_SIZE) if "PMIX_RANK" in os.environ else _SIZES
     return next((int(os.environ[name]) for name in names if name in os.environ), 1)
 
 
 @contextmanager
 def on_all_ranks(own: Callable[[], "Backend"], command: object) -> Iterator["Backend"]:
-    """The back end for rank 0. Any other rank serves it and then exits. All must be given the same `command`.
+    """Give rank 0 a back end that uses all ranks. Any other rank serves it and then exits.
 
-    `own` makes this process's back end. The slow imports that it takes come after a failure has been provided for.
+    `command` must be equal on all ranks. `own` makes this process's back end, and is called only once a failure in its
+    slow imports would end the whole job.
     """
     if (count := launched_ranks()) == 1:
         yield own()
         return
-    atexit.register(_call_off_job)
+    atexit.register(_abort_launch)
     with ExitStack() as job:
         with _fatal_signals():
             with requires_extra("mpi"):
-                from graphdl.cluster.joining import joined
-            atexit.unregister(_call_off_job)
-            shared = job.enter_context(joined(own(), count, command))
+                from graphdl.cluster.launch import connected
+            atexit.unregister(_abort_launch)
+            shared = job.enter_context(connected(own(), count, command))
         yield shared
 
 
-def _call_off_job() -> None:
-    """MPICH's launcher lets the others wait for ever for a rank that exits before it has loaded MPI, unless told."""
+def _abort_launch() -> None:
+    """Tell MPICH's launcher that this rank exits before loading MPI, or the others would wait for ever."""
     with suppress(KeyError, OSError):
         os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
 
 
 @contextmanager
 def _fatal_signals() -> Iterator[None]:
-    """While the ranks meet, a tidy exit would wait for the others. One that dies makes the launcher end them."""
+    """Let signals kill the process, which makes the launcher end the job. A clean exit would wait for the others."""
     handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdl.backends import get_backend
-from graphdl.backends.numpy import Interpreter
+from graphdl.backends.numpy import NumPyExecutable
 from graphdl.data import Dataset
 from graphdl.graph import Array, Node, bind, has_rows, size_names
 from graphdl.graph.model import ModelGraph
@@ -32,7 +32,7 @@ class Sample:
         types = Types(stored={name: self.values[name].dtype.name for name in self.graph.inputs if name in self.values})
         roots = {str(number): node for number, node in enumerate(nodes)}
         program = build_program(roots, types=types, training=training)
-        results = Interpreter(program).run(self.values, self.rows)
+        results = NumPyExecutable(program).run(self.values, self.rows)
         return {node: results[str(number)] for number, node in enumerate(nodes)}
 
 

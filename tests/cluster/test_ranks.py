@@ -159,7 +159,7 @@ def test_ranks_with_other_arguments_are_refused(mpiexec):
     [
         ("sys.modules['mpi4py'] = None", "needs the package mpi4py"),
         ("import graphdl._version as v; v.__version__ = '0.0'", "rank 1 has graphdl 0.0, but"),
-        ("import graphdl.cluster.joining as j; j.Ranks = lambda _: signal.raise_signal(signal.SIGTERM)", ""),
+        ("import graphdl.cluster.launch as j; j.Ranks = lambda _: signal.raise_signal(signal.SIGTERM)", ""),
     ],
     ids=["no mpi4py", "other version", "SIGTERM"],
 )

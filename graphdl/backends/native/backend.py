@@ -7,6 +7,8 @@ from graphdl.graph import Array, Executable, Program
 
 
 class NativeBackend(CpuBackend):
+    """Compiles programs to machine code for this processor."""
+
     def compile(self, program: Program, rows: int = 0) -> Executable:
         from graphdl.backends.native.executable import NativeExecutable
 

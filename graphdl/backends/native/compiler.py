@@ -1,17 +1,17 @@
-"""The passes from a Program to LLVM's text, in order."""
+"""The compiler's pipeline: the passes from a `Program` to LLVM text, in order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphdl.backends.native.codegen.driver import Driver, Source
+from graphdl.backends.native.codegen.driver import Driver
 from graphdl.backends.native.codegen.timing import describe
 from graphdl.backends.native.ir.expr import Buffer
 from graphdl.backends.native.ir.kernel import HostCall, Kernel
-from graphdl.backends.native.passes.in_place import commit_state
+from graphdl.backends.native.passes.in_place import update_in_place
 from graphdl.backends.native.passes.lower import lower
 from graphdl.backends.native.passes.merge_loops import merge_axes
-from graphdl.backends.native.runtime.frame import Needs
-from graphdl.backends.native.runtime.profile import Site
+from graphdl.backends.native.runtime.abi import ArgumentId, Metadata
+from graphdl.backends.native.runtime.profile import CallSite
 from graphdl.backends.native.schedule.allocate import allocate
 from graphdl.backends.native.schedule.partition import partition
 from graphdl.backends.native.schedule.phases import Phase, arrange
@@ -21,33 +21,37 @@ from graphdl.graph import Program, walk
 
 
 @dataclass(frozen=True)
-class Plan:
-    """All that is decided before any code is emitted."""
+class KernelSchedule:
+    """A program's kernels, partitioned and put in order, and the tiler that chooses their tiles."""
 
     phases: list[Phase | HostCall]
     row_count: Buffer
     tiler: Tiler
 
 
-def plan(program: Program, rows: int, target: Target) -> Plan:
+def plan(program: Program, rows: int, target: Target) -> KernelSchedule:
+    """Lower, fuse, partition and order a program for steps of up to `rows` rows."""
     lowered = lower(program, rows)
-    steps = commit_state(lowered.steps, lowered.commits)
-    steps = [merge_axes(step) if isinstance(step, Kernel) else step for step in steps]
+    calls = update_in_place(lowered.calls, lowered.state_of)
+    calls = [merge_axes(call) if isinstance(call, Kernel) else call for call in calls]
     tiler = Tiler(target)
-    return Plan(arrange(partition(steps, rows, tiler)), lowered.row_count, tiler)
+    return KernelSchedule(arrange(partition(calls, rows, tiler)), lowered.row_count, tiler)
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedCode:
+    """A program as LLVM text, and what the runtime needs to know to call it."""
+
     text: str
-    needs: Needs
+    metadata: Metadata
     # What each of a profile's counters is for.
-    sites: list[Site]
+    sites: list[CallSite]
 
 
 def generate(
-    program: Program, rows: int, target: Target, advances: Mapping[Source, tuple[int, int]], is_timed: bool = False
-) -> Generated:
+    program: Program, rows: int, target: Target, advances: Mapping[ArgumentId, tuple[int, int]], is_timed: bool = False
+) -> GeneratedCode:
+    """Compile a program to LLVM text. `Driver` explains `advances`, and `is_timed` adds a profile's counters."""
     planned = plan(program, rows, target)
     memory = allocate(planned.phases, planned.row_count)
     driver = Driver(planned.tiler, memory, advances, is_timed)
@@ -58,10 +62,12 @@ def generate(
         for call in planned.phases
         if isinstance(call, HostCall)
     ]
-    shared = [phase for phase in planned.phases if isinstance(phase, Phase) and len(phase.bundles) > 1]
+    shared = [phase for phase in planned.phases if isinstance(phase, Phase) and len(phase.work_items) > 1]
     cycles = sum(stage.cycles for phase in shared for stage in phase.stages)
     copies_weights = any(
         len(stage.kernels) > 1 and not stage.blocks.per_row for phase in shared for stage in phase.stages
     )
-    needs = Needs(list(driver.arguments), memory.arena_bytes, memory.scratch_bytes, host_calls, cycles, copies_weights)
-    return Generated(str(driver.module), needs, [describe(kernel) for kernel in driver.timed_kernels])
+    metadata = Metadata(
+        list(driver.arguments), memory.arena_bytes, memory.scratch_bytes, host_calls, cycles, copies_weights
+    )
+    return GeneratedCode(str(driver.module), metadata, [describe(kernel) for kernel in driver.timed_kernels])

@@ -1,4 +1,4 @@
-"""A Program on the native back end."""
+"""The native back end's `Executable`, which compiles a program when it is first run."""
 
 import itertools
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ import numpy as np
 
 from graphdl._util.cores import usable_cores
 from graphdl._util.interrupts import compiling
+from graphdl.backends.native.runtime.compiled_program import CompiledProgram, CompileOptions
 from graphdl.backends.native.runtime.profile import Profile
-from graphdl.backends.native.runtime.routine import Options, Routine
 from graphdl.backends.native.target import Target, host
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, Program, bind, has_rows, rewrite, size_names
@@ -19,12 +19,15 @@ from graphdl.ops import affine
 from graphdl.ops.structural import gather, view
 from graphdl.transforms import Rows, analyse_rows
 
-# Predictions for up to so many rows get code of their own if the usual code would first copy the weights.
+# Predictions for up to this many rows get code of their own if the usual code would first copy the weights.
 _FEW_ROWS = (1, 12)
 
 
 class NativeExecutable:
-    """An `Executable`. One routine serves every number of rows up to `rows`, unless the program mixes rows."""
+    """Runs a program as machine code.
+
+    One compilation serves any number of rows up to `rows`. A program that mixes rows is compiled for each number.
+    """
 
     def __init__(
         self,
@@ -35,19 +38,19 @@ class NativeExecutable:
         profile: Profile | None = None,
     ) -> None:
         self._program = program
-        self._options = Options(threads or usable_cores(), target or host(), profile)
+        self._options = CompileOptions(threads or usable_cores(), target or host(), profile)
         self._rows = max(rows, 1)
-        self._is_row_wise = derived("row-wise", lambda: _is_row_wise(program), program.roots, program)
-        self._routines: dict[int, list[Routine]] = {}
+        self._is_row_wise = derived("row-wise", lambda: is_row_wise(program), program.roots, program)
+        self._compiled: dict[int, list[CompiledProgram]] = {}
         self._layouts: list[tuple[str, bool, Any, Any]] = [
             (name, has_rows(node), node.shape[has_rows(node) :], np.dtype(node.dtype))
             for name, node in program.outputs.items()
         ]
 
     def run(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
-        routine = self._routine(rows)
+        compiled = self._compiled_for(rows)
         outputs = self._empty_outputs(rows, (), rows)
-        routine.step(values, outputs, rows)
+        compiled.step(values, outputs, rows)
         return self._program.checked(outputs) if self._program.checks or self._program.may_overflow else outputs
 
     def scan(self, values: Mapping[str, Array], bounds: Array) -> dict[str, Array]:
@@ -61,9 +64,9 @@ class NativeExecutable:
         cuts = [] if self._is_row_wise else (np.flatnonzero(np.diff(counts)) + 1).tolist()
         outputs = self._empty_outputs(total, (len(counts),), most)
         with compiling():
-            routines = [self._routine(most if self._is_row_wise else int(counts[first])) for first in [0, *cuts]]
-        for routine, (first, end) in zip(routines, itertools.pairwise([0, *cuts, len(counts)]), strict=True):
-            routine.scan(values, outputs, bounds, range(first, end))
+            versions = [self._compiled_for(most if self._is_row_wise else int(counts[first])) for first in [0, *cuts]]
+        for compiled, (first, end) in zip(versions, itertools.pairwise([0, *cuts, len(counts)]), strict=True):
+            compiled.scan(values, outputs, bounds, range(first, end))
         return self._program.checked(outputs)
 
     def _empty_outputs(self, total: int, steps: tuple[int, ...], rows: int) -> dict[str, Array]:
@@ -73,31 +76,31 @@ class NativeExecutable:
             outputs[name] = np.empty(leading + (shape if self._is_row_wise else bind(shape, {"N": rows})), dtype)
         return outputs
 
-    def _routine(self, rows: int) -> Routine:
-        """The same rows always get the same routine, since two may round differently."""
-        room = rows if not self._is_row_wise else self._rows if rows <= self._rows else 1 << (rows - 1).bit_length()
-        if room not in self._routines:
+    def _compiled_for(self, rows: int) -> CompiledProgram:
+        """The code for this many rows. The choice depends on nothing else, as two versions may round differently."""
+        capacity = rows if not self._is_row_wise else self._rows if rows <= self._rows else 1 << (rows - 1).bit_length()
+        if capacity not in self._compiled:
             program = self._program
-            routine = Routine(
-                program, program if self._is_row_wise else _specialised(program, room), room, self._options
-            )
+            bound = program if self._is_row_wise else specialised(program, capacity)
+            full = CompiledProgram(program, bound, capacity, self._options)
             predicts = self._is_row_wise and not program.updates and any(map(has_rows, program.roots))
-            few = _FEW_ROWS if predicts and routine.needs.copies_weights else ()
-            self._routines[room] = [*(Routine(program, program, each, self._options) for each in few), routine]
-        for routine in self._routines[room]:
-            if rows <= routine.rows:
+            few = _FEW_ROWS if predicts and full.metadata.copies_weights else ()
+            self._compiled[capacity] = [*(CompiledProgram(program, bound, each, self._options) for each in few), full]
+        for compiled in self._compiled[capacity]:
+            if rows <= compiled.rows:
                 break
-        return routine
+        return compiled
 
 
-def _is_row_wise(program: Program) -> bool:
+def is_row_wise(program: Program) -> bool:
+    """Whether no value mixes rows, so that the code can take their number as an argument."""
     ends = [*program.inputs.values(), *program.roots]
     if any("N" in size_names(node.shape) and not has_rows(node) for node in ends):
         return False
     return all(info.kind is not Rows.MIXING for info in analyse_rows(program.roots).values())
 
 
-def _specialised(program: Program, rows: int) -> Program:
+def specialised(program: Program, rows: int) -> Program:
     """The program with a number in place of `N`."""
 
     def bound(node: Node, operands: tuple[Node, ...]) -> Node:

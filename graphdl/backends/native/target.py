@@ -14,6 +14,8 @@ _NARROWER_X86 = {16: ("x86-64-v2", ""), 32: ("haswell", "+avx2,+fma")}
 
 @dataclass(frozen=True)
 class Target:
+    """A processor, as LLVM names it."""
+
     triple: str
     cpu: str
     features: str

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphdl.backends.native.executable import NativeExecutable
-from graphdl.backends.numpy import Interpreter
+from graphdl.backends.numpy import NumPyExecutable
 from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, N, bind, variables
 from graphdl.ops import Role, variable
@@ -114,8 +114,8 @@ class RandomGraph:
         """One step of gradient descent, which also gives the last value and the input's gradient."""
         loss = sum(OPS["mean"](OPS["sin"](value)) for value in self.values[1:])
         *slopes, by_input = gradients(loss, [*self.params, self.values[0]], training=True)
-        outputs = {"loss": loss, "last": self.values[-1], "slope": by_input}
-        updates = {param: param - slope for param, slope in zip(self.params, slopes, strict=True)}
+        outputs = {"loss": loss, "last": self.values[-1], "gradient": by_input}
+        updates = {param: param - gradient for param, gradient in zip(self.params, slopes, strict=True)}
         return build_program(outputs, updates, Types(precision), training=True)
 
 
@@ -130,7 +130,7 @@ def random_values(program, rows, seed=0):
 def assert_agree(program, rows, capacity, target=None, threads=2):
     ours, theirs = random_values(program, rows), random_values(program, rows)
     got = NativeExecutable(program, capacity, threads, target).run(ours, rows) | ours
-    expected = Interpreter(program).run(theirs, rows) | theirs
+    expected = NumPyExecutable(program).run(theirs, rows) | theirs
     for name, value in expected.items():
         tolerance = 2e-4 if value.dtype == np.float32 else 1e-10
         assert got[name].dtype == value.dtype

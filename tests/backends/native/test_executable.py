@@ -18,7 +18,7 @@ def network(widths, precision="float32"):
         params.append(variable(f"w{number}", (h.shape[1], width), Role.PARAM))
         h = OPS["tanh"](h @ params[-1] / np.sqrt(h.shape[1]))
     loss = OPS["mean"](h * h)
-    updates = {w: w - slope for w, slope in zip(params, gradients(loss, params), strict=True)}
+    updates = {w: w - gradient for w, gradient in zip(params, gradients(loss, params), strict=True)}
     return build_program({"loss": loss, "h": h}, updates, Types(precision))
 
 
@@ -89,7 +89,7 @@ def test_concurrent_callers_get_their_own_answers():
     np.testing.assert_array_equal(got, expected * 10)
 
 
-def test_one_routine_serves_every_shorter_batch(monkeypatch):
+def test_one_compiled_program_serves_every_shorter_batch(monkeypatch):
     program = network([6, 7, 2])
     executable = NativeExecutable(program, 50)
     executable.run(random_values(program, 50), 50)

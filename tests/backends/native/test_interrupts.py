@@ -47,16 +47,16 @@ def test_ctrl_c_kills_the_child_process(monkeypatch, tmp_path):
 def test_training_stops_in_the_compiler_and_resumes_to_the_same_bits(monkeypatch, tmp_path, rows):
     from graphdl.backends.native import executable
 
-    routine = executable.Routine
+    compile_program = executable.CompiledProgram
 
     def interrupted(declared, compiled, count, options):
         if declared.updates and count == rows:
             signal.raise_signal(signal.SIGINT)
             pytest.fail("the compilation went on")
-        return routine(declared, compiled, count, options)
+        return compile_program(declared, compiled, count, options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(executable, "Routine", interrupted)
+        patch.setattr(executable, "CompiledProgram", interrupted)
         graphdl.loads(MODEL).fit(DATA, checkpoint=tmp_path)
     resumed, unbroken = graphdl.loads(MODEL), graphdl.loads(MODEL)
     resumed.fit(DATA, checkpoint=tmp_path, resume=True)

@@ -12,7 +12,7 @@ import pytest
 from graphdl.backends.native import executable
 from graphdl.backends.native.compiler import plan
 from graphdl.backends.native.ir.expr import START, TASK, Axis, Const
-from graphdl.backends.native.runtime import routine
+from graphdl.backends.native.runtime import compiled_program
 from graphdl.backends.native.schedule.phases import Phase
 from graphdl.backends.native.target import host
 from tests.backends.native.random_graphs import RandomGraph, random_values
@@ -32,21 +32,21 @@ def accesses(stage):
 
 
 def assert_inside(program, rows):
-    if not executable._is_row_wise(program):
-        program = executable._specialised(program, rows)
+    if not executable.is_row_wise(program):
+        program = executable.specialised(program, rows)
     stages = [
         stage for phase in plan(program, rows, host()).phases if isinstance(phase, Phase) for stage in phase.stages
     ]
     for stage in stages:
         for kernel, access, start in accesses(stage):
-            steps, blocks = dict(access.index.steps), stage.blocks
-            if kernel.row_axis and blocks.per_row and START in steps:
+            strides, blocks = dict(access.index.strides), stage.blocks
+            if kernel.row_axis and blocks.per_row and START in strides:
                 start = blocks.extent - blocks.size  # the last block is cut short where the rows end
             most = {START: max(start, 0), TASK: blocks.tasks - 1}
-            for term in steps.keys() - most.keys():
+            for term in strides.keys() - most.keys():
                 assert isinstance(term, Axis) or isinstance(term.args[1], Const)
                 most[term] = (term.extent if isinstance(term, Axis) else int(term.args[1].value)) - 1
-            moves = [step * most[term] for term, step in steps.items()]
+            moves = [stride * most[term] for term, stride in strides.items()]
             assert access.index.offset + sum(move for move in moves if move < 0) >= 0, kernel.text
             assert access.index.offset + sum(move for move in moves if move > 0) < access.buffer.size, kernel.text
 
@@ -74,7 +74,7 @@ def fenced(shape, dtype, at_end=True):
 
 
 def run_fenced(seeds):
-    routine.aligned_zeros = fenced
+    compiled_program.aligned_zeros = fenced
     empty_outputs = executable.NativeExecutable._empty_outputs
     executable.NativeExecutable._empty_outputs = lambda *args: {
         name: fenced(array.shape, array.dtype) for name, array in empty_outputs(*args).items()
@@ -84,7 +84,7 @@ def run_fenced(seeds):
         target = AVX2 if seed % 3 == 0 and host().vector_bytes >= 32 and host().is_x86 else None
         native = executable.NativeExecutable(program, 41, 2, target)
         for rows, at_end in [(41, True), (41, False), (3, True), (0, True)][
-            : 4 if executable._is_row_wise(program) else 2
+            : 4 if executable.is_row_wise(program) else 2
         ]:
             values = random_values(program, rows)
             for name, array in values.items():

@@ -1,4 +1,4 @@
-"""Flush numbers too small to be normal to zero, since arithmetic on them is up to a hundred times slower."""
+"""Flushing of denormal numbers to zero, since arithmetic on them is up to a hundred times slower."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +12,13 @@ _ARM_FLUSH_BIT = 1 << 24
 
 @contextmanager
 def flushed_denormals(function: Function, target: Target) -> Iterator[None]:
-    """The mode belongs to the thread, so it is set on entry and put back on exit."""
+    """Emit code that sets the thread's flush mode before the body, and restores it after."""
     if target.is_x86:
-        saved, changed = function.allocate("i32"), function.allocate("i32")
+        saved, flushing = function.allocate("i32"), function.allocate("i32")
         function.call("void", "llvm.x86.sse.stmxcsr", ("ptr", saved))
         mode = function.let(f"or i32 {function.let(f'load i32, ptr {saved}')}, {_X86_FLUSH_BITS}")
-        function.do(f"store i32 {mode}, ptr {changed}")
-        function.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", changed))
+        function.do(f"store i32 {mode}, ptr {flushing}")
+        function.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", flushing))
         yield
         function.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", saved))
     elif target.is_arm:

@@ -8,15 +8,13 @@ from graphdl.backends.native.codegen.denormals import flushed_denormals
 from graphdl.backends.native.codegen.emit import emit_kernel
 from graphdl.backends.native.codegen.llvm_text import Function, Int, Module
 from graphdl.backends.native.codegen.timing import timed
-from graphdl.backends.native.ir.expr import Buffer, Home
+from graphdl.backends.native.ir.expr import Buffer, MemorySpace
 from graphdl.backends.native.ir.kernel import HostCall, Kernel
-from graphdl.backends.native.runtime.frame import Word, argument_word
-from graphdl.backends.native.schedule.allocate import Memory
+from graphdl.backends.native.runtime.abi import ArgumentId, Word, argument_word
+from graphdl.backends.native.schedule.allocate import MemoryLayout
 from graphdl.backends.native.schedule.partition import Stage
 from graphdl.backends.native.schedule.phases import Phase
 from graphdl.backends.native.schedule.tiler import Tiler
-
-Source = tuple[str, str | int]
 
 # An instruction takes some 30 µs to compile, which is this share of ten seconds of training.
 _STEP_SHARE_PER_INSTRUCTION = 3e-6
@@ -26,16 +24,19 @@ _TASK_PARAMETERS = ["ptr %table", "i64 %task", "i64 %thread"]
 
 
 class Driver:
-    """`advances` gives the bytes by which an argument moves on with each row, and with each step."""
+    """Emits a program's LLVM module, whose entry point is `run`.
+
+    `advances` gives the bytes by which an argument advances with each row, and with each step.
+    """
 
     def __init__(
-        self, tiler: Tiler, memory: Memory, advances: Mapping[Source, tuple[int, int]], is_timed: bool
+        self, tiler: Tiler, memory: MemoryLayout, advances: Mapping[ArgumentId, tuple[int, int]], is_timed: bool
     ) -> None:
         self.module = Module()
         # With `is_timed`, the kernel that each counter after the first is for.
         self.timed_kernels: list[Kernel] = []
         self._is_timed = is_timed
-        self.arguments: dict[Source, int] = {}
+        self.arguments: dict[ArgumentId, int] = {}
         self._tiler, self._memory, self._advances = tiler, memory, advances
         self._kernels: dict[str, str] = {}
         self._prices: dict[str, float] = {}
@@ -46,7 +47,7 @@ class Driver:
         cycles = sum(stage.cycles for stage in stages)
         self._prices, self._is_long = _prices(stages, cycles), cycles > _LONG_STEP
         names = [self._phase(phase) if isinstance(phase, Phase) else "" for phase in phases]
-        steps = Function(self.module, "steps", ["ptr %table"], is_rough=self._is_long)
+        steps = Function(self.module, "steps", ["ptr %table"], skip_optimisation=self._is_long)
 
         def step(number: str, _: list[str]) -> None:
             bounds = steps.word("%table", Word.BOUNDS, "ptr")
@@ -54,9 +55,9 @@ class Driver:
             rows = steps.subtract(steps.word(bounds, steps.add(number, 1)), first)
             steps.set_word("%table", Word.ROWS, rows)
             steps.set_word(self._pointer(steps, row_count), 0, rows)
-            for source, (per_row, per_step) in self._advances.items():
-                if source in self.arguments:
-                    word = argument_word(self.arguments[source])
+            for argument, (per_row, per_step) in self._advances.items():
+                if argument in self.arguments:
+                    word = argument_word(self.arguments[argument])
                     moved = steps.add(steps.multiply(first, per_row), steps.multiply(number, per_step))
                     pointer = steps.offset(steps.word("%table", word, "ptr"), moved)
                     steps.set_word("%table", word + 1, pointer, "ptr")
@@ -84,20 +85,22 @@ class Driver:
         return timed(function, self._tiler.target, counters, len(self.timed_kernels) if kernel else 0, rows)
 
     def _function(self, kind: str) -> Function:
-        return Function(self.module, f"{kind}{len(self.module.functions)}", _TASK_PARAMETERS, is_rough=self._is_long)
+        return Function(
+            self.module, f"{kind}{len(self.module.functions)}", _TASK_PARAMETERS, skip_optimisation=self._is_long
+        )
 
     def _phase(self, phase: Phase) -> str:
-        """A function that runs one bundle."""
+        """Emit a function that runs one work item of a phase, and return its name."""
         shared = {id(stage): self._stage_function(stage) for stage in phase.stages if stage.blocks.tasks > 1}
         if _is_one_stage(phase):
             return shared[id(phase.stages[0])]
         function = self._function("phase")
-        labels = [function.label() for _ in phase.bundles]
+        labels = [function.label() for _ in phase.work_items]
         cases = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(labels))
         function.do(f"switch i64 %task, label %{labels[0]} [{cases}]")
-        for label, bundle in zip(labels, phase.bundles, strict=True):
+        for label, work_item in zip(labels, phase.work_items, strict=True):
             function.enter(label)
-            for stage, task in bundle:
+            for stage, task in work_item:
                 if id(stage) in shared:
                     function.do(f"call void @{shared[id(stage)]}(ptr %table, i64 {task}, i64 %thread)")
                 else:
@@ -139,18 +142,18 @@ class Driver:
             function.loop(first, end, blocks.size, block)
 
     def _pointer(self, function: Function, buffer: Buffer, entry: int = 0) -> str:
-        if buffer.source:
-            word = argument_word(self.arguments.setdefault(buffer.source, len(self.arguments)))
-            start = function.word("%table", word + (buffer.source in self._advances), "ptr")
+        if buffer.argument:
+            word = argument_word(self.arguments.setdefault(buffer.argument, len(self.arguments)))
+            start = function.word("%table", word + (buffer.argument in self._advances), "ptr")
             return function.offset(start, entry * buffer.itemsize)
-        start = function.on_entry(f"getelementptr i64, ptr %table, i64 {Word[buffer.home.name]:d}")
+        start = function.on_entry(f"getelementptr i64, ptr %table, i64 {Word[buffer.space.name]:d}")
         start = function.on_entry(f"load ptr, ptr {start}")
-        if buffer.home is Home.SCRATCH:
+        if buffer.space is MemorySpace.SCRATCH:
             start = function.on_entry(f"getelementptr [{self._memory.scratch_bytes} x i8], ptr {start}, i64 %thread")
         return function.offset(start, self._memory.offsets[buffer] + entry * buffer.itemsize)
 
     def _kernel(self, kernel: Kernel) -> str:
-        """Each distinct kernel is emitted once."""
+        """The name of a kernel's function. Each distinct kernel is emitted once."""
         if kernel.text not in self._kernels:
             self._kernels[kernel.text] = f"kernel{len(self._kernels)}"
             tile = self._tiler.best(kernel, may_pack=False, price=self._prices.get(kernel.text, 0))
@@ -168,25 +171,24 @@ def _prices(stages: list[Stage], step: float) -> dict[str, float]:
 
 
 def _is_one_stage(phase: Phase) -> bool:
-    return len(phase.stages) == 1 and len(phase.bundles) == phase.stages[0].blocks.tasks > 1
+    return len(phase.stages) == 1 and len(phase.work_items) == phase.stages[0].blocks.tasks > 1
 
 
 def _run_phase(function: Function, phase: Phase, name: str, rows: str) -> None:
-    count: Int = len(phase.bundles)
+    count: Int = len(phase.work_items)
     if count == 1:
         function.do(f"call void @{name}(ptr %table, i64 0, i64 0)")
         return
     stage = phase.stages[0]
     if _is_one_stage(phase) and stage.blocks.per_row and not stage.setup:
-        turns = function.add(function.multiply(rows, stage.blocks.per_row), stage.blocks.span - 1)
-        count = function.let(f"udiv i64 {turns}, {stage.blocks.span}")
-    team = function.word("%table", Word.TEAM)
+        iterations = function.add(function.multiply(rows, stage.blocks.per_row), stage.blocks.span - 1)
+        count = function.let(f"udiv i64 {iterations}, {stage.blocks.span}")
+    pool = function.word("%table", Word.POOL)
     is_shared = function.let(
-        f"and i1 {function.let(f'icmp ne i64 {team}, 0')}, {function.let(f'icmp sgt i64 {count}, 1')}"
+        f"and i1 {function.let(f'icmp ne i64 {pool}, 0')}, {function.let(f'icmp sgt i64 {count}, 1')}"
     )
     with function.when(is_shared):
-        function.do(
-            f"call void {function.word('%table', Word.SHARE, 'ptr')}(i64 {team}, ptr @{name}, ptr %table, i64 {count})"
-        )
+        run_phase = function.word("%table", Word.RUN_PHASE, "ptr")
+        function.do(f"call void {run_phase}(i64 {pool}, ptr @{name}, ptr %table, i64 {count})")
     with function.when(function.let(f"xor i1 {is_shared}, true")):
         function.loop(0, count, 1, lambda task, _: function.do(f"call void @{name}(ptr %table, i64 {task}, i64 0)"))

@@ -53,12 +53,12 @@ def power(a: Vector, b: Vector) -> Vector:
 def _truncated_division(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     """The quotient rounded towards 0, and the remainder."""
     if a.is_float:
-        rest = a.made(f"frem {a.typed}, {b.name}")
+        rest = a.emit(f"frem {a.typed}, {b.name}")
         return where(b == 0, a / b, ((a - rest) / b).intrinsic("rint")), rest
     # The processor traps on a divisor of 0, and on the least integer over -1.
     is_special = (b == 0) | (b == -1)
     divisor = where(is_special, 1, b)
-    quotient = a.made(f"sdiv {a.typed}, {divisor.name}")
+    quotient = a.emit(f"sdiv {a.typed}, {divisor.name}")
     return where(is_special, a * b, quotient), a - quotient * divisor
 
 
@@ -77,10 +77,10 @@ def floor_divide(a: Vector, b: Vector) -> Vector:
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    """From the constant term up."""
+    """Evaluate a polynomial whose coefficients start with the constant term."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = total.times_plus(x, coefficient)
+        total = total.multiply_add(x, coefficient)
     return total
 
 
@@ -92,22 +92,22 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
     x = where(x > high, high, x)
     # Adding this rounds to a whole number, and leaves it, with the exponent's bias, in the low bits.
     shifter = 1.5 * 2.0**kind.nmant + kind.maxexp - 2
-    shifted = x.times_plus(1 / math.log(2), shifter)
+    shifted = x.multiply_add(1 / math.log(2), shifter)
     exponent = shifted - shifter
-    r = exponent.times_plus(-_LN2_LOW, exponent.times_plus(-_LN2_HIGH, x))
+    r = exponent.multiply_add(-_LN2_LOW, exponent.multiply_add(-_LN2_HIGH, x))
     series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype == "float32" else 14)]
     half_scale = (shifted.bits_as(_BITS[x.dtype]) << kind.nmant).bits_as(x.dtype)
-    return half_scale, (r * r).times_plus(_polynomial(r, series), r)
+    return half_scale, (r * r).multiply_add(_polynomial(r, series), r)
 
 
 def exp(x: Vector) -> Vector:
     half_scale, rest = _exp_parts(x)
-    return half_scale * rest.times_plus(2, 2)
+    return half_scale * rest.multiply_add(2, 2)
 
 
 def expm1(x: Vector) -> Vector:
     half_scale, rest = _exp_parts(x)
-    return half_scale.times_plus(rest, half_scale - 0.5) * 2
+    return half_scale.multiply_add(rest, half_scale - 0.5) * 2
 
 
 def tanh(x: Vector) -> Vector:
@@ -121,13 +121,13 @@ def log(x: Vector) -> Vector:
     # Split x into 2**exponent times a number between sqrt(1/2) and sqrt(2).
     bits = x.bits_as(integer)
     above = bits - int(np.array(math.sqrt(0.5), x.dtype).view(integer))
-    whole = above.made(f"ashr {above.typed}, {above.like(kind.nmant).name}")
+    whole = above.emit(f"ashr {above.typed}, {above.like(kind.nmant).name}")
     f = (bits - (whole << kind.nmant)).bits_as(x.dtype) - 1
     exponent = whole.astype("int32").astype(x.dtype)
     # log(1 + f) = 2 atanh(s) = f - s(f - tail)
     s = f / (f + 2)
     tail = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(4 if x.dtype == "float32" else 10)])
-    result = exponent.times_plus(_LN2_HIGH, exponent.times_plus(_LN2_LOW, s.times_plus(tail - f, f)))
+    result = exponent.multiply_add(_LN2_HIGH, exponent.multiply_add(_LN2_LOW, s.multiply_add(tail - f, f)))
     edge = where(x == 0, -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, edge)
 
@@ -142,11 +142,11 @@ def _sine(x: Vector, name: str, phase: int) -> Vector:
     r = x.astype("float64")
     turns = (r * (2 / math.pi)).intrinsic("rint")
     for part in _HALF_PI:
-        r = turns.times_plus(-part, r)
+        r = turns.multiply_add(-part, r)
     r, turns, terms = r.astype(x.dtype), turns.astype(x.dtype) + phase, range(1, 6 if x.dtype == "float32" else 9)
-    sine = (r * r * r).times_plus(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
-    cosine = (r * r).times_plus(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
-    quarter = floor(turns * 0.25).times_plus(-4, turns)
+    sine = (r * r * r).multiply_add(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    cosine = (r * r).multiply_add(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
+    quarter = floor(turns * 0.25).multiply_add(-4, turns)
     near = where((quarter == 0) | (quarter == 2), sine, cosine)
     result = where(quarter < 2, near, -near)
     function, is_far = x.function, abs(x) > 1e6
@@ -154,7 +154,7 @@ def _sine(x: Vector, name: str, phase: int) -> Vector:
     usual = function.block
     with function.when(any_far):
         exact, rare = where(is_far, x.intrinsic(name), result), function.block
-    return x.made(f"phi {x.type} [{result.name}, %{usual}], [{exact.name}, %{rare}]")
+    return x.emit(f"phi {x.type} [{result.name}, %{usual}], [{exact.name}, %{rare}]")
 
 
 def sin(x: Vector) -> Vector:

@@ -10,36 +10,28 @@ from functools import partial
 from graphdl.backends.native.codegen import vector
 from graphdl.backends.native.codegen.llvm_text import Function, Int, Module
 from graphdl.backends.native.codegen.long_sums import LongSums, block_of
-from graphdl.backends.native.codegen.values import COMBINERS, Scope, Spot, Values, value_key
+from graphdl.backends.native.codegen.values import COMBINERS, Fragment, LoopScope, ValueEmitter, value_key
 from graphdl.backends.native.codegen.vector import Vector
-from graphdl.backends.native.ir.expr import (
-    START,
-    TASK,
-    Axis,
-    Buffer,
-    Load,
-    Lookup,
-    Position,
-    Reduce,
-    subexpressions,
-)
+from graphdl.backends.native.ir.expr import START, TASK, Axis, Buffer, Load, Lookup, Position, Reduce, subexpressions
 from graphdl.backends.native.ir.kernel import Kernel
 from graphdl.backends.native.schedule.tile import Tile, inner_exprs, is_contiguous, tile_sizes
 from graphdl.ops.structural import reduction_identity
 
 # Short reduced loops are written out in full while they stay below this many operations.
 _UNROLLED_OPERATIONS = 64
-_FAR_BYTES = 1_000_000
-# Into the second cache, as data.
+_PREFETCHED_FROM_BYTES = 1_000_000
+# Into the L2 cache, as data.
 _PREFETCH_HINTS = ("i32", 2), ("i32", 1)
 
 
 def emit_kernel(module: Module, name: str, kernel: Kernel, tile: Tile) -> None:
-    """The function takes the kernel's buffers, each from its base, then the number of rows, `START` and `TASK`."""
+    """Emit a function that takes a pointer into each buffer, the number of rows, `START` and `TASK`."""
     pointers = {buffer: f"%p{number}" for number, buffer in enumerate(kernel.buffers)}
     parameters = [*(f"ptr noalias {pointer}" for pointer in pointers.values()), "i64 %n", "i64 %start", "i64 %task"]
     function = Function(module, name, parameters)
-    _Emitter(function, kernel, tile, pointers).nest(_loop_order(kernel, tile), Scope({START: "%start", TASK: "%task"}))
+    _Emitter(function, kernel, tile, pointers).nest(
+        _loop_order(kernel, tile), LoopScope({START: "%start", TASK: "%task"})
+    )
     function.do("ret void")
 
 
@@ -49,100 +41,100 @@ def _loop_order(kernel: Kernel, tile: Tile) -> list[Axis]:
         x for r in kernel.reductions for x in inner_exprs(r) if isinstance(x, Load) and tile.vector in x.axes
     ]
     reusing = {axis for axis in kernel.axes if lane_operands and all(axis not in x.axes for x in lane_operands)}
-    return sorted(kernel.axes, key=lambda axis: (axis in reusing, -abs(kernel.stores[0].index.step(axis))))
+    return sorted(kernel.axes, key=lambda axis: (axis in reusing, -abs(kernel.stores[0].index.stride(axis))))
 
 
-def _far_loads(kernel: Kernel, tile: Tile) -> list[Load]:
-    """What an epilogue reads from beyond the cache, which can be on its way while a long reduction runs."""
-    if tile.vector is None or tile.rolled is None or sum(reduction.steps for reduction in kernel.reductions) < 16:
+def _prefetched_loads(kernel: Kernel, tile: Tile) -> list[Load]:
+    """The epilogue's loads from buffers too large for the cache, to prefetch during a long reduction."""
+    if tile.vector is None or tile.rolled is None or sum(reduction.length for reduction in kernel.reductions) < 16:
         return []
     streamed = [x for x in kernel.loads if x.axes >= {*kernel.axes} and x.axes <= {*kernel.axes, START, TASK}]
-    return [x for x in streamed if is_contiguous(x.index, tile.vector) and x.buffer.bytes > _FAR_BYTES]
+    return [x for x in streamed if is_contiguous(x.index, tile.vector) and x.buffer.bytes > _PREFETCHED_FROM_BYTES]
 
 
-_Body = Callable[[Scope, list[Vector]], list[Vector]]
+_Body = Callable[[LoopScope, list[Vector]], list[Vector]]
 
 
 class _Emitter:
     def __init__(self, function: Function, kernel: Kernel, tile: Tile, pointers: Mapping[Buffer, str]) -> None:
         self._function, self._kernel, self._tile = function, kernel, tile
-        self._values = Values(function, kernel, tile, pointers)
+        self._values = ValueEmitter(function, kernel, tile, pointers)
         self._lanes = tile.lanes
-        self._far_loads = _far_loads(kernel, tile)
+        self._prefetched = _prefetched_loads(kernel, tile)
 
-    def nest(self, axes: Sequence[Axis], scope: Scope) -> list[Vector]:
+    def nest(self, axes: Sequence[Axis], scope: LoopScope) -> list[Vector]:
         if axes:
             count = self._tile.counts.get(axes[0], 1)
-            return self._sweep(axes[0], count, scope, [], lambda inner, _: self.nest(axes[1:], inner))
-        spots = self._spots(scope, self._tile.vector)
+            return self._tiled_loop(axes[0], count, scope, [], lambda inner, _: self.nest(axes[1:], inner))
+        fragments = self._fragments(scope, self._tile.vector)
         for reduction in self._kernel.reductions:
-            self._reduce(reduction, scope, spots)
+            self._reduce(reduction, scope, fragments)
         if self._tile.rolled and scope.counts[self._tile.rolled] > 2:
-            self._rolled_epilogue(self._tile.rolled, scope, spots)
+            self._rolled_epilogue(self._tile.rolled, scope, fragments)
         else:
-            self._epilogue(scope, spots)
+            self._epilogue(scope, fragments)
         return []
 
-    def _prefetching_sweep(self, axis: Axis, scope: Scope, totals: list[Vector], body: _Body) -> list[Vector]:
-        """A reduced loop in as many parts as the tile has rows, each of which first asks for what its row will read.
+    def _prefetching_loop(self, axis: Axis, scope: LoopScope, totals: list[Vector], body: _Body) -> list[Vector]:
+        """Emit a reduction's loop in one part for each row of the tile, which first prefetches that row.
 
-        Asking for it all at once would fill the queue to memory, and stall the arithmetic.
+        Prefetching all rows at once would fill the queue to memory, and stall the arithmetic.
         """
         function, rolled = self._function, self._tile.rolled
         assert rolled is not None
         end = function.multiply("%n", axis.per_row) if axis.per_row else axis.extent
         share = -(-axis.extent // scope.counts[rolled])
-        firsts = [spot for spot in self._spots(scope, self._tile.vector) if spot.offsets[rolled] == 0]
+        firsts = [fragment for fragment in self._fragments(scope, self._tile.vector) if fragment.offsets[rolled] == 0]
 
         def part(row: str, totals: list[Vector]) -> list[Vector]:
             inner = self._row(scope, rolled, row)
-            for load, spot in itertools.product(self._far_loads, firsts):
-                address = self._values.address(load.buffer, load.index, inner, spot)
+            for load, fragment in itertools.product(self._prefetched, firsts):
+                address = self._values.address(load.buffer, load.index, inner, fragment)
                 to_write = int(load.buffer in self._kernel.writes)
                 function.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", to_write), *_PREFETCH_HINTS)
             start = function.multiply(row, share)
-            turns = start, function.minimum(function.add(start, share), end), 1
-            return self._loop(turns, totals, lambda at, now: body(scope.inside(axis, at, 1), now))
+            iterations = start, function.minimum(function.add(start, share), end), 1
+            return self._loop(iterations, totals, lambda at, now: body(scope.inside(axis, at, 1), now))
 
         return self._loop((0, scope.counts[rolled], 1), totals, part)
 
-    def _row(self, scope: Scope, axis: Axis, offset: str) -> Scope:
-        """One row of a tile, with none of the values that were remembered for the whole."""
+    def _row(self, scope: LoopScope, axis: Axis, offset: str) -> LoopScope:
+        """The scope of one row of a tile, without the values that were cached for the whole tile."""
         inner = scope.inside(axis, self._function.add(scope.corner[axis], offset), 1)
         inner.addresses, inner.values = {}, {}
         return inner
 
-    def _epilogue(self, scope: Scope, spots: list[Spot]) -> None:
-        for spot in spots:
-            values = [self._values.value(store.value, scope, spot) for store in self._kernel.stores]
+    def _epilogue(self, scope: LoopScope, fragments: list[Fragment]) -> None:
+        for fragment in fragments:
+            values = [self._values.value(store.value, scope, fragment) for store in self._kernel.stores]
             for store, value in zip(self._kernel.stores, values, strict=True):
-                self._values.store(store, value, scope, spot)
+                self._values.store(store, value, scope, fragment)
 
-    def _rolled_epilogue(self, axis: Axis, scope: Scope, spots: list[Spot]) -> None:
+    def _rolled_epilogue(self, axis: Axis, scope: LoopScope, fragments: list[Fragment]) -> None:
         """Put the reductions' results on the stack, and finish them in a loop along one axis of the tile."""
         function, count = self._function, scope.counts[axis]
-        firsts = [spot for spot in spots if spot.offsets[axis] == 0]
+        firsts = [fragment for fragment in fragments if fragment.offsets[axis] == 0]
         saved: dict[Hashable, tuple[Vector, str]] = {}
-        for reduction, spot in itertools.product(self._kernel.reductions, firsts):
-            results = [scope.values[value_key(reduction, spot.moved(axis, offset))] for offset in range(count)]
+        for reduction, fragment in itertools.product(self._kernel.reductions, firsts):
+            results = [scope.values[value_key(reduction, fragment.moved(axis, offset))] for offset in range(count)]
             stack = function.allocate(f"[{count} x {results[0].type}]")
-            saved[value_key(reduction, spot)] = results[0], stack
+            saved[value_key(reduction, fragment)] = results[0], stack
             for offset, result in enumerate(results):
                 function.do(f"store {result.typed}, ptr {function.offset(stack, offset, result.type)}")
 
-        def turn(offset: str, _: list[str]) -> None:
+        def iteration(offset: str, _: list[str]) -> None:
             inner = self._row(scope, axis, offset)
             for key, (like, stack) in saved.items():
-                inner.values[key] = like.made(f"load {like.type}, ptr {function.offset(stack, offset, like.type)}")
+                inner.values[key] = like.emit(f"load {like.type}, ptr {function.offset(stack, offset, like.type)}")
             self._epilogue(inner, firsts)
 
-        function.loop(0, count, 1, turn)
+        function.loop(0, count, 1, iteration)
 
-    def _sweep(
+    def _tiled_loop(
         self,
         axis: Axis,
         count: int,
-        scope: Scope,
+        scope: LoopScope,
         carried: list[Vector],
         body: _Body,
         unroll: bool = False,
@@ -153,12 +145,12 @@ class _Emitter:
         end: Int = function.multiply("%n", axis.per_row) if axis.per_row else axis.extent
         start: Int = 0
 
-        def turn(size: int, position: str, carried: list[Vector]) -> list[Vector]:
+        def iteration(size: int, position: str, carried: list[Vector]) -> list[Vector]:
             return body(scope.inside(axis, position, size), carried)
 
         def block(sums: LongSums, stop: Int, first: str, carried: list[Vector]) -> list[Vector]:
-            last = function.minimum(function.add(first, count * sums.turns), stop)
-            return sums.take(self._loop((first, last, count), carried, partial(turn, count)))
+            last = function.minimum(function.add(first, count * sums.iterations), stop)
+            return sums.take(self._loop((first, last, count), carried, partial(iteration, count)))
 
         for size in tile_sizes(axis.extent, axis.per_row, count):
             if isinstance(start, int) and isinstance(end, int):
@@ -170,87 +162,93 @@ class _Emitter:
                 for position in range(start, stop, size):
                     carried = body(scope.inside(axis, position, size), carried)
             elif long_sums and size == count:
-                span = size * long_sums.turns
+                span = size * long_sums.iterations
                 carried = self._loop((start, stop, span), carried, partial(block, long_sums, stop))
             else:
-                carried = self._loop((start, stop, size), carried, partial(turn, size))
+                carried = self._loop((start, stop, size), carried, partial(iteration, size))
             start = stop
         return carried
 
     def _loop(
-        self, turns: tuple[Int, Int, int], carried: list[Vector], body: Callable[[str, list[Vector]], list[Vector]]
+        self, iterations: tuple[Int, Int, int], carried: list[Vector], body: Callable[[str, list[Vector]], list[Vector]]
     ) -> list[Vector]:
         def renamed(names: Sequence[str]) -> list[Vector]:
             return [value.named(name) for value, name in zip(carried, names, strict=True)]
 
-        def turn(position: str, names: list[str]) -> list[str]:
+        def iteration(position: str, names: list[str]) -> list[str]:
             return [value.name for value in body(position, renamed(names))]
 
-        return renamed(self._function.loop(*turns, turn, [(value.type, value.name) for value in carried]))
+        return renamed(self._function.loop(*iterations, iteration, [(value.type, value.name) for value in carried]))
 
-    def _spots(self, scope: Scope, lane_axis: Axis | None) -> list[Spot]:
+    def _fragments(self, scope: LoopScope, lane_axis: Axis | None) -> list[Fragment]:
         """The tile's vectors. The loop with the fewest goes innermost, so that its operand can stay in registers."""
         ranges = {a: range(0, scope.counts[a], self._lanes if a is lane_axis else 1) for a in self._kernel.axes}
         axes = sorted(ranges, key=lambda axis: -len(ranges[axis]))
-        spots = [dict(zip(axes, at, strict=True)) for at in itertools.product(*(ranges[axis] for axis in axes))]
+        fragments = [dict(zip(axes, at, strict=True)) for at in itertools.product(*(ranges[axis] for axis in axes))]
         if lane_axis is None:
-            return [Spot(offsets, None, 1) for offsets in spots]
-        return [Spot(at, lane_axis, min(self._lanes, scope.counts[lane_axis] - at[lane_axis])) for at in spots]
+            return [Fragment(offsets, None, 1) for offsets in fragments]
+        return [Fragment(at, lane_axis, min(self._lanes, scope.counts[lane_axis] - at[lane_axis])) for at in fragments]
 
-    def _reduce(self, reduction: Reduce, scope: Scope, spots: list[Spot]) -> None:
+    def _reduce(self, reduction: Reduce, scope: LoopScope, fragments: list[Fragment]) -> None:
         lane_axis = self._tile.across.get(reduction)
-        sums = {value_key(reduction, spot): spot for spot in (self._spots(scope, None) if lane_axis else spots)}
+        sums = {
+            value_key(reduction, fragment): fragment
+            for fragment in (self._fragments(scope, None) if lane_axis else fragments)
+        }
         indices = [expr.index for expr in inner_exprs(reduction) if isinstance(expr, Position)]
-        loops = sorted(reduction.over, key=lambda a: (a is lane_axis, -sum(abs(index.step(a)) for index in indices)))
+        loops = sorted(reduction.over, key=lambda a: (a is lane_axis, -sum(abs(index.stride(a)) for index in indices)))
         across = lane_axis or self._tile.vector
         strided = [index for index in indices if across and across in index.axes and not is_contiguous(index, across)]
         operations = len(sums) * (len(inner_exprs(reduction)) + self._lanes * len(strided))
-        # A lookup is no vector: the load that it serves works it out.
+        # A lookup is a scalar, which the load that uses it computes.
         values = [x for x in subexpressions(reduction.args) if not isinstance(x, Lookup)]
         invariants = [x for x in values if x.axes.isdisjoint(reduction.over)]
-        for expr, spot in itertools.product(invariants, [] if lane_axis else sums.values()):
-            self._values.value(expr, scope, spot)
+        for expr, fragment in itertools.product(invariants, [] if lane_axis else sums.values()):
+            self._values.value(expr, scope, fragment)
 
-        def nest(axes: list[Axis], scope: Scope, totals: list[Vector]) -> list[Vector]:
+        def nest(axes: list[Axis], scope: LoopScope, totals: list[Vector]) -> list[Vector]:
             if not axes:
                 live = scope.counts[lane_axis] if lane_axis else 0
-                here = [replace(spot, axis=lane_axis, live=live) if lane_axis else spot for spot in sums.values()]
+                here = [
+                    replace(fragment, axis=lane_axis, live=live) if lane_axis else fragment
+                    for fragment in sums.values()
+                ]
                 return [self._accumulate(reduction, *pair, scope) for pair in zip(totals, here, strict=True)]
-            turns = operations
+            iterations = operations
             for axis in axes:
-                turns *= -(-axis.extent // self._lanes) if axis is lane_axis else axis.extent
+                iterations *= -(-axis.extent // self._lanes) if axis is lane_axis else axis.extent
             count = min(self._lanes, max(axes[0].extent, 1)) if axes[0] is lane_axis else 1
-            unroll = turns <= _UNROLLED_OPERATIONS
-            if self._far_loads and axes == loops and not long_sums:
-                return self._prefetching_sweep(axes[0], scope, totals, lambda inner, now: nest(axes[1:], inner, now))
+            unroll = iterations <= _UNROLLED_OPERATIONS
+            if self._prefetched and axes == loops and not long_sums:
+                return self._prefetching_loop(axes[0], scope, totals, lambda inner, now: nest(axes[1:], inner, now))
             blocked = long_sums if axes[0] is blocked_axis else None
-            return self._sweep(
+            return self._tiled_loop(
                 axes[0], count, scope, totals, lambda inner, now: nest(axes[1:], inner, now), unroll, blocked
             )
 
         identity = reduction_identity(reduction.combiner, reduction.dtype)
         starts = [vector.constant(self._function, reduction.dtype, self._lanes, identity)] * len(sums)
-        blocked_axis, block_turns = block_of(reduction, loops, lane_axis, self._lanes)
-        long_sums = LongSums(starts, block_turns) if blocked_axis else None
+        blocked_axis, block_iterations = block_of(reduction, loops, lane_axis, self._lanes)
+        long_sums = LongSums(starts, block_iterations) if blocked_axis else None
         results = nest(loops, scope, starts)
         totals = dict(zip(sums, long_sums.finish(results) if long_sums else results, strict=True))
         if not lane_axis:
             scope.values |= totals
-        for spot in spots if lane_axis else []:
-            each = [replace(spot.at_lane(lane), axis=None, live=1) for lane in range(spot.live)]
-            scope.values[value_key(reduction, spot)] = _combine_lanes(
+        for fragment in fragments if lane_axis else []:
+            each = [replace(fragment.at_lane(lane), axis=None, live=1) for lane in range(fragment.live)]
+            scope.values[value_key(reduction, fragment)] = _combine_lanes(
                 reduction, [totals[value_key(reduction, s)] for s in each]
             )
 
-    def _accumulate(self, reduction: Reduce, total: Vector, spot: Spot, scope: Scope) -> Vector:
+    def _accumulate(self, reduction: Reduce, total: Vector, fragment: Fragment, scope: LoopScope) -> Vector:
         (body,) = reduction.args
         if reduction.is_dot_product:
-            a, b = (self._values.value(arg, scope, spot) for arg in body.args)
-            updated = a.times_plus(b, total)
+            a, b = (self._values.value(arg, scope, fragment) for arg in body.args)
+            updated = a.multiply_add(b, total)
         else:
-            updated = COMBINERS[reduction.combiner](total, self._values.value(body, scope, spot))
-        if spot.axis in reduction.over and spot.live < self._lanes:
-            return vector.first_lanes(self._function, self._lanes, spot.live).select(updated, total)
+            updated = COMBINERS[reduction.combiner](total, self._values.value(body, scope, fragment))
+        if fragment.axis in reduction.over and fragment.live < self._lanes:
+            return vector.first_lanes(self._function, self._lanes, fragment.live).select(updated, total)
         return updated
 
 

@@ -20,14 +20,19 @@ class Module:
 
 
 class Function:
-    """Instructions are added to the end of the current block. LLVM takes no pains over a rough one."""
+    """An LLVM function being written. Instructions are appended to its current block."""
 
     def __init__(
-        self, module: Module, name: str, parameters: Sequence[str], returns: str = "void", is_rough: bool = False
+        self,
+        module: Module,
+        name: str,
+        parameters: Sequence[str],
+        returns: str = "void",
+        skip_optimisation: bool = False,
     ) -> None:
         self.module, self.name = module, name
         self.block = "entry"
-        attributes = "noinline optnone #0" if is_rough else "#0"
+        attributes = "noinline optnone #0" if skip_optimisation else "#0"
         self._head = [f"define {returns} @{name}({', '.join(parameters)}) {attributes} {{", "entry:"]
         self._lines: list[str] = []
         self._early: dict[str, str] = {}
@@ -46,14 +51,14 @@ class Function:
         return name
 
     def on_entry(self, instruction: str) -> str:
-        """A value that is worked out once, when the function starts."""
+        """Emit an instruction once, at the start of the function, and return its value."""
         if instruction not in self._early:
             self._early[instruction] = name = f"%v{next(self._numbers)}"
             self._head.append(f"{name} = {instruction}")
         return self._early[instruction]
 
     def allocate(self, kind: str) -> str:
-        """Room on the stack, set aside once on entry."""
+        """Reserve stack memory at the start of the function."""
         name = f"%v{next(self._numbers)}"
         self._head.append(f"{name} = alloca {kind}")
         return name
@@ -91,7 +96,7 @@ class Function:
         return pointer if count == 0 else self.let(f"getelementptr {element}, ptr {pointer}, i64 {count}")
 
     def word(self, pointer: str, position: Int, kind: str = "i64") -> str:
-        """One entry of a table of 64-bit words."""
+        """Load one entry of a table of 64-bit words."""
         return self.let(f"load {kind}, ptr {self.offset(pointer, position, 'i64')}")
 
     def loop(

@@ -10,7 +10,7 @@ from graphdl.ops.sums import BLOCK, LONGEST_PLAIN
 
 
 def block_of(reduction: Reduce, loops: Sequence[Axis], lane_axis: Axis | None, lanes: int) -> tuple[Axis | None, int]:
-    """Which of the reduction's loops to cut into blocks, and its turns in each. None if the sum is short."""
+    """The loop of a reduction to cut into blocks, and its iterations in each. None if the sum is short."""
     terms = 1
     for axis in reversed(loops) if reduction.combiner == "sum" and is_float(reduction.dtype) else ():
         inner, terms = terms, terms * (-(-axis.extent // lanes) if axis is lane_axis else axis.extent)
@@ -22,8 +22,8 @@ def block_of(reduction: Reduce, loops: Sequence[Axis], lane_axis: Axis | None, l
 class LongSums:
     """The float64 totals of a tile's sums. They lie on the stack, which leaves the registers to the block."""
 
-    def __init__(self, zeros: list[Vector], turns: int) -> None:
-        self.turns, self._zeros = turns, zeros
+    def __init__(self, zeros: list[Vector], iterations: int) -> None:
+        self.iterations, self._zeros = iterations, zeros
         self._function = function = zeros[0].function
         self._zero = vector.constant(function, "float64", zeros[0].lanes, 0)
         self._stack = function.allocate(f"[{len(zeros)} x {self._zero.type}]")
@@ -36,11 +36,11 @@ class LongSums:
         return self._zeros
 
     def finish(self, sums: list[Vector]) -> list[Vector]:
-        """The totals, with the sums of the last terms."""
+        """Add the last block's sums, and return the totals."""
         return [self._added(value, at).astype(value.dtype) for at, value in enumerate(sums)]
 
     def _added(self, value: Vector, at: int) -> Vector:
-        total = self._zero.made(
+        total = self._zero.emit(
             f"load {self._zero.type}, ptr {self._function.offset(self._stack, at, self._zero.type)}"
         )
         return total + value.astype("float64")

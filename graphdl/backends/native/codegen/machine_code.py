@@ -1,4 +1,4 @@
-"""From LLVM's text to an object file. It imports nothing of graphdl, so that it starts quickly as a script."""
+"""Compilation of LLVM text to an object file. It imports nothing of graphdl, to start quickly as a script."""
 
 import signal
 import subprocess
@@ -8,9 +8,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-# Python handles no signal while LLVM runs. So many characters take it about 0.4 s, and starting a process 0.05 s.
+# Python handles no signal while LLVM runs. This many characters take it about 0.4 s, and starting a process 0.05 s.
 _MOST_CHARACTERS_IN_PROCESS = 1_000_000
-# It parts the code from whatever an installation prints as Python starts.
+# It separates the code from whatever an installation prints as Python starts.
 _START = b"\0object code\0"
 
 
@@ -33,7 +33,7 @@ def target_machine(triple: str, cpu: str, features: str) -> Any:
 
 
 def _compiled(text: str, triple: str, cpu: str, features: str) -> bytes:
-    """The emitter has already unrolled, vectorised and hoisted, so LLVM's own optimiser is not run."""
+    """Compile in this process. LLVM's optimiser is skipped, as the emitter has unrolled, vectorised and hoisted."""
     machine = target_machine(triple, cpu, features)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

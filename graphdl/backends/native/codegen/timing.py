@@ -7,17 +7,19 @@ from contextlib import contextmanager
 from graphdl.backends.native.codegen.llvm_text import Function, Int
 from graphdl.backends.native.ir.expr import Apply, Expr, Lookup, Reduce
 from graphdl.backends.native.ir.kernel import Kernel
-from graphdl.backends.native.runtime.profile import CALLS, COUNTERS, ROWS, TICKS, Site
+from graphdl.backends.native.runtime.profile import CALLS, COUNTERS, ROWS, TICKS, CallSite
 from graphdl.backends.native.schedule.tile import inner_exprs
 from graphdl.backends.native.target import Target
 from graphdl.ops.casts import cast
 from graphdl.ops.random import mix, top_bits
 
-_UNNAMED = (cast, mix, top_bits)
+_NOT_ARITHMETIC = (cast, mix, top_bits)
 
 
 @contextmanager
 def timed(function: Function, target: Target, counters: str, site: int, rows: Int) -> Iterator[None]:
+    """Emit code that adds the body's ticks, one call and its rows to a call site's counters."""
+
     def now() -> str:
         # Arm keeps its cycle counter from ordinary programs.
         if target.is_arm:
@@ -32,14 +34,19 @@ def timed(function: Function, target: Target, counters: str, site: int, rows: In
         )
 
 
-def describe(kernel: Kernel) -> Site:
-    turns: dict[Expr, int] = {expr: each.steps for each in kernel.reductions for expr in (each, *inner_exprs(each))}
-    arithmetic = [x for x in kernel.exprs if isinstance(x, Reduce) or (isinstance(x, Apply) and x.op not in _UNNAMED)]
-    flops = math.prod(axis.extent for axis in kernel.axes) * sum(turns.get(expr, 1) for expr in arithmetic)
-    names = [_name(expr) for expr in arithmetic if expr not in turns or isinstance(expr, Reduce)]
+def describe(kernel: Kernel) -> CallSite:
+    """A kernel's origin, the names of its operations, and their number."""
+    iterations: dict[Expr, int] = {
+        expr: each.length for each in kernel.reductions for expr in (each, *inner_exprs(each))
+    }
+    arithmetic = [
+        x for x in kernel.exprs if isinstance(x, Reduce) or (isinstance(x, Apply) and x.op not in _NOT_ARITHMETIC)
+    ]
+    flops = math.prod(axis.extent for axis in kernel.axes) * sum(iterations.get(expr, 1) for expr in arithmetic)
+    names = [_name(expr) for expr in arithmetic if expr not in iterations or isinstance(expr, Reduce)]
     moving = "gather" if any(isinstance(expr, Lookup) for expr in kernel.exprs) else "copy" if kernel.loads else "fill"
     rows = kernel.row_axis.extent // kernel.row_axis.per_row if kernel.row_axis else 0
-    return Site(kernel.origin, ", ".join(dict.fromkeys(names)) or moving, flops, rows)
+    return CallSite(kernel.origin, ", ".join(dict.fromkeys(names)) or moving, flops, rows)
 
 
 def _name(expr: Expr) -> str:

@@ -1,6 +1,6 @@
 """Emit the loads, arithmetic and stores inside a kernel's loops.
 
-A tile's values are computed spot by spot, and remembered by the loops along which they vary. That alone makes a
+A tile's values are computed one vector at a time, and cached by the loops along which they vary. That alone makes a
 product load each operand once per tile, so matmul, convolution and their gradients need no code of their own.
 """
 
@@ -24,154 +24,161 @@ COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {
 
 
 @dataclass(frozen=True)
-class Spot:
-    """One vector of a tile: its offsets from the tile's corner, the loop in its lanes, and how many lanes count."""
+class Fragment:
+    """One vector of a tile: its offsets from the tile's corner, its vectorised loop, and its live lanes."""
 
     offsets: Mapping[Axis, int]
     axis: Axis | None
     live: int
 
-    def moved(self, axis: Axis, offset: int) -> Spot:
+    def moved(self, axis: Axis, offset: int) -> Fragment:
         return replace(self, offsets={**self.offsets, axis: offset})
 
-    def at_lane(self, lane: int) -> Spot:
+    def at_lane(self, lane: int) -> Fragment:
         return self.moved(self.axis, self.offsets.get(self.axis, 0) + lane) if self.axis else self
 
 
-class Scope:
-    """Where each open loop stands, the tile's size along it, and the values that are in reach."""
+class LoopScope:
+    """The counters of the enclosing loops, the tile's size along each, and the values already computed."""
 
     def __init__(self, corner: Mapping[Axis, Int], counts: Mapping[Axis, int] | None = None) -> None:
         self.corner, self.counts = corner, counts or {}
         self.values: dict[Hashable, Vector] = {}
         self.addresses: dict[Hashable, str] = {}
 
-    def inside(self, axis: Axis, position: Int, count: int) -> Scope:
-        inner = Scope({**self.corner, axis: position}, {**self.counts, axis: count})
+    def inside(self, axis: Axis, position: Int, count: int) -> LoopScope:
+        inner = LoopScope({**self.corner, axis: position}, {**self.counts, axis: count})
         inner.values, inner.addresses = dict(self.values), dict(self.addresses)
         return inner
 
 
-class Values:
+class ValueEmitter:
+    """Emits a kernel's expressions and stores for one fragment at a time."""
+
     def __init__(self, function: Function, kernel: Kernel, tile: Tile, pointers: Mapping[Buffer, str]) -> None:
         self._function, self._kernel, self._tile, self._pointers = function, kernel, tile, pointers
         self._lanes = tile.lanes
 
-    def value(self, expr: Expr, scope: Scope, spot: Spot) -> Vector:
-        key = value_key(expr, spot)
+    def value(self, expr: Expr, scope: LoopScope, fragment: Fragment) -> Vector:
+        key = value_key(expr, fragment)
         if key not in scope.values:
-            scope.values[key] = self._compute(expr, scope, spot)
+            scope.values[key] = self._compute(expr, scope, fragment)
         return scope.values[key]
 
-    def _compute(self, expr: Expr, scope: Scope, spot: Spot) -> Vector:
+    def _compute(self, expr: Expr, scope: LoopScope, fragment: Fragment) -> Vector:
         function, lanes = self._function, self._lanes
         match expr:
             case Const():
                 return vector.constant(function, expr.dtype, lanes, expr.value)
             case Load():
-                return self._load(expr, scope, spot)
+                return self._load(expr, scope, fragment)
             case Position():
-                return self._position(expr, scope, spot)
+                return self._position(expr, scope, fragment)
             case Reduce():
                 # Read from inside another reduction whose lanes run another way: repeat one lane of the result.
                 axis = self._tile.vector
                 assert axis is not None
-                lane = spot.offsets[axis] % lanes
-                whole = scope.values[value_key(expr, replace(spot.moved(axis, spot.offsets[axis] - lane), axis=axis))]
+                lane = fragment.offsets[axis] % lanes
+                whole = scope.values[
+                    value_key(expr, replace(fragment.moved(axis, fragment.offsets[axis] - lane), axis=axis))
+                ]
                 return whole.shuffled(whole, [lane] * lanes)
         assert isinstance(expr, Apply)
         assert expr.op.formula is not None
-        result: Vector = expr.op.formula(elementary, *(self.value(arg, scope, spot) for arg in expr.args))
+        result: Vector = expr.op.formula(elementary, *(self.value(arg, scope, fragment) for arg in expr.args))
         return result.astype(expr.dtype)
 
-    def _lookup(self, lookup: Expr, scope: Scope, spot: Spot) -> str:
+    def _lookup(self, lookup: Expr, scope: LoopScope, fragment: Fragment) -> str:
         assert isinstance(lookup, Lookup)
-        key = value_key(lookup, single := replace(spot, axis=None, live=1))
+        key = value_key(lookup, single := replace(fragment, axis=None, live=1))
         if key not in scope.addresses:
             wanted, size = (self.value(arg, scope, single).astype("int64").lane(0) for arg in lookup.args)
             last = self._function.add(size, -1)
             scope.addresses[key] = self._function.call("i64", "llvm.umin.i64", ("i64", wanted), ("i64", last))
         return scope.addresses[key]
 
-    def _terms(self, index: Index, scope: Scope, spot: Spot) -> tuple[list[tuple[str, int]], int]:
-        """The index of the spot's first lane: its varying terms, outermost first, and its constant part."""
+    def _terms(self, index: Index, scope: LoopScope, fragment: Fragment) -> tuple[list[tuple[str, int]], int]:
+        """The index of the fragment's first lane: its varying terms, outermost first, and its constant part."""
         terms, fixed = [], index.offset
         for axis, corner in scope.corner.items():
-            step = index.step(axis)
-            fixed += step * (spot.offsets.get(axis, 0) + (corner if isinstance(corner, int) else 0))
-            if step and isinstance(corner, str):
-                terms.append((corner, step))
-        terms += [(self._lookup(term, scope, spot), step) for term, step in index.steps if isinstance(term, Expr)]
+            stride = index.stride(axis)
+            fixed += stride * (fragment.offsets.get(axis, 0) + (corner if isinstance(corner, int) else 0))
+            if stride and isinstance(corner, str):
+                terms.append((corner, stride))
+        terms += [
+            (self._lookup(term, scope, fragment), stride) for term, stride in index.strides if isinstance(term, Expr)
+        ]
         return terms, fixed
 
-    def address(self, buffer: Buffer, index: Index, scope: Scope, spot: Spot) -> str:
-        terms, fixed = self._terms(index, scope, spot)
+    def address(self, buffer: Buffer, index: Index, scope: LoopScope, fragment: Fragment) -> str:
+        terms, fixed = self._terms(index, scope, fragment)
         pointer, element = self._pointers[buffer], SCALARS[buffer.dtype]
-        for name, step in terms:
-            if (pointer, name, step) not in scope.addresses:
-                moved = self._function.offset(pointer, self._function.multiply(name, step), element)
-                scope.addresses[pointer, name, step] = moved
-            pointer = scope.addresses[pointer, name, step]
+        for name, stride in terms:
+            if (pointer, name, stride) not in scope.addresses:
+                moved = self._function.offset(pointer, self._function.multiply(name, stride), element)
+                scope.addresses[pointer, name, stride] = moved
+            pointer = scope.addresses[pointer, name, stride]
         return self._function.offset(pointer, fixed - self._kernel.bases[buffer], element)
 
-    def _position(self, expr: Position, scope: Scope, spot: Spot) -> Vector:
+    def _position(self, expr: Position, scope: LoopScope, fragment: Fragment) -> Vector:
         function, integer = self._function, "int32" if expr.dtype == "float32" else "int64"
 
-        def first(spot: Spot) -> Int:
-            terms, total = self._terms(expr.index, scope, spot)
+        def first(fragment: Fragment) -> Int:
+            terms, total = self._terms(expr.index, scope, fragment)
             result: Int = total
-            for name, step in terms:
-                result = function.add(result, function.multiply(name, step))
+            for name, stride in terms:
+                result = function.add(result, function.multiply(name, stride))
             return result
 
-        value = vector.splat(function, "int64", self._lanes, first(spot))
-        if any(spot.axis in lookup.axes for lookup in expr.index.lookups):
-            for lane in range(1, spot.live):
-                value = value.with_lane(lane, first(spot.at_lane(lane)))
+        value = vector.splat(function, "int64", self._lanes, first(fragment))
+        if any(fragment.axis in lookup.axes for lookup in expr.index.lookups):
+            for lane in range(1, fragment.live):
+                value = value.with_lane(lane, first(fragment.at_lane(lane)))
             return value.astype(expr.dtype)
-        step = expr.index.step(spot.axis) if spot.axis else 0
+        stride = expr.index.stride(fragment.axis) if fragment.axis else 0
         integer = "uint32" if expr.dtype == "uint32" else integer
-        ramp = vector.constants(function, integer, [lane * step for lane in range(self._lanes)])
+        ramp = vector.constants(function, integer, [lane * stride for lane in range(self._lanes)])
         return (value.astype(integer) + ramp).astype(expr.dtype)
 
-    def _load(self, load: Load, scope: Scope, spot: Spot) -> Vector:
+    def _load(self, load: Load, scope: LoopScope, fragment: Fragment) -> Vector:
         function, lanes = self._function, self._lanes
 
-        def address(spot: Spot) -> str:
-            return self.address(load.buffer, load.index, scope, spot)
+        def address(fragment: Fragment) -> str:
+            return self.address(load.buffer, load.index, scope, fragment)
 
-        if spot.axis is None or spot.axis not in load.axes or spot.live == 1:
-            return vector.load_vector(function, load.dtype, lanes, address(spot), 1)
-        if is_contiguous(load.index, spot.axis):
-            return vector.load_vector(function, load.dtype, lanes, address(spot), spot.live)
-        partner = transposing_axis(load.index, {axis: scope.counts[axis] for axis in self._kernel.axes}, spot.axis)
+        if fragment.axis is None or fragment.axis not in load.axes or fragment.live == 1:
+            return vector.load_vector(function, load.dtype, lanes, address(fragment), 1)
+        if is_contiguous(load.index, fragment.axis):
+            return vector.load_vector(function, load.dtype, lanes, address(fragment), fragment.live)
+        partner = transposing_axis(load.index, {axis: scope.counts[axis] for axis in self._kernel.axes}, fragment.axis)
         if partner:
-            first = spot.offsets[partner] // lanes * lanes
+            first = fragment.offsets[partner] // lanes * lanes
             count = min(lanes, scope.counts[partner] - first)
-            starts = [address(spot.moved(partner, first).at_lane(lane)) for lane in range(spot.live)]
+            starts = [address(fragment.moved(partner, first).at_lane(lane)) for lane in range(fragment.live)]
             columns = vector.transposed([vector.load_vector(function, load.dtype, lanes, at, count) for at in starts])
-            scope.values |= {value_key(load, spot.moved(partner, first + k)): columns[k] for k in range(count)}
-            return scope.values[value_key(load, spot)]
+            scope.values |= {value_key(load, fragment.moved(partner, first + k)): columns[k] for k in range(count)}
+            return scope.values[value_key(load, fragment)]
         value = vector.constant(function, load.dtype, lanes, 0)
-        for lane in range(spot.live):
-            value = value.with_lane(lane, vector.load_scalar(function, load.dtype, address(spot.at_lane(lane))))
+        for lane in range(fragment.live):
+            value = value.with_lane(lane, vector.load_scalar(function, load.dtype, address(fragment.at_lane(lane))))
         return value
 
-    def store(self, store: Store, value: Vector, scope: Scope, spot: Spot) -> None:
-        if spot.axis and spot.live > 1 and not is_contiguous(store.index, spot.axis):
-            for lane in range(spot.live):
+    def store(self, store: Store, value: Vector, scope: LoopScope, fragment: Fragment) -> None:
+        if fragment.axis and fragment.live > 1 and not is_contiguous(store.index, fragment.axis):
+            for lane in range(fragment.live):
                 self.store(
-                    store, value.shuffled(value, [lane] * self._lanes), scope, replace(spot.at_lane(lane), live=1)
+                    store, value.shuffled(value, [lane] * self._lanes), scope, replace(fragment.at_lane(lane), live=1)
                 )
             return
-        pointer = self.address(store.buffer, store.index, scope, spot)
+        pointer = self.address(store.buffer, store.index, scope, fragment)
         if store.combiner:
-            old = vector.load_vector(self._function, value.dtype, self._lanes, pointer, spot.live)
+            old = vector.load_vector(self._function, value.dtype, self._lanes, pointer, fragment.live)
             value = COMBINERS[store.combiner](old, value)
-        value.store(pointer, spot.live)
+        value.store(pointer, fragment.live)
 
 
-def value_key(expr: Expr, spot: Spot) -> Hashable:
-    offsets = frozenset((axis, offset) for axis, offset in spot.offsets.items() if offset and axis in expr.axes)
+def value_key(expr: Expr, fragment: Fragment) -> Hashable:
+    """A key that is equal for all fragments in which an expression has the same value."""
+    offsets = frozenset((axis, offset) for axis, offset in fragment.offsets.items() if offset and axis in expr.axes)
     what = (expr.buffer, expr.index) if isinstance(expr, Load) else expr
-    return what, offsets, spot.axis if spot.axis in expr.axes else None
+    return what, offsets, fragment.axis if fragment.axis in expr.axes else None

@@ -19,29 +19,31 @@ SCALARS |= {f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8,
 def _arithmetic(on_floats: str, on_integers: str, swapped: bool = False) -> Any:
     def apply(self: Vector, other: Vector | float) -> Vector:
         a, b = (self.like(other), self) if swapped else (self, self.like(other))
-        return self.made(f"{on_floats if self.is_float else on_integers} {a.typed}, {b.name}")
+        return self.emit(f"{on_floats if self.is_float else on_integers} {a.typed}, {b.name}")
 
     return apply
 
 
 def _comparison(on_floats: str, on_integers: str) -> Any:
     def compare(self: Vector, other: Vector | float) -> Vector:
-        if self.truth is not None and on_integers == "ne" and not isinstance(other, Vector) and other == 0:
-            return self.truth
+        if self.mask is not None and on_integers == "ne" and not isinstance(other, Vector) and other == 0:
+            return self.mask
         test = f"fcmp {on_floats}" if self.is_float else f"icmp {on_integers}"
-        return self.made(f"{test} {self.typed}, {self.like(other).name}", "bool")
+        return self.emit(f"{test} {self.typed}, {self.like(other).name}", "bool")
 
     return compare
 
 
 @dataclass(frozen=True, eq=False)
 class Vector:
+    """An LLVM vector value. Its operators emit instructions."""
+
     function: Function
     dtype: str
     lanes: int
     name: str
     # For 1s and 0s that came from a comparison, its mask.
-    truth: Vector | None = None
+    mask: Vector | None = None
 
     if TYPE_CHECKING:
 
@@ -62,7 +64,7 @@ class Vector:
         __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
 
     def __neg__(self) -> Vector:
-        return self.made(f"fneg {self.typed}") if self.is_float else 0 - self
+        return self.emit(f"fneg {self.typed}") if self.is_float else 0 - self
 
     @property
     def is_float(self) -> bool:
@@ -79,7 +81,7 @@ class Vector:
     def named(self, name: str, dtype: str | None = None) -> Vector:
         return Vector(self.function, dtype or self.dtype, self.lanes, name)
 
-    def made(self, instruction: str, dtype: str | None = None) -> Vector:
+    def emit(self, instruction: str, dtype: str | None = None) -> Vector:
         return self.named(self.function.let(instruction), dtype)
 
     def like(self, value: Vector | float) -> Vector:
@@ -89,15 +91,15 @@ class Vector:
         arguments = [(self.type, self.like(value).name) for value in (self, *others)]
         return self.named(self.function.call(self.type, f"llvm.{name}.{_suffix(self.dtype, self.lanes)}", *arguments))
 
-    def times_plus(self, factor: Vector | float, term: Vector | float) -> Vector:
-        """One fused instruction where the processor has it."""
+    def multiply_add(self, factor: Vector | float, term: Vector | float) -> Vector:
+        """`self * factor + term`, fused where the processor can."""
         return self.intrinsic("fmuladd", factor, term) if self.is_float else self * factor + term
 
     def select(self, a: Vector, b: Vector) -> Vector:
-        return a.made(f"select {self.typed}, {a.typed}, {b.typed}")
+        return a.emit(f"select {self.typed}, {a.typed}, {b.typed}")
 
     def bits_as(self, dtype: str) -> Vector:
-        return self.made(f"bitcast {self.typed} to {vector_type(dtype, self.lanes)}", dtype)
+        return self.emit(f"bitcast {self.typed} to {vector_type(dtype, self.lanes)}", dtype)
 
     def astype(self, dtype: str) -> Vector:
         if dtype == self.dtype:
@@ -107,27 +109,27 @@ class Vector:
             return self != 0
         if self.dtype == "bool":
             one, zero = (constant(self.function, dtype, self.lanes, value) for value in (1, 0))
-            return Vector(self.function, dtype, self.lanes, self.select(one, zero).name, truth=self)
+            return Vector(self.function, dtype, self.lanes, self.select(one, zero).name, mask=self)
         if self.is_float and not to_float:
-            wide = self.made(f"fptosi {self.typed} to {vector_type('int64', self.lanes)}", "int64")
-            return wide.made(f"freeze {wide.typed}").astype(dtype)
+            wide = self.emit(f"fptosi {self.typed} to {vector_type('int64', self.lanes)}", "int64")
+            return wide.emit(f"freeze {wide.typed}").astype(dtype)
         growth = np.dtype(dtype).itemsize - np.dtype(self.dtype).itemsize
         if to_float:
             verb = ("fpext" if growth > 0 else "fptrunc") if self.is_float else "sitofp" if is_signed else "uitofp"
         else:
             verb = "trunc" if growth < 0 else "bitcast" if growth == 0 else "sext" if is_signed else "zext"
-        return self.made(f"{verb} {self.typed} to {vector_type(dtype, self.lanes)}", dtype)
+        return self.emit(f"{verb} {self.typed} to {vector_type(dtype, self.lanes)}", dtype)
 
     def shuffled(self, other: Vector, picks: Sequence[int]) -> Vector:
-        """Lanes by number, where the other's follow this one's."""
+        """Pick lanes by number. The other vector's numbers follow this one's."""
         order = ", ".join(f"i32 {pick}" for pick in picks)
-        return self.made(f"shufflevector {self.typed}, {other.typed}, <{self.lanes} x i32> <{order}>")
+        return self.emit(f"shufflevector {self.typed}, {other.typed}, <{self.lanes} x i32> <{order}>")
 
     def lane(self, number: int) -> str:
         return self.function.let(f"extractelement {self.typed}, i32 {number}")
 
     def with_lane(self, number: int, scalar: Int) -> Vector:
-        return self.made(f"insertelement {self.typed}, {SCALARS[self.dtype]} {scalar}, i32 {number}")
+        return self.emit(f"insertelement {self.typed}, {SCALARS[self.dtype]} {scalar}, i32 {number}")
 
     def store(self, pointer: str, live: int) -> None:
         """Write the first `live` lanes."""
@@ -191,14 +193,14 @@ def load_vector(function: Function, dtype: str, lanes: int, pointer: str, live: 
         return splat(function, dtype, lanes, load_scalar(function, dtype, pointer))
     zero = constant(function, dtype, lanes, 0)
     if live == lanes:
-        return zero.made(f"load {zero.type}, ptr {pointer}, align {np.dtype(dtype).itemsize}")
+        return zero.emit(f"load {zero.type}, ptr {pointer}, align {np.dtype(dtype).itemsize}")
     mask = first_lanes(function, lanes, live)
     arguments = ("ptr", pointer), (mask.type, mask.name), (zero.type, zero.name)
     return zero.named(function.call(zero.type, f"llvm.masked.load.{_suffix(dtype, lanes)}.p0", *arguments))
 
 
 def transposed(rows: Sequence[Vector]) -> list[Vector]:
-    """Turn a square of vectors, by interleaving its halves once for each bit of its size. Missing rows repeat."""
+    """Transpose a square of vectors, by interleaving its halves once for each bit of its size. Missing rows are 0."""
     lanes, half = rows[0].lanes, rows[0].lanes // 2
     square = [rows[row] if row < len(rows) else rows[0].named("zeroinitializer") for row in range(lanes)]
     picks = [[start + lane // 2 + lanes * (lane % 2) for lane in range(lanes)] for start in (0, half)]

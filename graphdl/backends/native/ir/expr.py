@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphdl.backends.native.runtime.abi import ArgumentId
 from graphdl.graph import Op, walk
 from graphdl.ops.arithmetic import multiply
 from graphdl.ops.casts import cast
@@ -24,7 +25,7 @@ CONFLICTING_BYTES = 512
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """A loop. One with `per_row` runs for that many turns per row of the call, and `extent` is the most it can."""
+    """A loop of `extent` iterations. With `per_row`, it has that many for each row, and `extent` is the limit."""
 
     extent: int
     per_row: int = 0
@@ -36,22 +37,23 @@ START = Axis(0)
 TASK = Axis(0)
 
 
-class Home(enum.Enum):
-    ARGUMENT = "an array of the caller's"
+class MemorySpace(enum.Enum):
+    """Where a buffer lives."""
+
+    ARGUMENT = "an array that the caller passes"
     ARENA = "shared by all threads"
     SCRATCH = "one for each thread, holding one block at a time"
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Flat memory. If it has rows, they come outermost, `row_size` entries each."""
+    """A flat array. If it has rows, they are outermost, with `row_size` entries each."""
 
     dtype: str
     size: int
     row_size: int = 0
-    home: Home = Home.ARENA
-    # For an argument, which one: ("input", name), ("output", name), ("constant", position) or ("size", name).
-    source: tuple[str, str | int] | None = None
+    space: MemorySpace = MemorySpace.ARENA
+    argument: ArgumentId | None = None
 
     @property
     def itemsize(self) -> int:
@@ -64,10 +66,10 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Index:
-    """An offset plus a multiple of each term: a loop's counter, or a position that is looked up in memory."""
+    """An affine index: an offset plus a stride times each term, which is a loop's counter or a `Lookup`."""
 
     offset: int = 0
-    steps: tuple[tuple[Term, int], ...] = ()
+    strides: tuple[tuple[Term, int], ...] = ()
 
     @staticmethod
     def of(term: Term) -> Index:
@@ -76,34 +78,36 @@ class Index:
     @staticmethod
     def total(offset: int, parts: Iterable[tuple[Index, int]]) -> Index:
         """The offset plus a multiple of each index."""
-        steps: dict[Term, int] = {}
+        strides: dict[Term, int] = {}
         for index, factor in parts:
             offset += index.offset * factor
-            for term, step in index.steps:
-                steps[term] = steps.get(term, 0) + step * factor
-        return Index(offset, tuple(sorted((item for item in steps.items() if item[1]), key=lambda s: s[0].serial)))
+            for term, stride in index.strides:
+                strides[term] = strides.get(term, 0) + stride * factor
+        return Index(offset, tuple(sorted((item for item in strides.items() if item[1]), key=lambda s: s[0].serial)))
 
-    def step(self, axis: Axis) -> int:
-        return self._step_of.get(axis, 0)
+    def stride(self, axis: Axis) -> int:
+        return self._stride_of.get(axis, 0)
 
     @cached_property
-    def _step_of(self) -> dict[Term, int]:
-        return dict(self.steps)
+    def _stride_of(self) -> dict[Term, int]:
+        return dict(self.strides)
 
     def substitute(self, terms: Mapping[Any, Index]) -> Index:
-        return Index.total(self.offset, ((terms.get(t, Index(0, ((t, 1),))), step) for t, step in self.steps))
+        return Index.total(self.offset, ((terms.get(t, Index(0, ((t, 1),))), stride) for t, stride in self.strides))
 
     @cached_property
     def lookups(self) -> tuple[Expr, ...]:
-        return tuple(term for term, _ in self.steps if isinstance(term, Expr))
+        return tuple(term for term, _ in self.strides if isinstance(term, Expr))
 
     @cached_property
     def axes(self) -> frozenset[Axis]:
-        return frozenset(axis for term, _ in self.steps for axis in ([term] if isinstance(term, Axis) else term.axes))
+        return frozenset(axis for term, _ in self.strides for axis in ([term] if isinstance(term, Axis) else term.axes))
 
 
 @dataclass(frozen=True, eq=False)
 class Expr:
+    """A scalar expression in a kernel's body."""
+
     dtype: str
     args: tuple[Expr, ...] = field(default=(), kw_only=True)
     serial: int = field(default_factory=_serials.__next__, kw_only=True, compare=False)
@@ -120,22 +124,26 @@ class Expr:
 
 @dataclass(frozen=True, eq=False)
 class Const(Expr):
+    """A literal number."""
+
     value: float
 
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expr):
+    """An element-wise op applied to the arguments."""
+
     op: Op
 
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Expr):
-    """Its first argument as a position, clamped below its second, so that no data can lead outside a buffer."""
+    """An index that comes from data: the first argument, clamped below the second to stay inside a buffer."""
 
 
 @dataclass(frozen=True, eq=False)
 class Position(Expr):
-    """An index as a number."""
+    """The value of an index, as a number."""
 
     index: Index
 
@@ -150,12 +158,14 @@ class Position(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Load(Position):
+    """The entry of a buffer at an index."""
+
     buffer: Buffer
 
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Expr):
-    """Its one argument, combined over loops of its own. Reductions do not nest, but one may read another's result."""
+    """The sum, max or min of the argument over some loops. Reductions do not nest, but one may read another."""
 
     combiner: str
     over: tuple[Axis, ...]
@@ -165,7 +175,7 @@ class Reduce(Expr):
         return self.args[0].axes.difference(self.over)
 
     @property
-    def steps(self) -> int:
+    def length(self) -> int:
         return math.prod(axis.extent for axis in self.over)
 
     @property
@@ -184,7 +194,7 @@ def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
 
 
 def dense_index(axes: Sequence[Axis]) -> Index:
-    """Row-major over these loops."""
+    """The index of a contiguous, row-major array with one axis for each of these loops."""
     strides = dense_strides([axis.extent for axis in axes])
     return Index.total(0, zip(map(Index.of, axes), strides, strict=True))
 
@@ -194,7 +204,7 @@ def dense_strides(extents: Sequence[int]) -> list[int]:
 
 
 def row_pitch(entries: int, itemsize: int) -> int:
-    """The entries from one row to the next: whole cache lines, and a number of them that does not conflict."""
+    """The padded length of a row: whole cache lines, and not a multiple of `CONFLICTING_BYTES`."""
     size = -(-entries * itemsize // _LINE_BYTES) * _LINE_BYTES
     return (size + _LINE_BYTES * (size % CONFLICTING_BYTES == 0)) // itemsize
 

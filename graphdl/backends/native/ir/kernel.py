@@ -7,8 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from graphdl.backends.native.ir.expr import (
+    START,
+    TASK,
+    Apply,
     Axis,
     Buffer,
+    Const,
     Expr,
     Index,
     Load,
@@ -16,22 +20,23 @@ from graphdl.backends.native.ir.expr import (
     Reduce,
     subexpressions,
 )
-from graphdl.backends.native.ir.listing import listing
 from graphdl.graph import Node, Origin
 
 
 @dataclass(frozen=True)
 class Store:
+    """A write of a value to a buffer at an index."""
+
     buffer: Buffer
     index: Index
     value: Expr
-    # How the value meets what is there: "sum", "max" or "min". With none, it replaces it.
+    # How the value is combined with the old one: "sum", "max" or "min". With None, it replaces it.
     combiner: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """For each point of `axes`, in any order, compute all the values and then make all the stores."""
+    """A loop nest. At each point of `axes`, in any order, it computes all values and then makes all stores."""
 
     axes: tuple[Axis, ...]
     stores: tuple[Store, ...]
@@ -59,12 +64,12 @@ class Kernel:
 
     @cached_property
     def buffers(self) -> list[Buffer]:
-        """In the order in which the emitted function takes them."""
+        """The buffers that it uses, in the order of the emitted function's parameters."""
         return list(dict.fromkeys(self.reads + self.writes))
 
     @cached_property
     def bases(self) -> dict[Buffer, int]:
-        """Where the pointer to each buffer points. Kernels that work on different slices can so share their code."""
+        """The offset of the pointer that is passed for each buffer, so that kernels on other slices share code."""
         accesses: list[Load | Store] = [*self.loads, *self.stores]
         return {access.buffer: access.index.offset for access in reversed(accesses)}
 
@@ -80,7 +85,7 @@ class Kernel:
     def row_axis(self) -> Axis | None:
         return next((axis for axis in self.all_axes if axis.per_row), None)
 
-    def changed(
+    def rewritten(
         self,
         access: Callable[[Buffer | None, Index], tuple[Buffer | None, Index]] = lambda buffer, index: (buffer, index),
         loops: Mapping[Axis, Sequence[Axis]] | None = None,
@@ -110,8 +115,8 @@ class Kernel:
 
     @cached_property
     def text(self) -> str:
-        """Kernels with equal text can share their code."""
-        return listing(self)
+        """A listing whose names depend only on structure. Kernels with equal text share their code."""
+        return _listing(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,3 +130,37 @@ class HostCall:
     @property
     def buffers(self) -> list[Buffer]:
         return self.reads + self.writes
+
+
+def _listing(kernel: Kernel) -> str:
+    names: dict[object, str] = {START: "start", TASK: "task"}
+    names |= {axis: f"i{number}" for number, axis in enumerate(kernel.all_axes)}
+    names |= {buffer: f"b{number}" for number, buffer in enumerate(kernel.buffers)}
+    names |= {expr: f"v{number}" for number, expr in enumerate(kernel.exprs)}
+
+    def loops(axes: Iterable[Axis]) -> str:
+        return ", ".join(f"{names[a]} < {f'{a.per_row}n <= ' * bool(a.per_row)}{a.extent}" for a in axes)
+
+    def index(at: Index, base: int = 0) -> str:
+        terms = sorted(f"{names[term]}{f'*{stride}' * (stride != 1)}" for term, stride in at.strides)
+        return " + ".join(terms + [str(at.offset - base)] * bool(at.offset - base or not terms))
+
+    def entry(access: Load | Store) -> str:
+        return f"{names[access.buffer]}[{index(access.index, kernel.bases[access.buffer])}]"
+
+    def formula(expr: Expr) -> str:
+        args = ", ".join(names[arg] for arg in expr.args)
+        match expr:
+            case Const():
+                return repr(expr.value)
+            case Load():
+                return entry(expr)
+            case Position():
+                return index(expr.index)
+            case Reduce():
+                return f"{expr.combiner}({args} for {loops(expr.over)})"
+        return f"{expr.op.name if isinstance(expr, Apply) else 'lookup'}({args})"
+
+    lines = [f"{names[expr]}: {expr.dtype} = {formula(expr)}" for expr in kernel.exprs]
+    lines += [f"{entry(s)} {s.combiner or ''}= {names[s.value]}" for s in kernel.stores]
+    return "\n    ".join([f"for {loops(kernel.axes)}:", *lines])

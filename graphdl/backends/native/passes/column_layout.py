@@ -1,4 +1,4 @@
-"""Values with a few columns, which leave most lanes of a vector empty. In a small step they take much of the time."""
+"""Column-major layout for values with few columns, which would leave most lanes of a vector empty."""
 
 from graphdl.backends.native.ir.kernel import Kernel
 from graphdl.graph import Kind, Node, bind, has_rows, product
@@ -11,6 +11,7 @@ _MOST_OPERATIONS = 500_000
 
 
 def is_small(order: list[Node], sizes: dict[str, int]) -> bool:
+    """Whether a step is too small to be cut into blocks of rows, so that it may use this layout."""
     return sizes["N"] >= _FEWEST_ROWS and sum(_operations(node, sizes) for node in order) <= _MOST_OPERATIONS
 
 
@@ -28,5 +29,5 @@ def suits_columns(node: Node) -> bool:
 def is_narrow_sum(kernel: Kernel) -> bool:
     """Whether it sums rows to a narrow table, such as a last layer's gradient. A flat loop updates that faster."""
     index, rows = kernel.stores[0].index, kernel.row_axis
-    is_narrow = any(index.step(axis) == 1 and axis.extent <= _WIDEST for axis in kernel.axes)
+    is_narrow = any(index.stride(axis) == 1 and axis.extent <= _WIDEST for axis in kernel.axes)
     return is_narrow and len(kernel.axes) > 1 and rows is not None and rows not in kernel.axes

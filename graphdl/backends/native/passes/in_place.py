@@ -1,4 +1,4 @@
-"""Write new state straight over the old, wherever all readers of the old can go first."""
+"""In-place updates: write new state over the old, wherever all readers of the old can run first."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,20 +11,20 @@ from graphdl.backends.native.schedule.dependencies import dependency_graph
 from graphdl.graph.schedule import topological_order
 
 
-def commit_state(steps: list[Kernel | HostCall], commits: Mapping[Buffer, Buffer]) -> list[Kernel | HostCall]:
-    """`commits` maps the buffer of each new value to its state. What cannot be written in place is copied last."""
-    dag = dependency_graph(steps)
+def update_in_place(calls: list[Kernel | HostCall], state_of: Mapping[Buffer, Buffer]) -> list[Kernel | HostCall]:
+    """Redirect the stores of new values to their state, and reorder to suit. The rest are copied at the end."""
+    dag = dependency_graph(calls)
     readers: defaultdict[Buffer, list[int]] = defaultdict(list)
-    for position, step in enumerate(steps):
-        for buffer in step.reads:
+    for position, call in enumerate(calls):
+        for buffer in call.reads:
             readers[buffer].append(position)
-    steps, copies = list(steps), []
-    for position, kernel in enumerate(steps):
+    calls, copies = list(calls), []
+    for position, kernel in enumerate(calls):
         if not isinstance(kernel, Kernel):
             continue
         direct: dict[Buffer | None, Buffer] = {}
-        for store in (store for store in kernel.stores if store.buffer in commits):
-            state = commits[store.buffer]
+        for store in (store for store in kernel.stores if store.buffer in state_of):
+            state = state_of[store.buffer]
             others = set(readers[state]) - {position}
             reads_same_entry = all(x.index == store.index for x in kernel.loads if x.buffer is state)
             if reads_same_entry and not any(nx.has_path(dag, position, other) for other in others):
@@ -33,8 +33,8 @@ def commit_state(steps: list[Kernel | HostCall], commits: Mapping[Buffer, Buffer
             else:
                 copies.append(_copy(store.buffer, state))
         if direct:
-            steps[position] = kernel.changed(lambda buffer, index, to=direct: (to.get(buffer, buffer), index))  # type: ignore[misc]
-    return [*(steps[position] for position in topological_order(dag)), *copies]
+            calls[position] = kernel.rewritten(lambda buffer, index, to=direct: (to.get(buffer, buffer), index))  # type: ignore[misc]
+    return [*(calls[position] for position in topological_order(dag)), *copies]
 
 
 def _copy(source: Buffer, destination: Buffer) -> Kernel:

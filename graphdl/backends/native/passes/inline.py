@@ -1,4 +1,4 @@
-"""Which values are computed where they are read, and which are computed by a kernel and kept."""
+"""Inlining: choose the values that are computed where they are read, and so need no kernel or buffer."""
 
 import math
 
@@ -49,7 +49,7 @@ def _is_map(node: Node) -> bool:
 
 
 class _Uses:
-    """Who reads each value. The reader of a root is None."""
+    """The readers of each value. A root also has the reader None."""
 
     def __init__(self, scheduler: Scheduler, sizes: dict[str, int]) -> None:
         self._shapes = {node: bind(node.shape, sizes) for node in scheduler.order}

@@ -11,9 +11,9 @@ from graphdl.backends.native.ir.expr import (
     Buffer,
     Const,
     Expr,
-    Home,
     Index,
     Lookup,
+    MemorySpace,
     Position,
     Reduce,
     converted,
@@ -26,6 +26,7 @@ from graphdl.backends.native.ir.kernel import HostCall, Kernel, Store
 from graphdl.backends.native.passes.column_layout import is_small, suits_columns
 from graphdl.backends.native.passes.fuse import Fuser
 from graphdl.backends.native.passes.inline import inlined_nodes
+from graphdl.backends.native.runtime.abi import ArgumentId
 from graphdl.graph import Kind, Node, Origin, Program, Shape, Size, bind, has_rows, per_row, size_names, walk
 from graphdl.graph.schedule import Scheduler
 from graphdl.graph.size import row_axis
@@ -41,16 +42,20 @@ _MOST_SPARSE_TERMS = 1 << 14
 
 
 @dataclass(frozen=True)
-class Lowered:
-    steps: list[Kernel | HostCall]
-    # For each state variable, the buffer that its new value is stored in, and the caller's array.
-    commits: dict[Buffer, Buffer]
+class LoweredProgram:
+    """A program as fused kernels and host calls, in a valid order."""
+
+    calls: list[Kernel | HostCall]
+    # Maps the buffer of each state variable's new value to the caller's array.
+    state_of: dict[Buffer, Buffer]
     # Where the driver puts the number of rows in the step.
     row_count: Buffer
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _Layout:
+    """Where a node's entries lie in a buffer."""
+
     buffer: Buffer
     offset: int
     strides: Sequence[int]
@@ -59,8 +64,8 @@ class _Stored:
         return Index.total(self.offset, zip(point, self.strides, strict=True))
 
 
-def lower(program: Program, rows: int) -> Lowered:
-    """No value of the program may mix rows. Buffers have room for `rows` of them."""
+def lower(program: Program, rows: int) -> LoweredProgram:
+    """Turn a program that mixes no rows into kernels, with buffers for up to `rows` rows."""
     return _Lowering(program, rows).run()
 
 
@@ -72,15 +77,15 @@ class _Lowering:
         # Any other size is the length of a data set, which is only ever indexed by a lookup.
         self._sizes = dict.fromkeys(size_names(tuple(node.shape for node in self._order)), 1) | {"N": rows}
         self._inlined = inlined_nodes(self._scheduler, self._sizes)
-        self._regrouped = {node.operands[0] for node in self._order if node.op is structural.raw_reshape}
+        self._reshaped = {node.operands[0] for node in self._order if node.op is structural.raw_reshape}
         self._is_small = is_small(self._order, self._sizes)
-        self._stored: dict[Node, _Stored] = {}
+        self._stored: dict[Node, _Layout] = {}
         self._size_buffers = {"N": Buffer("int64", 1)}
         self._exprs: dict[tuple[Node, _Point], Expr] = {}
         self._fuser = Fuser(self._is_small)
         self._depth = 0
 
-    def run(self) -> Lowered:
+    def run(self) -> LoweredProgram:
         # The runtime finds a constant by its position in the walk, which it can make without networkx.
         for position, node in enumerate(walk(self._program.roots)):
             if node.op is leaves.variable:
@@ -102,48 +107,51 @@ class _Lowering:
                 self._copy(node, destination)
             elif node.op.kind is not Kind.LEAF and node.op is not view and node not in self._inlined:
                 self._stored[node] = self._compute(node)
-        arguments = {stored.buffer.source: stored.buffer for stored in self._stored.values()}
-        commits = {
+        arguments = {stored.buffer.argument: stored.buffer for stored in self._stored.values()}
+        state_of = {
             new.buffer: arguments.get(("input", name)) or self._storage(node, ("input", name)).buffer
             for name, (node, new) in zip(self._program.updates, results[len(self._program.outputs) :], strict=True)
         }
-        return Lowered(self._fuser.finish({stored.buffer for _, stored in results}), commits, self._size_buffers["N"])
+        calls = self._fuser.finish({stored.buffer for _, stored in results})
+        return LoweredProgram(calls, state_of, self._size_buffers["N"])
 
-    def _storage(self, node: Node, source: tuple[str, str | int] | None = None, by_columns: bool = False) -> _Stored:
-        """Dense, with the row axis outermost so that a block of rows is one stretch of memory, or else innermost."""
+    def _storage(self, node: Node, argument: ArgumentId | None = None, by_columns: bool = False) -> _Layout:
+        """A new dense buffer. Rows are outermost, so that a block of them is contiguous, unless `by_columns`."""
         shape, rows = bind(node.shape, self._sizes), row_axis(node.shape)
         order = sorted(range(node.rank), key=lambda axis: (axis != rows) ^ by_columns)
         strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
         row_size = 0 if rows is None or by_columns else strides[rows] * (per_row(node.shape[rows]) or 0)
-        buffer = Buffer(node.dtype, math.prod(shape), row_size, Home.ARGUMENT if source else Home.ARENA, source)
-        return _Stored(buffer, 0, [strides[axis] for axis in range(node.rank)])
+        buffer = Buffer(
+            node.dtype, math.prod(shape), row_size, MemorySpace.ARGUMENT if argument else MemorySpace.ARENA, argument
+        )
+        return _Layout(buffer, 0, [strides[axis] for axis in range(node.rank)])
 
-    def _spaced(self, node: Node, dense: _Stored) -> _Stored:
-        """A product reads a table down its columns, so its rows must not all fall into a few sets of a cache."""
+    def _padded(self, node: Node, dense: _Layout) -> _Layout:
+        """Pad a matrix's rows if a product that reads down its columns would hit only a few cache sets."""
         width, itemsize = dense.buffer.row_size, dense.buffer.itemsize
         conflicts = node.rank == 2 and has_rows(node) and width and width * itemsize % CONFLICTING_BYTES == 0
-        if not conflicts or node in self._regrouped:
+        if not conflicts or node in self._reshaped:
             return dense
         pitch = row_pitch(width, itemsize)
-        return _Stored(Buffer(node.dtype, self._sizes["N"] * pitch, pitch), 0, [pitch, 1])
+        return _Layout(Buffer(node.dtype, self._sizes["N"] * pitch, pitch), 0, [pitch, 1])
 
     def _loops(self, shape: Shape) -> tuple[list[Axis], _Point]:
         axes = [Axis(bind(dim, self._sizes), per_row(dim) or 0) for dim in shape]
         return axes, tuple(map(Index.of, axes))
 
     def _add(self, axes: list[Axis], store: Store, origin: Origin) -> None:
-        self._fuser.add(Kernel(_real(axes), (store,), origin), self._depth)
+        self._fuser.add(Kernel(_without_unit_loops(axes), (store,), origin), self._depth)
         self._exprs.clear()
 
-    def _copy(self, node: Node, destination: _Stored) -> _Stored:
+    def _copy(self, node: Node, destination: _Layout) -> _Layout:
         axes, point = self._loops(node.shape)
         self._add(axes, Store(destination.buffer, destination.index(point), self._value(node, point)), node.origin)
         return destination
 
-    def _compute(self, node: Node) -> _Stored:
+    def _compute(self, node: Node) -> _Layout:
         if node.op is structural.raw_reshape:
             dense = self._contiguous(node.operands[0])
-            return _Stored(dense.buffer, dense.offset, dense_strides(bind(node.shape, self._sizes)))
+            return _Layout(dense.buffer, dense.offset, dense_strides(bind(node.shape, self._sizes)))
         result = self._storage(node, by_columns=self._is_small and suits_columns(node))
         if node.op.kind is Kind.HOST:
             operands = [self._copy(operand, self._storage(operand)).buffer for operand in node.operands]
@@ -157,28 +165,28 @@ class _Lowering:
                 value = converted(load(sums.buffer, sums.index(point)), node.dtype)
                 self._add(axes, Store(result.buffer, result.index(point), value), node.origin)
         else:
-            result = self._spaced(node, result)
+            result = self._padded(node, result)
             axes, point = self._loops(node.shape)
             self._add(axes, Store(result.buffer, result.index(point), self._formula(node, point)), node.origin)
         return result
 
-    def _contiguous(self, node: Node) -> _Stored:
+    def _contiguous(self, node: Node) -> _Layout:
         axes, point = self._loops(node.shape)
         base = node.operands[0] if node.op is view else node
         if base in self._stored:
             stored = self._stored[base]
             index = stored.index(point if base is node else _mapped(node.attrs["index"], point))
             same_rows = (row_axis(node.shape) is None) == (row_axis(base.shape) is None)
-            if index.steps == dense_index(axes).steps and same_rows:
-                return _Stored(stored.buffer, index.offset, ())
+            if index.strides == dense_index(axes).strides and same_rows:
+                return _Layout(stored.buffer, index.offset, ())
         return self._copy(node, self._storage(node))
 
-    def _fill(self, node: Node, result: _Stored, value: float) -> None:
+    def _fill(self, node: Node, result: _Layout, value: float) -> None:
         axes, point = self._loops(node.shape)
         store = Store(result.buffer, result.index(point), Const(result.buffer.dtype, value))
-        self._fuser.fill(Kernel(_real(axes), (store,), node.origin))
+        self._fuser.fill(Kernel(_without_unit_loops(axes), (store,), node.origin))
 
-    def _place(self, node: Node, result: _Stored) -> None:
+    def _place(self, node: Node, result: _Layout) -> None:
         shapes = [bind(part.shape, self._sizes) for part in node.operands]
         overlaps = _parts_overlap(shapes, node.attrs["indices"], result.strides)
         entries = sum(map(math.prod, shapes))
@@ -190,7 +198,7 @@ class _Lowering:
             combiner = "sum" if overlaps and not node.attrs["fill"] else None
             self._add(axes, Store(result.buffer, at, value, combiner), node.origin)
 
-    def _scatter(self, node: Node, result: _Stored) -> None:
+    def _scatter(self, node: Node, result: _Layout) -> None:
         (x, indices), axis = node.operands, node.attrs["axis"]
         self._fill(node, result, 0.0)
         axes, point = self._loops(x.shape)
@@ -214,11 +222,11 @@ class _Lowering:
         return (*point[:axis], Index.of(Lookup("int64", args=arguments)), *point[end:])
 
     def _size(self, size: int | Size, dtype: str) -> Expr:
-        """Sizes other than k*N and a data set's length reach here as arithmetic on those."""
+        """A size as an expression. It is a number or one name, as earlier passes have expanded any other."""
         if isinstance(size, int):
             return Const(dtype, size)
         (name,) = size_names(size)
-        buffer = self._size_buffers.setdefault(name, Buffer("int64", 1, 0, Home.ARGUMENT, ("size", name)))
+        buffer = self._size_buffers.setdefault(name, Buffer("int64", 1, 0, MemorySpace.ARGUMENT, ("size", name)))
         return Apply(dtype, cast, args=(load(buffer, Index()),))
 
     def _value(self, node: Node, point: _Point) -> Expr:
@@ -260,12 +268,12 @@ class _Lowering:
         return Apply(node.dtype, node.op, args=tuple(arguments))
 
 
-def _real(axes: list[Axis]) -> tuple[Axis, ...]:
+def _without_unit_loops(axes: list[Axis]) -> tuple[Axis, ...]:
     return tuple(axis for axis in axes if axis.extent != 1 or axis.per_row)
 
 
 def _reduction(combiner: str, over: list[Axis], body: Expr) -> Expr:
-    return Reduce(body.dtype, combiner, _real(over), args=(body,)) if _real(over) else body
+    return Reduce(body.dtype, combiner, _without_unit_loops(over), args=(body,)) if _without_unit_loops(over) else body
 
 
 def _mapped(index: IndexMap, point: _Point) -> _Point:

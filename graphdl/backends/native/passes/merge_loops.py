@@ -1,4 +1,4 @@
-"""Merge two loops into one wherever every index runs through them as if they were one."""
+"""Loop merging: two loops become one wherever every index treats them as one contiguous range."""
 
 import itertools
 
@@ -11,7 +11,7 @@ def merge_axes(kernel: Kernel) -> Kernel:
         outer, inner = pair
         merged = Axis(outer.extent * inner.extent, outer.per_row * inner.extent)
         terms = {outer: Index(), inner: Index.of(merged)}
-        kernel = kernel.changed(
+        kernel = kernel.rewritten(
             lambda buffer, index, terms=terms: (buffer, index.substitute(terms)),  # type: ignore[misc]
             loops={outer: [merged], inner: []},
         )
@@ -22,6 +22,8 @@ def _mergeable(kernel: Kernel) -> tuple[Axis, Axis] | None:
     indices = kernel.indices
     for nest in (kernel.axes, *(reduction.over for reduction in kernel.reductions)):
         for outer, inner in itertools.permutations(nest, 2):
-            if not inner.per_row and all(index.step(outer) == index.step(inner) * inner.extent for index in indices):
+            if not inner.per_row and all(
+                index.stride(outer) == index.stride(inner) * inner.extent for index in indices
+            ):
                 return outer, inner
     return None

@@ -1,4 +1,4 @@
-"""From LLVM's text to callable code, through the cache."""
+"""Loading of machine code, which is compiled from LLVM text or read from the cache on disk."""
 
 import hashlib
 import json
@@ -19,41 +19,47 @@ _COMPILER_FOLDERS = ("backends/native", "graph", "ops", "transforms")
 
 
 @dataclass(frozen=True)
-class Code:
+class LoadedCode:
+    """A module of machine code in this process."""
+
     engine: Any
-    # What its maker asked to have kept with it.
-    notes: Any
+    # What `load` cached beside the code.
+    metadata: Any
 
     def address(self, name: str) -> int:
         return int(self.engine.get_function_address(name))
 
 
 # Code is never unloaded: a worker thread may be inside it until the process ends.
-_loaded: dict[str, Code] = {}
+_loaded: dict[str, LoadedCode] = {}
 _lock = threading.RLock()
 
 
-def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) -> Code:
-    """`description` must determine what `make` gives: a module's text, and notes that JSON can hold."""
+def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) -> LoadedCode:
+    """Load a module, and compile it only if it is not cached.
+
+    `make` gives its LLVM text, and metadata that JSON can hold. `description` must determine both.
+    """
     key = hashlib.sha256(repr((description, target, compiler_digest())).encode()).hexdigest()
     with _lock:
         if key not in _loaded:
             entry = cache.read(key)
             if entry is None:
                 with memory.gc_paused():
-                    text, notes = make()
-                entry = json.dumps(notes).encode() + b"\n" + machine_code(text, target)
+                    text, metadata = make()
+                entry = json.dumps(metadata).encode() + b"\n" + machine_code(text, target)
                 cache.write(key, entry)
-            notes, _, binary = entry.partition(b"\n")
+            metadata, _, binary = entry.partition(b"\n")
             machine = target_machine(host().triple, host().cpu, host().features)
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
             engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
             engine.finalize_object()
-            _loaded[key] = Code(engine, json.loads(notes))
+            _loaded[key] = LoadedCode(engine, json.loads(metadata))
         return _loaded[key]
 
 
 def machine_code(text: str, target: Target) -> bytes:
+    """Compile LLVM text to an object file."""
     return object_code(text, target.triple, target.cpu, target.features)
 
 

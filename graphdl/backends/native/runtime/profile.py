@@ -1,4 +1,4 @@
-"""Where the time of native code goes, kernel by kernel."""
+"""Profiles of native code: the time and floating-point operations of each kernel."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ TICKS, CALLS, ROWS = range(3)
 
 
 @dataclass(frozen=True)
-class Site:
+class CallSite:
     """A place in the driver that calls a kernel."""
 
     origin: Origin
@@ -24,6 +24,8 @@ class Site:
 
 @dataclass(frozen=True)
 class KernelTime:
+    """The totals for the kernels that do one kind of work for one place in the source."""
+
     origin: Origin
     work: str
     # Summed over threads.
@@ -33,9 +35,9 @@ class KernelTime:
 
 @dataclass
 class Timings:
-    """Of one compiled program."""
+    """The counters of one compiled program."""
 
-    sites: list[Site]
+    sites: list[CallSite]
     is_training: bool
     steps: int = 0
     seconds: float = 0.0
@@ -45,7 +47,7 @@ class Timings:
         self.counters = np.zeros((1 + len(self.sites), COUNTERS), np.int64)
 
     def kernels(self) -> list[KernelTime]:
-        """The slowest first. Ticks become seconds by their rate over whole calls."""
+        """The totals of each kernel, slowest first. Ticks become seconds by their rate over whole calls."""
         tick = self.seconds / max(int(self.counters[0, TICKS]), 1)
         totals: dict[tuple[Origin, str], tuple[float, float]] = {}
         for site, counts in zip(self.sites, self.counters[1:].tolist(), strict=True):
@@ -57,7 +59,7 @@ class Timings:
 
 @dataclass(eq=False)
 class Profile:
-    """Give one to a back end, and each program that it compiles adds its timings."""
+    """Collects the timings of each program that a back end compiles."""
 
     programs: list[Timings] = field(default_factory=list)
 

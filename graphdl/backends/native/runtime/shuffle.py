@@ -1,4 +1,4 @@
-"""A Fisher-Yates shuffle. Even to draw its random bits in NumPy takes half as long as a small model's steps."""
+"""A Fisher-Yates shuffle in native code. In NumPy, its random bits alone take half as long as a small epoch."""
 
 import ctypes
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from graphdl.graph import Array
 
 
 def shuffle(items: Array, into: Array, bits: np.random.SFC64) -> None:
-    """As the NumPy back end does, for contiguous arrays of int64."""
+    """Shuffle contiguous int64 items into another array, in the same order as the NumPy back end."""
     assert items.dtype == into.dtype == np.int64 and items.shape == into.shape
     assert items.flags.c_contiguous and into.flags.carray
     _compiled()(items.ctypes.data, into.ctypes.data, len(items), *bits.state["state"]["state"].tolist())

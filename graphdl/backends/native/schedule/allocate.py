@@ -1,10 +1,10 @@
-"""Plan memory once: each buffer gets an offset, and reuses the room of buffers that are dead."""
+"""Static memory planning: each buffer gets an offset, and reuses the memory of buffers that are dead."""
 
 import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphdl.backends.native.ir.expr import Buffer, Home
+from graphdl.backends.native.ir.expr import Buffer, MemorySpace
 from graphdl.backends.native.ir.kernel import HostCall
 from graphdl.backends.native.schedule.phases import Phase
 
@@ -12,36 +12,38 @@ _ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryLayout:
+    """Each buffer's offset in its memory space, and the sizes of the arena and of one thread's scratch."""
+
     offsets: dict[Buffer, int]
     arena_bytes: int
     scratch_bytes: int
 
 
-def allocate(phases: Sequence[Phase | HostCall], row_count: Buffer) -> Memory:
-    moments: list[list[Buffer]] = [[row_count]]
+def allocate(phases: Sequence[Phase | HostCall], row_count: Buffer) -> MemoryLayout:
+    uses: list[list[Buffer]] = [[row_count]]
     offsets: dict[Buffer, int] = {}
     scratch_bytes = 0
     for phase in phases:
         if isinstance(phase, HostCall):
-            moments.append(phase.buffers)
+            uses.append(phase.buffers)
             continue
         used = [stage.reads + stage.writes for stage in phase.stages]
-        moments += used if len(phase.bundles) == 1 else [[buffer for buffers in used for buffer in buffers]]
+        uses += used if len(phase.work_items) == 1 else [[buffer for buffers in used for buffer in buffers]]
         for stage in phase.stages:
-            scratch_bytes = max(scratch_bytes, _place([k.buffers for k in stage.kernels], Home.SCRATCH, offsets))
-    return Memory(offsets, _place([*moments, [row_count]], Home.ARENA, offsets), scratch_bytes)
+            scratch_bytes = max(scratch_bytes, _place([k.buffers for k in stage.kernels], MemorySpace.SCRATCH, offsets))
+    return MemoryLayout(offsets, _place([*uses, [row_count]], MemorySpace.ARENA, offsets), scratch_bytes)
 
 
-def _place(moments: list[list[Buffer]], home: Home, offsets: dict[Buffer, int]) -> int:
-    """Give offsets to the buffers of one home, which each live from their first moment to their last."""
-    last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers if buffer.home is home}
+def _place(uses: list[list[Buffer]], space: MemorySpace, offsets: dict[Buffer, int]) -> int:
+    """Give offsets to the buffers of one space, and return its size. `uses` lists the buffers used at each time."""
+    last = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers if buffer.space is space}
     holes: list[tuple[int, int]] = []  # (start, end), in order
     top = 0
-    for time, buffers in enumerate(moments):
-        present = [buffer for buffer in dict.fromkeys(buffers) if buffer.home is home]
+    for time, buffers in enumerate(uses):
+        present = [buffer for buffer in dict.fromkeys(buffers) if buffer.space is space]
         for buffer in (buffer for buffer in present if buffer not in offsets):
-            size = _room(buffer)
+            size = _aligned_bytes(buffer)
             fitting = [hole for hole in holes if hole[1] - hole[0] >= size or hole[1] == top]
             start, end = min(fitting, key=lambda hole: (hole[1] == top, hole[1] - hole[0]), default=(top, top))
             if fitting:
@@ -50,11 +52,11 @@ def _place(moments: list[list[Buffer]], home: Home, offsets: dict[Buffer, int]) 
                 bisect.insort(holes, (start + size, end))
             offsets[buffer], top = start, max(top, start + size)
         for buffer in (buffer for buffer in present if last[buffer] == time):
-            _free(holes, offsets[buffer], offsets[buffer] + _room(buffer))
+            _free(holes, offsets[buffer], offsets[buffer] + _aligned_bytes(buffer))
     return top
 
 
-def _room(buffer: Buffer) -> int:
+def _aligned_bytes(buffer: Buffer) -> int:
     return -(-max(buffer.bytes, 1) // _ALIGNMENT) * _ALIGNMENT
 
 

@@ -1,4 +1,4 @@
-"""A rough model of a tile's cycles and code size, for one choice of what goes in the lanes."""
+"""The tiler's cost model: an estimate of a tile's cycles and code size."""
 
 import itertools
 import math
@@ -37,7 +37,7 @@ class _Work:
     """Instructions, grouped by the loops along which they vary, since a tile repeats them along those."""
 
     lane_axis: Axis | None
-    turns: int = 1
+    iterations: int = 1
     arithmetic: defaultdict[frozenset[Axis], float] = field(default_factory=lambda: defaultdict(float))
     memory: defaultdict[frozenset[Axis], float] = field(default_factory=lambda: defaultdict(float))
     # Accesses that go lane by lane, with the instructions for each lane and whether it is a load.
@@ -59,7 +59,10 @@ class Cost:
 
 
 class CostModel:
-    """`extents` gives each loop's length in one block. With `may_pack`, reused operands can be copied to suit."""
+    """Estimates a kernel's tiles, for one choice of the vectorised loop.
+
+    `extents` gives each loop's length in one block. With `may_pack`, a reused operand may be copied to be contiguous.
+    """
 
     def __init__(
         self, kernel: Kernel, vector: Axis | None, across: bool, lanes: int, extents: Counts, may_pack: bool
@@ -79,13 +82,14 @@ class CostModel:
 
     @property
     def gains_from_rows(self) -> bool:
-        """Whether a tile of several rows shares or turns loads. If not, it only breaks up the order of memory."""
+        """Whether a tile of several rows shares or transposes loads. If not, it only scatters the accesses."""
         varying = (axes for work in self._inner for axes in work.memory)
         return bool(self._outer.strided or self._looked_up) or any(
             not axes.issuperset(self.kernel.axes) for axes in varying
         )
 
     def registers(self, counts: Counts) -> int:
+        """The vector registers that the reductions of a tile of this shape need."""
         needed = 0
         for work in self._inner:
             sums = self._repeats(frozenset(counts), counts, work.lane_axis)
@@ -96,7 +100,7 @@ class CostModel:
         return needed
 
     def cost(self, counts: Counts) -> Cost:
-        """Of the whole kernel, with the smaller tiles at the ends of its loops."""
+        """The cost of the whole kernel in tiles of this shape, with smaller ones at the ends of its loops."""
         cycles = instructions = 0.0
         rolled = self._tile(counts, None).rolled
         for choice in itertools.product(*(self._covering(axis, count) for axis, count in counts.items())):
@@ -109,7 +113,7 @@ class CostModel:
         return Cost(cycles * blocks + copied * _PACK_CYCLES, instructions + 150 * len(self.packed), rolled)
 
     def least_cycles(self) -> float:
-        """No tile shares more work than one that covers the whole kernel."""
+        """A lower bound on the cycles: no tile shares more work than one that covers the whole kernel."""
         return self.cost({axis: max(self.extents[axis], 1) for axis in self.kernel.axes}).cycles
 
     def _covering(self, axis: Axis, count: int) -> list[tuple[int, int]]:
@@ -122,7 +126,7 @@ class CostModel:
     def _tile(self, counts: Counts, rolled: Axis | None) -> Cost:
         key = tuple(counts.items())
         if key not in self._tiles:
-            cycles, size = self._pass(self._outer, counts)
+            cycles, size = self._iteration(self._outer, counts)
             others = [axis for axis in counts if axis is not self.vector]
             # Memory is read one line at a time from each looked-up row, so several rows at once are quicker.
             for axes in self._looked_up:
@@ -133,12 +137,12 @@ class CostModel:
                 sums = self._repeats(frozenset(counts), counts, self.vector)
                 cycles, size = cycles + sums / 2, size / counts[rolled] + sums
             for work in self._inner:
-                turn, instructions = self._pass(work, counts)
-                cycles, size = cycles + work.turns * max(turn, _LATENCY) + 6, size + 1.5 * instructions
+                iteration, instructions = self._iteration(work, counts)
+                cycles, size = cycles + work.iterations * max(iteration, _LATENCY) + 6, size + 1.5 * instructions
             self._tiles[key] = Cost(cycles, size + 10, rolled)
         return self._tiles[key]
 
-    def _pass(self, work: _Work, counts: Counts) -> tuple[float, float]:
+    def _iteration(self, work: _Work, counts: Counts) -> tuple[float, float]:
         """The cycles and instructions of one pass over a tile."""
         axis = work.lane_axis
         arithmetic = sum(cost * self._repeats(axes, counts, axis) for axes, cost in work.arithmetic.items())
@@ -166,8 +170,8 @@ class CostModel:
         lane_axis = self.across.get(reduction, self.vector)
         work = self._work(inner_exprs(reduction), lane_axis, may_pack)
         work.arithmetic[reduction.axes] += 0 if reduction.is_dot_product else 1 if reduction.combiner == "sum" else 3
-        turns = (-(-self.extents[a] // self.lanes) if a is lane_axis else self.extents[a] for a in reduction.over)
-        work.turns = math.prod(turns)
+        iterations = (-(-self.extents[a] // self.lanes) if a is lane_axis else self.extents[a] for a in reduction.over)
+        work.iterations = math.prod(iterations)
         return work
 
     def _work(self, exprs: list[Expr], lane_axis: Axis | None, may_pack: bool) -> _Work:
@@ -192,7 +196,7 @@ class CostModel:
 
 
 def streaming_cycles(kernel: Kernel) -> float:
-    """The least time in which its data can pass through a core. Rows that are looked up come from main memory."""
+    """The cycles that a kernel's memory traffic takes. Gathered rows are taken to come from main memory."""
     accesses = {(x.buffer, x.index) for x in kernel.loads} | {(x.buffer, x.index) for x in kernel.stores}
     cycles = 0.0
     for buffer, index in accesses:

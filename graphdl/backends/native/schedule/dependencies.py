@@ -18,7 +18,7 @@ class UsesBuffers(Protocol):
 
 
 def dependency_graph(calls: Sequence[UsesBuffers]) -> nx.DiGraph:
-    """A DAG of positions in `calls`. Any topological order of it gives the same results as running them in turn."""
+    """A DAG of positions in `calls`. Every topological order of it gives the same results as the present order."""
     dag = nx.empty_graph(len(calls), nx.DiGraph)
     writer: dict[Buffer, int] = {}
     readers: defaultdict[Buffer, list[int]] = defaultdict(list)

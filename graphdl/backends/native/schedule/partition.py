@@ -7,9 +7,9 @@ are cut along a loop of their own. Every cut depends on shapes alone, so any num
 import math
 from dataclasses import dataclass, field
 
-from graphdl.backends.native.ir.expr import Axis, Buffer, Home, Load
+from graphdl.backends.native.ir.expr import Axis, Buffer, Load, MemorySpace
 from graphdl.backends.native.ir.kernel import HostCall, Kernel
-from graphdl.backends.native.schedule.split import blocked, is_separable, packed, partial_results
+from graphdl.backends.native.schedule.split import blocked, is_parallel, packed, partial_results
 from graphdl.backends.native.schedule.tile import Tile, inner_exprs
 from graphdl.backends.native.schedule.tiler import Tiler
 from graphdl.ops.sums import BLOCK
@@ -21,14 +21,17 @@ _MOST_TASKS = 32
 _BLOCK_BYTES = 600_000
 _MOST_BLOCK_ROWS = 1024
 _SMALL_WEIGHT_BYTES = 160_000
-_FIRST_CACHE_BYTES = 24_000
+_L1_CACHE_BYTES = 24_000
 _LONG_REDUCTION = 32_768
 _PACKED_FROM_USES = 20
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A loop of `extent` turns, or of `per_row` for each row. Each task takes `span` turns, `size` at a time."""
+    """How a loop is cut: each task takes `span` of its `extent` iterations, in blocks of `size`.
+
+    With `per_row`, the loop has that many iterations for each row of the step.
+    """
 
     extent: int = 1
     per_row: int = 0
@@ -42,7 +45,7 @@ class Blocks:
 
 @dataclass
 class Stage:
-    """Kernels that run in turn on each block."""
+    """Kernels that run one after another on each block of a loop."""
 
     kernels: list[Kernel]
     cycles: float
@@ -63,10 +66,11 @@ class Stage:
         return [buffer for kernel in self.kernels for buffer in kernel.writes]
 
 
-def partition(steps: list[Kernel | HostCall], rows: int, tiler: Tiler) -> list[Stage | HostCall]:
-    kernels = [step for step in steps if isinstance(step, Kernel)]
+def partition(calls: list[Kernel | HostCall], rows: int, tiler: Tiler) -> list[Stage | HostCall]:
+    """Cut each kernel into one or more stages."""
+    kernels = [call for call in calls if isinstance(call, Kernel)]
     partitioner = _Partitioner(kernels, rows, tiler)
-    return [part for step in steps for part in (partitioner.cut(step) if isinstance(step, Kernel) else [step])]
+    return [part for call in calls for part in (partitioner.cut(call) if isinstance(call, Kernel) else [call])]
 
 
 class _Partitioner:
@@ -83,8 +87,8 @@ class _Partitioner:
                 return self._by_rows(kernel, [])
             if self._sums_rows(kernel, blocks.tasks):
                 clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
-                return [*self._by_rows(add_block, [clear]), *self._alone(combine)]
-        return self._alone(kernel)
+                return [*self._by_rows(add_block, [clear]), *self._cut_own_loop(combine)]
+        return self._cut_own_loop(kernel)
 
     def _is_row_wise(self, kernel: Kernel) -> bool:
         if kernel.row_axis not in kernel.axes or not all(buffer.row_size for buffer in kernel.writes):
@@ -128,44 +132,43 @@ class _Partitioner:
             stages += self.cut(pack)
         return stages, kernel
 
-    def _alone(self, kernel: Kernel) -> list[Stage]:
+    def _cut_own_loop(self, kernel: Kernel) -> list[Stage]:
+        """Cut a kernel that does not share the blocks of rows: by panels, a long reduction or a parallel loop."""
         tile = self._tiler.best(kernel)
         if _has_panels(kernel, tile):
             return [self._by_panels(kernel, tile)]
         stages, kernel = self._with_packs(kernel, tile)
         tasks = _task_count(tile.cycles)
-        tiles = {
-            axis: -(-axis.extent // tile.counts.get(axis, 1)) for axis in kernel.axes if is_separable(kernel, axis)
-        }
-        longest = max(kernel.reductions, key=lambda reduction: reduction.steps, default=None)
+        tiles = {axis: -(-axis.extent // tile.counts.get(axis, 1)) for axis in kernel.axes if is_parallel(kernel, axis)}
+        longest = max(kernel.reductions, key=lambda reduction: reduction.length, default=None)
         if (
             longest
-            and longest.steps >= _LONG_REDUCTION
+            and longest.length >= _LONG_REDUCTION
             and max(tiles.values(), default=1) < 4
             and len(kernel.reductions) == 1
         ):
             axis = max(longest.over, key=lambda axis: axis.extent)
-            size = max(axis.extent * BLOCK // longest.steps, 1)
+            size = max(axis.extent * BLOCK // longest.length, 1)
             blocks = _blocks(axis, size, tasks)
             clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
             stage = _stage([add_block], axis, blocks, tile.cycles)
             stage.setup.append(clear)
-            return [*stages, stage, *self._alone(combine)]
+            return [*stages, stage, *self._cut_own_loop(combine)]
         if tasks == 1 or max(tiles.values(), default=1) == 1:
             return [*stages, Stage([kernel], tile.cycles)]
-        axis = max(tiles, key=lambda axis: (min(tiles[axis], 4 * tasks), abs(kernel.stores[0].index.step(axis))))
+        axis = max(tiles, key=lambda axis: (min(tiles[axis], 4 * tasks), abs(kernel.stores[0].index.stride(axis))))
         size = -(-tiles[axis] // tasks) * tile.counts.get(axis, 1)
         return [*stages, _stage([kernel], axis, _blocks(axis, size, tasks), tile.cycles)]
 
     def _by_panels(self, kernel: Kernel, tile: Tile) -> Stage:
-        """One tile's width at a time. A panel that is read several times is first copied to lie in one piece."""
+        """Cut a product into panels of columns, one tile wide. A panel that is reused is packed first."""
         axis, operand = tile.vector, _panel_operand(kernel, tile)
         assert axis is not None
         assert operand is not None
         kernels, width = [kernel], _panel_width(axis.extent, tile.lanes, self._tiler.target.registers)
         if tile.packed or math.prod(other.extent for other in kernel.axes if other is not axis) >= _PACKED_FROM_USES:
             kernels = list(packed(kernel, operand, axis, width))
-            kernels[0].writes[0].home = Home.SCRATCH
+            kernels[0].writes[0].space = MemorySpace.SCRATCH
         return _stage(kernels, axis, _blocks(axis, width, _task_count(tile.cycles * 2)), tile.cycles)
 
 
@@ -178,7 +181,7 @@ def _blocks(axis: Axis, size: int, tasks: int) -> Blocks:
 
 
 def _stage(kernels: list[Kernel], axis: Axis, blocks: Blocks, cycles: float) -> Stage:
-    local = {buffer for kernel in kernels for buffer in kernel.writes if buffer.home is Home.SCRATCH}
+    local = {buffer for kernel in kernels for buffer in kernel.writes if buffer.space is MemorySpace.SCRATCH}
     rest = 0 if axis.per_row else axis.extent % blocks.size
     full, tail = (
         [blocked(k, axis, size, local=local) for k in kernels] if size else [] for size in (blocks.size, rest)
@@ -203,11 +206,11 @@ def _panel_operand(kernel: Kernel, tile: Tile) -> Load | None:
 def _has_panels(kernel: Kernel, tile: Tile) -> bool:
     """Whether the operand in the lanes is large, and several tiles wide."""
     axis, operand = tile.vector, _panel_operand(kernel, tile)
-    if axis is None or operand is None or axis.per_row or tile.across or not is_separable(kernel, axis):
+    if axis is None or operand is None or axis.per_row or tile.across or not is_parallel(kernel, axis):
         return False
     if all(other.extent == 1 for other in kernel.axes if other is not axis):
         return False  # each entry is read once, which is quickest in the order of memory
-    return axis.extent > 4 * tile.lanes and operand.buffer.bytes > _FIRST_CACHE_BYTES and _is_shared(kernel, operand)
+    return axis.extent > 4 * tile.lanes and operand.buffer.bytes > _L1_CACHE_BYTES and _is_shared(kernel, operand)
 
 
 def _is_shared(kernel: Kernel, operand: Load) -> bool:

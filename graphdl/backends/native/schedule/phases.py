@@ -1,11 +1,11 @@
-"""Put stages in order, in phases. Threads share a phase's tasks, and meet before the next."""
+"""Grouping of stages into phases. Threads share the work of a phase, and synchronise before the next."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from graphdl.backends.native.ir.expr import Buffer, Home
+from graphdl.backends.native.ir.expr import Buffer, MemorySpace
 from graphdl.backends.native.ir.kernel import HostCall
-from graphdl.backends.native.runtime.thread_pool import MOST_BUNDLES
+from graphdl.backends.native.runtime.abi import MOST_WORK_ITEMS
 from graphdl.backends.native.schedule.dependencies import dependency_graph
 from graphdl.backends.native.schedule.partition import TASK_CYCLES, Stage
 from graphdl.backends.native.schedule.split import blocked
@@ -19,16 +19,17 @@ _Slot = tuple[int, int]
 
 @dataclass(frozen=True)
 class Phase:
-    """Bundles of (stage, task), each for one thread to run in order. A single bundle needs no threads."""
+    """Independent work items. Each is a list of (stage, task) that one thread runs in order."""
 
-    bundles: list[list[tuple[Stage, int]]]
+    work_items: list[list[tuple[Stage, int]]]
 
     @property
     def stages(self) -> list[Stage]:
-        return list({id(stage): stage for bundle in self.bundles for stage, _ in bundle}.values())
+        return list({id(stage): stage for work_item in self.work_items for stage, _ in work_item}.values())
 
 
 def arrange(parts: list[Stage | HostCall]) -> list[Phase | HostCall]:
+    """Group stages into phases, in an order that respects their dependencies."""
     slotted: defaultdict[_Slot, list[Stage | HostCall]] = defaultdict(list)
     for slot, part in _slots(parts):
         slotted[slot].append(part)
@@ -39,16 +40,16 @@ def arrange(parts: list[Stage | HostCall]) -> list[Phase | HostCall]:
         phases += [part for part in group if isinstance(part, HostCall)]
         for phase in _phases([_row_stage(stages, users)] if level % 2 else stages):
             last = phases[-1] if phases else None
-            is_serial = isinstance(last, Phase) and len(last.bundles) == len(phase.bundles) == 1
-            if isinstance(last, Phase) and is_serial and len(last.bundles[0]) < _LONGEST_SERIAL_PHASE:
-                last.bundles[0].extend(phase.bundles[0])
+            is_serial = isinstance(last, Phase) and len(last.work_items) == len(phase.work_items) == 1
+            if isinstance(last, Phase) and is_serial and len(last.work_items[0]) < _LONGEST_SERIAL_PHASE:
+                last.work_items[0].extend(phase.work_items[0])
             else:
                 phases.append(phase)
     return phases
 
 
 def _slots(parts: list[Stage | HostCall]) -> list[tuple[_Slot, Stage | HostCall]]:
-    """Each part as early as it can go; but fills, copies and the like go just before they are needed."""
+    """Give each part its earliest slot, except that fills and copies go just before their first use."""
     dag = dependency_graph(parts)
     by_rows = [isinstance(part, Stage) and part.by_rows for part in parts]
     slots: dict[int, _Slot] = {}
@@ -74,9 +75,11 @@ def _slots(parts: list[Stage | HostCall]) -> list[tuple[_Slot, Stage | HostCall]
 def _row_stage(stages: list[Stage], users: Counter[Buffer]) -> Stage:
     """Join kernels over shared blocks of rows. A buffer that no other stage uses then holds only one block."""
     blocks = stages[0].blocks
-    local = {b for stage in stages for b in stage.writes if b.row_size and b.home is Home.ARENA and users[b] == 1}
+    local = {
+        b for stage in stages for b in stage.writes if b.row_size and b.space is MemorySpace.ARENA and users[b] == 1
+    }
     for buffer in local:
-        buffer.home, buffer.size = Home.SCRATCH, buffer.row_size * blocks.size
+        buffer.space, buffer.size = MemorySpace.SCRATCH, buffer.row_size * blocks.size
     kernels = []
     for (kernel,) in (stage.kernels for stage in stages):
         assert kernel.row_axis is not None
@@ -86,20 +89,21 @@ def _row_stage(stages: list[Stage], users: Counter[Buffer]) -> Stage:
 
 
 def _phases(stages: list[Stage]) -> list[Phase]:
+    """One parallel phase for independent stages, or serial ones if they have too little work."""
     total = sum(stage.cycles for stage in stages)
     if total < 1.5 * TASK_CYCLES:
         return [Phase([[(stage, task) for task in range(stage.blocks.tasks)]]) for stage in stages]
-    # Interleaved, so that a thread's share of the bundles is the same share of each stage, step after step.
-    jobs = [(stage, task) for stage in stages for task in range(stage.blocks.tasks)]
-    jobs.sort(key=lambda job: (job[1] + 0.5) / job[0].blocks.tasks)
-    costs = [stage.cycles / stage.blocks.tasks for stage, _ in jobs]
-    least = total / (MOST_BUNDLES - 1) if len(stages) > 1 else 0
-    bundles: list[list[tuple[Stage, int]]] = []
+    # Interleaved, so that a thread's share of the work items is the same share of each stage, step after step.
+    tasks = [(stage, task) for stage in stages for task in range(stage.blocks.tasks)]
+    tasks.sort(key=lambda pair: (pair[1] + 0.5) / pair[0].blocks.tasks)
+    costs = [stage.cycles / stage.blocks.tasks for stage, _ in tasks]
+    least = total / (MOST_WORK_ITEMS - 1) if len(stages) > 1 else 0
+    work_items: list[list[tuple[Stage, int]]] = []
     filled = float("inf")
-    for job, cost in zip(jobs, costs, strict=True):
+    for task, cost in zip(tasks, costs, strict=True):
         if filled >= least:
-            bundles.append([])
+            work_items.append([])
             filled = 0
-        bundles[-1].append(job)
+        work_items[-1].append(task)
         filled += cost
-    return [Phase(bundles)]
+    return [Phase(work_items)]

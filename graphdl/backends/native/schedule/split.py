@@ -1,4 +1,4 @@
-"""Ways to take a kernel apart: into blocks of a loop, into partial results, or into a copy and the rest."""
+"""Loop transformations: blocking, splitting a reduction into partial results, and packing an operand."""
 
 import math
 from collections.abc import Container, Iterable
@@ -23,7 +23,7 @@ from graphdl.backends.native.passes.merge_loops import merge_axes
 from graphdl.ops.structural import reduction_identity
 
 # More blocks than this are added in float64, so that the rounding error does not grow with their number.
-_MOST_NARROW_BLOCKS = 64
+_MOST_FLOAT32_BLOCKS = 64
 
 
 def blocked(kernel: Kernel, axis: Axis, size: int, unit: int = 1, local: Container[Buffer] = ()) -> Kernel:
@@ -31,22 +31,22 @@ def blocked(kernel: Kernel, axis: Axis, size: int, unit: int = 1, local: Contain
     block = Axis(size * unit, unit if axis.per_row else 0)
     within = {axis: Index.of(block)}
     whole = {axis: Index.total(0, [(Index.of(block), 1), (Index.of(START), unit)])}
-    return kernel.changed(
+    return kernel.rewritten(
         lambda buffer, index: (buffer, index.substitute(within if buffer in local else whole)), loops={axis: [block]}
     )
 
 
-def is_separable(kernel: Kernel, axis: Axis) -> bool:
-    """Whether different turns of a parallel loop write different entries, so that threads can share it."""
+def is_parallel(kernel: Kernel, axis: Axis) -> bool:
+    """Whether different iterations of a loop write different entries, so that threads can share it."""
 
     def reach(terms: Iterable[tuple[Axis | Expr, int]]) -> int:
-        return sum(abs(step) * (_extent(term) - 1) for term, step in terms)
+        return sum(abs(stride) * (_extent(term) - 1) for term, stride in terms)
 
     for index in (store.index for store in kernel.stores if store.combiner):
-        step = abs(index.step(axis))
-        finer = reach((term, other) for term, other in index.steps if term is not axis and abs(other) <= step)
-        coarser = math.gcd(*(other for _, other in index.steps if abs(other) > step))
-        if finer >= step or 0 < coarser <= finer + step * (axis.extent - 1):
+        stride = abs(index.stride(axis))
+        finer = reach((term, other) for term, other in index.strides if term is not axis and abs(other) <= stride)
+        coarser = math.gcd(*(other for _, other in index.strides if abs(other) > stride))
+        if finer >= stride or 0 < coarser <= finer + stride * (axis.extent - 1):
             return False
     return True
 
@@ -60,13 +60,13 @@ def _extent(term: Axis | Expr) -> int:
 
 
 def partial_results(kernel: Kernel, axis: Axis, tasks: int, blocks: int) -> tuple[Kernel, Kernel, Kernel]:
-    """For a reduction over `axis`: kernels that clear a task's result, add a block to it, and combine the tasks'.
+    """Split a reduction over `axis` among tasks, each of which takes up to `blocks` blocks.
 
-    Each task adds up to `blocks` of them.
+    The three kernels clear a task's partial result, add one block to it, and combine the results of all tasks.
     """
     reduction = next(reduction for reduction in kernel.reductions if axis in reduction.over)
-    axes = sorted(kernel.axes, key=lambda axis: -abs(kernel.stores[0].index.step(axis)))
-    dtype = "float64" if reduction.dtype == "float32" and blocks > _MOST_NARROW_BLOCKS else reduction.dtype
+    axes = sorted(kernel.axes, key=lambda axis: -abs(kernel.stores[0].index.stride(axis)))
+    dtype = "float64" if reduction.dtype == "float32" and blocks > _MOST_FLOAT32_BLOCKS else reduction.dtype
     partials, entry = _padded_buffer(dtype, [each := Axis(tasks), *axes], padded_at=1)
     own = entry.substitute({each: Index.of(TASK)})
     identity = Const(dtype, reduction_identity(reduction.combiner, dtype))
@@ -74,27 +74,27 @@ def partial_results(kernel: Kernel, axis: Axis, tasks: int, blocks: int) -> tupl
     return (
         merge_axes(Kernel(kernel.axes, (Store(partials, own, identity),), kernel.origin)),
         Kernel(kernel.axes, (Store(partials, own, converted(reduction, dtype), reduction.combiner),), kernel.origin),
-        merge_axes(kernel.changed(exprs={reduction: combined})),
+        merge_axes(kernel.rewritten(exprs={reduction: combined})),
     )
 
 
 def packed(kernel: Kernel, operand: Load, vector: Axis, width: int | None = None) -> tuple[Kernel, Kernel]:
     """A kernel that copies an operand into the order in which it is read, and one that reads the copy.
 
-    With a `width`, the copy has room for only a block of that many entries along `vector`.
+    With a `width`, the copy holds only a block of that many entries along `vector`.
     """
     axes = [axis for axis in kernel.all_axes if axis in operand.axes and axis is not vector]
-    axes.sort(key=lambda axis: (not axis.per_row, axis not in kernel.axes, -abs(operand.index.step(axis))))
+    axes.sort(key=lambda axis: (not axis.per_row, axis not in kernel.axes, -abs(operand.index.stride(axis))))
     lanes = Axis(width or vector.extent)
     copy, entry = _padded_buffer(operand.dtype, [*axes, lanes], padded_at=len(axes))
     entry = entry.substitute({lanes: Index.of(vector)})
-    copy.row_size = entry.step(axes[0]) * axes[0].per_row if axes else 0
+    copy.row_size = entry.stride(axes[0]) * axes[0].per_row if axes else 0
     pack = Kernel((*axes, vector), (Store(copy, entry, operand),), kernel.origin)
-    return pack, kernel.changed(exprs={operand: load(copy, entry)})
+    return pack, kernel.rewritten(exprs={operand: load(copy, entry)})
 
 
 def _padded_buffer(dtype: str, axes: list[Axis], padded_at: int) -> tuple[Buffer, Index]:
-    """Row-major, except that the axes from `padded_at` on are one padded row."""
+    """A new row-major buffer and its index. The axes from `padded_at` on form one padded row."""
     buffer = Buffer(dtype, 0)
     inner = [axis.extent for axis in axes[padded_at:]]
     pitch = row_pitch(math.prod(inner), buffer.itemsize)

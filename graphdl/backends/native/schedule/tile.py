@@ -8,6 +8,8 @@ from graphdl.backends.native.ir.expr import Axis, Expr, Index, Load, Reduce, sub
 
 @dataclass(frozen=True)
 class Tile:
+    """The block of a kernel's loops that is computed at once in registers."""
+
     # The entries that one tile covers along each loop; 1 if it is not listed.
     counts: Mapping[Axis, int]
     vector: Axis | None
@@ -22,21 +24,21 @@ class Tile:
 
 
 def tile_sizes(extent: int, per_row: int, count: int) -> list[int]:
-    """The sizes of the tiles that cover a loop, largest first. Single entries finish off any short batch."""
+    """The sizes of the tiles that cover a loop, largest first. Tiles of 1 finish a short batch."""
     is_exact = not per_row or per_row % count == 0
     return list(dict.fromkeys(filter(None, [count, extent % count, 0 if is_exact else 1])))
 
 
 def inner_exprs(reduction: Reduce) -> list[Expr]:
-    """What is computed anew in each turn of a reduction's loops."""
+    """The expressions that change with each iteration of a reduction's loops."""
     return [expr for expr in subexpressions(reduction.args) if not expr.axes.isdisjoint(reduction.over)]
 
 
 def is_contiguous(index: Index, axis: Axis) -> bool:
-    return index.step(axis) == 1 and not any(axis in lookup.axes for lookup in index.lookups)
+    return index.stride(axis) == 1 and not any(axis in lookup.axes for lookup in index.lookups)
 
 
 def transposing_axis(index: Index, counts: Mapping[Axis, int], lane_axis: Axis | None) -> Axis | None:
-    """An unrolled loop along which a strided load is contiguous, so that it can be read that way and turned."""
+    """An unrolled loop along which a strided load is contiguous, so that it can be loaded and transposed."""
     fitting = (axis for axis, count in counts.items() if axis is not lane_axis and count > 2)
     return next((axis for axis in fitting if is_contiguous(index, axis)), None)

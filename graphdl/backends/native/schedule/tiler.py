@@ -12,23 +12,23 @@ from graphdl.backends.native.schedule.cost import CostModel, Counts, streaming_c
 from graphdl.backends.native.schedule.tile import Tile
 from graphdl.backends.native.target import Target
 
-# Code costs compile time and cache room. An instruction must save this many cycles, plus this share of the work.
+# Code costs compile time and cache space. An instruction must save this many cycles, plus this share of the work.
 _CYCLES_PER_INSTRUCTION = 0.25
 _SHARE_PER_INSTRUCTION = 2e-5
 _MOST_VECTORS = 32
 
 
 class Tiler:
-    """Remembers its choices, since a deep model has many kernels of one form."""
+    """Searches for each kernel's best tile, and caches the result, since a deep model repeats its kernels."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self._chosen: dict[Hashable, tuple[Kernel, Tile]] = {}
 
     def best(self, kernel: Kernel, limits: Counts | None = None, may_pack: bool = True, price: float = 0) -> Tile:
-        """`limits` gives the block size of loops that will be run a block at a time.
+        """The tile with the lowest estimated cost.
 
-        `price` is the cycles that an instruction must save, besides the usual.
+        `limits` gives the block size of blocked loops. `price` is the extra cycles that each instruction must save.
         """
         extents = {axis: min(axis.extent, (limits or {}).get(axis, axis.extent)) for axis in kernel.all_axes}
         key = kernel.text, tuple(extents.values()), may_pack

@@ -1,4 +1,4 @@
-"""One compiled program, with the memory to run it in. Generated code checks nothing, so arrays are checked here."""
+"""Calling a compiled program. Generated code checks nothing, so its arrays are checked here."""
 
 import ctypes
 import math
@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphdl.backends.native.runtime import jit
-from graphdl.backends.native.runtime.frame import Needs, Word, argument_word
+from graphdl.backends.native.runtime.abi import ArgumentId, Metadata, Word, argument_word
 from graphdl.backends.native.runtime.profile import Profile, Timings
-from graphdl.backends.native.runtime.thread_pool import team
+from graphdl.backends.native.runtime.thread_pool import thread_pool
 from graphdl.backends.native.target import Target
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, Program, Size, aligned_zeros, bind, has_rows, memory, show, variables, walk
@@ -22,7 +22,7 @@ from graphdl.ops import interpret
 from graphdl.ops.leaves import constant, variable
 
 if TYPE_CHECKING:
-    from graphdl.backends.native.compiler import Generated
+    from graphdl.backends.native.compiler import GeneratedCode
 
 # Less work than this is over before a sleeping thread could join in.
 _WAKING_CYCLES = 150_000
@@ -33,114 +33,117 @@ _HostFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
 @dataclass(frozen=True)
-class Options:
+class CompileOptions:
     threads: int
     target: Target
     profile: Profile | None = None
 
 
-class Routine:
-    """`declared` is the program as its caller knows it, and `compiled` the same, or with `N` replaced by `rows`."""
+class CompiledProgram:
+    """A program's machine code for up to `rows` rows, and the memory to run it in.
 
-    def __init__(self, declared: Program, compiled: Program, rows: int, options: Options) -> None:
+    `declared` is the caller's program. `compiled` is the same one, or a copy with `rows` in place of `N`.
+    """
+
+    def __init__(self, declared: Program, compiled: Program, rows: int, options: CompileOptions) -> None:
         self.rows, self._threads = rows, options.threads
         self._nodes = walk(compiled.roots)
         advances, profile = _advances(declared, rows), options.profile
 
         @cache
-        def generated() -> "Generated":
+        def generated() -> "GeneratedCode":
             from graphdl.backends.native.compiler import generate
 
             return generate(compiled, max(rows, 1), options.target, advances, is_timed=profile is not None)
 
         structure = derived("structure", lambda: _structure(compiled, self._nodes), compiled.roots, compiled)
         description = repr((structure, rows, advances, profile is None))
-        code = jit.load(description, options.target, lambda: (generated().text, asdict(generated().needs)))
-        self.needs = Needs(**code.notes)
+        code = jit.load(description, options.target, lambda: (generated().text, asdict(generated().metadata)))
+        self.metadata = Metadata(**code.metadata)
         self._timings = Timings(generated().sites, bool(declared.updates)) if profile else None
         if profile and self._timings:
             profile.programs.append(self._timings)
-        # A routine that serves any number of rows returns only as many as it is given.
+        # Code that serves any number of rows returns only as many as it is given.
         results = [] if compiled is declared else list(compiled.outputs.values())
-        needed = self.needs.arena_bytes + self.needs.scratch_bytes + sum(map(memory.nbytes, results))
+        needed = self.metadata.arena_bytes + self.metadata.scratch_bytes + sum(map(memory.nbytes, results))
         memory.require_step(needed, self._nodes, results, rows)
         self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("run"))
-        self._words = {(kind, name): argument_word(at) for at, (kind, name) in enumerate(self.needs.arguments)}
+        self._words = {(kind, name): argument_word(at) for at, (kind, name) in enumerate(self.metadata.arguments)}
         declared_inputs = variables(declared.roots)
         inputs = [
-            (name, word, _Input(name, declared_inputs.get(name) or declared.updates[name], declared))
+            (name, word, _InputSpec(name, declared_inputs.get(name) or declared.updates[name], declared))
             for (kind, name), word in self._words.items()
             if kind == "input" and isinstance(name, str)
         ]
         self._fixed, self._varying = ([each for each in inputs if each[2].is_fixed == kind] for kind in (True, False))
-        self._shared_cycles = self.needs.shared_cycles if self._threads > 1 else 0
+        self._shared_cycles = self.metadata.shared_cycles if self._threads > 1 else 0
         self._outputs = [(str(name), word) for (kind, name), word in self._words.items() if kind == "output"]
         self._idle: list[_Workspace] = []
 
     def step(self, values: Mapping[str, Array], outputs: Mapping[Any, Array], rows: int) -> None:
-        """One step. A prediction for one row spends most of its time here, so it does as little as it can."""
-        space = self._loaded(values, outputs, rows, None)
-        space.table[_ONE_STEP_ROWS] = rows
-        self._run(space, rows, 1)
+        """Run one step. This is most of the time of a prediction for one row, so it does as little as it can."""
+        workspace = self._bind(values, outputs, rows, None)
+        workspace.table[_ONE_STEP_ROWS] = rows
+        self._run(workspace, rows, 1)
 
     def scan(self, values: Mapping[str, Array], outputs: Mapping[Any, Array], bounds: Array, steps: range) -> None:
-        """Some of the steps that `bounds` marks out."""
-        space = self._loaded(values, outputs, int(bounds[-1]), len(bounds) - 1)
-        table, one_step = space.table, space.table[: Word.BOUNDS + 1]
+        """Run some of the steps whose row ranges are in `bounds`."""
+        workspace = self._bind(values, outputs, int(bounds[-1]), len(bounds) - 1)
+        table, one_step = workspace.table, workspace.table[: Word.BOUNDS + 1]
         table[: Word.BOUNDS + 1] = steps.start, steps.stop, bounds.ctypes.data
-        self._run(space, int(bounds[steps.stop] - bounds[steps.start]), len(steps), then=one_step)
+        self._run(workspace, int(bounds[steps.stop] - bounds[steps.start]), len(steps), then=one_step)
 
-    def _loaded(
+    def _bind(
         self, values: Mapping[str, Array], outputs: Mapping[Any, Array], rows: int, steps: int | None
     ) -> "_Workspace":
-        """An idle workspace, with the arrays' addresses in its table."""
+        """Take an idle workspace, and put the arrays' addresses in its table."""
         try:
-            space = self._idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            space = _Workspace(self.needs, self._words, self._nodes, self._threads)
-        table, held = space.table, space.held
-        for name, word, slot in self._fixed:
+            workspace = _Workspace(self.metadata, self._words, self._nodes, self._threads)
+        table, held = workspace.table, workspace.held
+        for name, word, spec in self._fixed:
             if held[word] is not values[name]:
-                array = space.checked[word] = slot.checked(values[name], rows, steps, space.lengths)
+                array = workspace.checked[word] = spec.checked(values[name], rows, steps, workspace.lengths)
                 table[word], held[word] = array.ctypes.data, array if array is values[name] else None
-        for name, word, slot in self._varying:
+        for name, word, spec in self._varying:
             array = values[name]
             if (
                 steps
                 or type(array) is not np.ndarray
-                or (array.dtype, array.shape) != (slot.dtype, (rows, *slot.row))
+                or (array.dtype, array.shape) != (spec.dtype, (rows, *spec.row))
                 or not array.flags.c_contiguous
             ):
-                array = slot.checked(array, rows, steps, space.lengths)
-                space.converted.append(array)
+                array = spec.checked(array, rows, steps, workspace.lengths)
+                workspace.converted.append(array)
             table[word] = _address(array)
         for name, word in self._outputs:
             table[word] = _address(outputs[name])
-        return space
+        return workspace
 
-    def _run(self, space: "_Workspace", rows: int, steps: int, then: list[int] | None = None) -> None:
-        table = space.table
+    def _run(self, workspace: "_Workspace", rows: int, steps: int, then: list[int] | None = None) -> None:
+        table = workspace.table
         if self._timings:
             table[Word.COUNTERS], began = self._timings.counters.ctypes.data, perf_counter()
         is_long = self._shared_cycles * (rows / self.rows if self.rows else steps) > _WAKING_CYCLES
-        if is_long and (helpers := team(self._threads)).take():
+        if is_long and (pool := thread_pool(self._threads)).acquire():
             try:
-                table[Word.TEAM], table[Word.SHARE] = helpers.address, helpers.share
+                table[Word.POOL], table[Word.RUN_PHASE] = pool.address, pool.run_phase
                 self._entry(table)
             finally:
-                helpers.give_back()
-            table[Word.TEAM] = 0
+                pool.release()
+            table[Word.POOL] = 0
         else:
             self._entry(table)
         if self._timings:
             self._timings.seconds += perf_counter() - began
             self._timings.steps += steps
-        if space.failure:
-            raise space.failure
+        if workspace.error:
+            raise workspace.error
         if then:
             table[: len(then)] = then
-        space.converted.clear()
-        self._idle.append(space)
+        workspace.converted.clear()
+        self._idle.append(workspace)
 
 
 def _address(array: Array) -> int:
@@ -150,7 +153,9 @@ def _address(array: Array) -> int:
         return array.ctypes.data
 
 
-class _Input:
+class _InputSpec:
+    """The type and shape that one input's array must have."""
+
     def __init__(self, name: str, node: Node, program: Program) -> None:
         self.name, self.dtype, self._shape = name, np.dtype(node.dtype), node.shape
         # The shape of one row; with no rows, one that no array has.
@@ -183,13 +188,15 @@ class _Input:
 
 
 class _Workspace:
-    """What one call at a time works in. Concurrent callers each get their own."""
+    """The memory and argument table of one call. Concurrent callers each get their own."""
 
-    def __init__(self, needs: Needs, words: Mapping[tuple[str, Any], int], nodes: list[Node], threads: int) -> None:
-        self._needs, self._nodes = needs, nodes
-        self._arena = aligned_zeros((needs.arena_bytes,), "uint8")
-        self._scratch = aligned_zeros((needs.scratch_bytes * threads,), "uint8")
-        self._callback = _HostFunction(self._run_host_op) if needs.host_calls else None
+    def __init__(
+        self, metadata: Metadata, words: Mapping[tuple[str, Any], int], nodes: list[Node], threads: int
+    ) -> None:
+        self._metadata, self._nodes = metadata, nodes
+        self._arena = aligned_zeros((metadata.arena_bytes,), "uint8")
+        self._scratch = aligned_zeros((metadata.scratch_bytes * threads,), "uint8")
+        self._callback = _HostFunction(self._run_host_op) if metadata.host_calls else None
         self.table: Any
         self.table = table = (ctypes.c_int64 * argument_word(len(words)))()
         # Between scans, the table is set for a single step.
@@ -199,7 +206,7 @@ class _Workspace:
         self.checked: dict[int, Array] = {}
         self.converted: list[Array] = []
         self.lengths = {name: np.zeros((), np.int64) for kind, name in words if kind == "size"}
-        self.failure: BaseException | None = None
+        self.error: BaseException | None = None
         table[Word.ARENA], table[Word.SCRATCH] = self._arena.ctypes.data, self._scratch.ctypes.data
         table[Word.HOST] = (ctypes.cast(self._callback, ctypes.c_void_p).value or 0) if self._callback else 0
         for (kind, name), word in words.items():
@@ -208,7 +215,7 @@ class _Workspace:
                 self.checked[word], table[word] = array, array.ctypes.data
 
     def _run_host_op(self, number: int) -> int:
-        position, *offsets = self._needs.host_calls[number]
+        position, *offsets = self._metadata.host_calls[number]
         node = self._nodes[position]
         try:
             *operands, result = (
@@ -217,11 +224,13 @@ class _Workspace:
             )
             result[...] = interpret.apply(node, operands)
         except BaseException as error:  # ctypes would print it and carry on
-            self.failure = error
-        return self.failure is not None
+            self.error = error
+        return self.error is not None
 
 
-def _advances(program: Program, rows: int) -> dict[tuple[str, str | int], tuple[int, int]]:
+def _advances(program: Program, rows: int) -> dict[ArgumentId, tuple[int, int]]:
+    """The bytes by which each argument of a scan advances with each row, and with each step."""
+
     def advance(node: Node) -> tuple[int, int]:
         size = math.prod(bind(node.shape[has_rows(node) :], {"N": rows})) * np.dtype(node.dtype).itemsize
         return (size, 0) if has_rows(node) else (0, size)
@@ -232,7 +241,7 @@ def _advances(program: Program, rows: int) -> dict[tuple[str, str | int], tuple[
 
 
 def _structure(program: Program, nodes: list[Node]) -> str:
-    """All that the code depends on. Constants of more than one entry are arguments."""
+    """A program's part of the cache key. It omits constants of several entries, which are passed as arguments."""
     positions = {node: position for position, node in enumerate(nodes)}
 
     def settings(node: Node) -> Any:

@@ -1,4 +1,4 @@
-"""A program in a form that can be sent to another rank: a flat list, with each op by its name."""
+"""Serialisation of a program, to send it to another rank."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +8,8 @@ from graphdl.graph import OPS, Node, Program, walk
 
 @dataclass(frozen=True)
 class FlatProgram:
+    """A program that pickles at any depth: a flat list of nodes, with each op by its name."""
+
     nodes: list[tuple[Any, ...]]
     outputs: dict[str, int]
     updates: dict[str, int]

@@ -1,4 +1,4 @@
-"""The MPI library, a wait for other ranks that keeps no core busy, and the way out when they cannot come."""
+"""Loading of MPI, a barrier that keeps no core busy, and aborting a job."""
 
 import math
 import sys
@@ -16,16 +16,16 @@ except RuntimeError as error:
     notes = [f"load your cluster's MPI module, or else run: pip install {package}"]
     raise GraphdlError(f"mpi4py finds no MPI: {str(error).splitlines()[0]}", notes=notes) from None
 
-__all__ = ["MPI", "WORLD", "abort", "all_arrive", "pkl5"]
+__all__ = ["MPI", "WORLD", "abort", "barrier", "pkl5"]
 
 WORLD = MPI.COMM_WORLD
 _LONGEST_SLEEP = 0.01
 
 
-def all_arrive(ranks: MPI.Comm, seconds: float = math.inf) -> bool:
-    """Whether every rank gets here within that time. Sleeping adds about a twentieth to the wait."""
-    barrier, began = ranks.Ibarrier(), perf_counter()
-    while not barrier.Test():
+def barrier(ranks: MPI.Comm, seconds: float = math.inf) -> bool:
+    """Wait for all ranks, and return False on a timeout. Sleeping adds about a twentieth to the wait."""
+    request, began = ranks.Ibarrier(), perf_counter()
+    while not request.Test():
         if (waited := perf_counter() - began) > seconds:
             return False
         sleep(min(waited / 20, _LONGEST_SLEEP))

@@ -1,4 +1,4 @@
-"""The start and the end of a job: who leads, and how many cores each rank takes."""
+"""Starting and ending an MPI job, and dividing a host's cores among its ranks."""
 
 import signal
 import sys
@@ -12,14 +12,15 @@ from threadpoolctl import threadpool_limits
 from graphdl._util.cores import allowed_cores, machine_cores, usable_cores
 from graphdl._version import __version__
 from graphdl.backends import Backend, get_backend
-from graphdl.cluster.calls import Ranks
-from graphdl.cluster.link import MPI, WORLD
-from graphdl.cluster.splitting import ClusterBackend
+from graphdl.cluster.backend import ClusterBackend
+from graphdl.cluster.mpi import MPI, WORLD
+from graphdl.cluster.ranks import Ranks
 from graphdl.errors import GraphdlError
 
 
 @contextmanager
-def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
+def connected(backend: Backend, count: int, command: object) -> Iterator[Backend]:
+    """Check that all ranks agree, and give rank 0 its back end. The others serve it and then exit."""
     if WORLD.size != count:
         library = MPI.get_vendor()[0]
         message = f"{count} ranks were started, but {library}, which mpi4py has loaded, sees {WORLD.size}"
@@ -41,11 +42,11 @@ def joined(backend: Backend, count: int, command: object) -> Iterator[Backend]:
                 raise GraphdlError(f"rank {rank} was given other arguments than rank 0", notes=notes)
             yield ClusterBackend(backend.name, ranks.backend.threads, backend.profile, count, others=ranks)
         finally:
-            ranks.dismiss()
+            ranks.shut_down()
 
 
 def _own_cores(asked: int | None) -> int:
-    """Each core counts in equal parts for the ranks of its host that may run on it."""
+    """This rank's threads. Each core is divided equally among the ranks of its host that may run on it."""
     mine = allowed_cores()
     claims = Counter(core for cores in WORLD.Split_type(MPI.COMM_TYPE_SHARED).allgather(mine) for core in cores)
     share = int(machine_cores() * fmean(1 / claims[core] for core in mine) + 1e-9)

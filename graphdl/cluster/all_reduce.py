@@ -1,4 +1,4 @@
-"""A training step for one rank's part of a batch: each reduction over rows is completed with the other ranks' parts."""
+"""Rewrite a training step for one rank's part of a batch, with an all-reduce after each reduction over rows."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphdl.backends.native.ir.expr import dense_strides
-from graphdl.cluster.link import MPI, WORLD
+from graphdl.cluster.mpi import MPI, WORLD
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, Program, Shape, bind, located, per_row
 from graphdl.ops import Role, variable
@@ -30,13 +30,13 @@ _combiner = attrgetter("combiner")
 
 
 @cache
-def _room(stage: int, size: int, dtype: np.dtype) -> Array:
-    """Used again in every step, since fresh pages take several times as long as the exchange."""
+def _message_buffer(stage: int, size: int, dtype: np.dtype) -> Array:
+    """A buffer that every step reuses, since fresh pages take several times as long as the all-reduce."""
     return np.empty(size, dtype)
 
 
-def _exchange(xp: Any, *parts: Array, combiners: tuple[str, ...], stage: int) -> Array:
-    whole, start = _room(stage, sum(part.size for part in parts), parts[0].dtype), 0
+def _all_reduce(xp: Any, *parts: Array, combiners: tuple[str, ...], stage: int) -> Array:
+    whole, start = _message_buffer(stage, sum(part.size for part in parts), parts[0].dtype), 0
     for kind, pairs in itertools.groupby(zip(combiners, parts, strict=True), key=lambda pair: pair[0]):
         pieces = [part.ravel() for _, part in pairs]
         flat = np.concatenate(pieces, out=whole[start : (start := start + sum(map(len, pieces)))])
@@ -49,14 +49,14 @@ def _exchange(xp: Any, *parts: Array, combiners: tuple[str, ...], stage: int) ->
     return whole
 
 
-@primitive(Kind.HOST, _exchange)
-def exchange(parts: Nodes, combiners: tuple[str, ...], stage: int) -> Shape:
+@primitive(Kind.HOST, _all_reduce)
+def all_reduce(parts: Nodes, combiners: tuple[str, ...], stage: int) -> Shape:
     """The sum or extreme of each part over all ranks, one after another in a vector."""
-    return (sum(map(_entries, parts)),)
+    return (sum(map(_size, parts)),)
 
 
-def with_exchanges(program: Program) -> Program:
-    """The reductions of a stage go in one exchange. Each reads the one before, so all ranks take them in one order."""
+def with_all_reduce(program: Program) -> Program:
+    """Add one all-reduce for each stage's reductions. Each depends on the last, so all ranks keep one order."""
     analysis = analyse_rows(program.roots)
     for node in (node for node, info in analysis.items() if needs_all_rows(node, info)):
         notes = ["a row may meet others only in a sum, mean or extreme over all rows", "it can run as a single process"]
@@ -70,35 +70,36 @@ def with_exchanges(program: Program) -> Program:
             with located(node.origin):
                 new[node] = _within_batch(node.with_operands(*(new[operand] for operand in node.operands)))
         if reductions := sorted((node for node in stage if analysis[node].kind is Rows.REDUCTION), key=_combiner):
-            new |= zip(reductions, _completed([new[node] for node in reductions], number), strict=True)
+            new |= zip(reductions, _all_reduced([new[node] for node in reductions], number), strict=True)
     outputs, updates = ({name: new[x] for name, x in roots.items()} for roots in (program.outputs, program.updates))
     per_step = program.per_step | {BATCH_ROWS.attrs["name"], FIRST_ROW.attrs["name"]}
     return replace(program, outputs=outputs, updates=updates, per_step=per_step)
 
 
 def _within_batch(node: Node) -> Node:
-    """Counts and positions of rows are those in the whole batch, so that means and random draws are too."""
+    """Make counts and positions of rows refer to the whole batch, so that means and random draws do too."""
     if is_row_count(node):
-        return _as(BATCH_ROWS, node.dtype)
+        return _converted(BATCH_ROWS, node.dtype)
     if node.op is iota and (entries := per_row(node.shape[0])):
-        return replace(node + _as(FIRST_ROW * float(entries), node.dtype), dtype=node.dtype)
+        return replace(node + _converted(FIRST_ROW * float(entries), node.dtype), dtype=node.dtype)
     return node
 
 
-def _completed(parts: list[Node], stage: int) -> list[Node]:
+def _all_reduced(parts: list[Node], stage: int) -> list[Node]:
     dtype = np.result_type(*(part.dtype for part in parts)).name
-    whole = replace(exchange([_as(part, dtype) for part in parts], tuple(map(_combiner, parts)), stage), dtype=dtype)
+    operands = [_converted(part, dtype) for part in parts]
+    whole = replace(all_reduce(operands, tuple(map(_combiner, parts)), stage), dtype=dtype)
     results = []
-    for part, start in zip(parts, itertools.accumulate(map(_entries, parts), initial=0), strict=False):
+    for part, start in zip(parts, itertools.accumulate(map(_size, parts), initial=0), strict=False):
         index = Coordinate(start, tuple(enumerate(dense_strides(part.shape))))  # type: ignore[arg-type]
         with located(part.origin):
-            results.append(_as(replace(view(whole, part.shape, (index,)), dtype=dtype), part.dtype))
+            results.append(_converted(replace(view(whole, part.shape, (index,)), dtype=dtype), part.dtype))
     return results
 
 
-def _as(node: Node, dtype: str) -> Node:
+def _converted(node: Node, dtype: str) -> Node:
     return node if node.dtype == dtype else Node(cast, (node,), {}, node.shape, dtype)
 
 
-def _entries(node: Node) -> int:
+def _size(node: Node) -> int:
     return int(math.prod(bind(node.shape, {})))

@@ -1,0 +1,60 @@
+"""The interface between Python and generated code: tables of 64-bit words, and a program's metadata."""
+
+import enum
+from dataclasses import dataclass
+from typing import TypeAlias
+
+# One of ("input", name), ("output", name), ("constant", position in the program's walk) and ("size", name)
+ArgumentId: TypeAlias = tuple[str, str | int]
+
+MOST_WORK_ITEMS = 64
+# Two cache lines, since processors fetch them in pairs.
+WORDS_PER_LINE = 16
+
+
+class Word(enum.IntEnum):
+    """The first words of a call's table. Two follow for each argument: its address, and that in the current step."""
+
+    FIRST_STEP = 0
+    END_STEP = 1
+    BOUNDS = 2
+    ARENA = 3
+    SCRATCH = 4
+    POOL = 5  # 0 when one thread does it all
+    RUN_PHASE = 6  # the pool's function that runs a phase
+    HOST = 7  # Python's function that runs a host op
+    ROWS = 8
+    COUNTERS = 9  # for a profile
+    ONE_STEP = 10  # room for the two bounds of a single step
+    ARGUMENTS = 12
+
+
+def argument_word(number: int) -> int:
+    return Word.ARGUMENTS + 2 * number
+
+
+class PoolWord(enum.IntEnum):
+    """The words of a thread pool's memory. Those that different threads write lie on different cache lines."""
+
+    TICKET = 0
+    PHASE = 1
+    TABLE = 2
+    THREADS = 3
+    BUSY = 4
+    DONE = WORDS_PER_LINE
+    CLAIMS = 2 * WORDS_PER_LINE
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What the runtime needs to call a program's code, cached with it. A node is named by its place in the walk."""
+
+    arguments: list[ArgumentId]
+    arena_bytes: int
+    scratch_bytes: int
+    # For each host op, its position, then the arena offsets of its operands and its result.
+    host_calls: list[list[int]]
+    # The estimated cycles of one full step that threads could share.
+    shared_cycles: float
+    # Whether each step copies weights into another order, which pays only when it has many rows.
+    copies_weights: bool
