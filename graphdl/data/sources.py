@@ -116,18 +116,23 @@ class SourceReader:
         return self._array(read_npy(path) if kind == "npy" else read_idx(path), str(path), needed, own)
 
     def _read_table(self, path: Path, kind: files.Kind) -> Table:
-        from graphdl.data.readers import csv_file, json_file
-
+        # Each reader is imported only when needed, as pyarrow takes long to import.
         if kind == "parquet":
-            return json_file.read_parquet(path, self.settings, self._expected())
+            from graphdl.data.readers.parquet_file import read_parquet
+
+            return read_parquet(path, self.settings, self._expected())
         if kind == "json":
-            return json_file.read_json(path, self.settings)
+            from graphdl.data.readers.json_file import read_json
+
+            return read_json(path, self.settings)
         if kind == "text":
-            return csv_file.read_text_table(path, self.settings, self._expected(), keep_rows=self.keep_rows)
-        from graphdl.data.readers.excel import read_workbook
+            from graphdl.data.readers.csv_file import read_csv
+
+            return read_csv(path, self.settings, self._expected(), keep_rows=self.keep_rows)
+        from graphdl.data.readers.excel import read_excel
 
         later = self.encoding is not None
-        return read_workbook(path, self.settings, self._expected(), later=later, keep_rows=self.keep_rows)
+        return read_excel(path, self.settings, self._expected(), later=later, keep_rows=self.keep_rows)
 
     def _expected(self) -> set[str]:
         return expected_names(self.header, self.settings, self.encoding)

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import graphdl
-from graphdl.data.readers import csv_file, plain_table
+from graphdl.data.readers import csv_file, typed_csv
 from graphdl.errors import GraphdlError
 from graphdl.graph import N, Size
 from graphdl.graph.model import Input
@@ -38,8 +38,8 @@ def source(tmp_path, monkeypatch):
         if kind.endswith("csv"):
             lines = [columns, *(["" if cell is None else cell for cell in row.values()] for row in rows)]
             path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
-            monkeypatch.setattr(csv_file, "_PLAIN_FROM_BYTES", 1 if kind == "large csv" else 10**9)
-            monkeypatch.setattr(plain_table, "_PIECE_BYTES", 20)
+            monkeypatch.setattr(csv_file, "_TYPED_FROM_BYTES", 1 if kind == "large csv" else 10**9)
+            monkeypatch.setattr(typed_csv, "_BLOCK_BYTES", 20)
         elif kind == "xlsx":
             with pytest.importorskip("xlsxwriter").Workbook(path) as book:
                 sheet = book.add_worksheet()

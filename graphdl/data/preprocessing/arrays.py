@@ -11,8 +11,8 @@ from graphdl._util.wording import listed, quoted
 from graphdl.data.readers import memmap
 from graphdl.data.settings import VERSION
 from graphdl.data.tables.integers import as_int64, long_in, long_rows, lost_digits
-from graphdl.data.tables.labels import CellKind, ExpectedLabels, cells_of, labels_of, positions, sort_labels
-from graphdl.data.tables.parsing import Label, clean, read_label
+from graphdl.data.tables.labels import ExpectedLabels, cells_of, labels_of, positions, sort_labels
+from graphdl.data.tables.parsing import CellKind, Label, clean, read_label
 from graphdl.data.tables.table import Categories, CellError, NumberColumn
 from graphdl.errors import GraphdlError, Span
 from graphdl.graph import Array

@@ -50,7 +50,6 @@ class ArrayEncoder(InputEncoder):
         data: Array,
         origin: str,
         sizes: dict[str, int],
-        expected: ExpectedLabels,
         *,
         finite: bool,
         version: int,
@@ -63,7 +62,7 @@ class ArrayEncoder(InputEncoder):
             self._data = (arrays.stored(data, spec, version) if spec.classes is None else data).reshape(self._shape)
         except CellError as fault:
             raise self._error(fault) from None
-        self._expected = expected
+        self._expected: ExpectedLabels = None
         self._found: Categories | None = None
 
     @property

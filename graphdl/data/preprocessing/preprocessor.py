@@ -16,7 +16,7 @@ from graphdl.data.settings import DataSettings
 from graphdl.data.sources import RawInput
 from graphdl.data.tables.labels import sort_labels
 from graphdl.data.tables.parsing import Label
-from graphdl.data.tables.table import CellError, Table
+from graphdl.data.tables.table import Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Header
@@ -54,7 +54,6 @@ class Preprocessor:
             spec, supply = header.inputs[name], supplies[name]
             if window := Window.over(spec, supply.data):
                 self._windows[name], spec = window, window.series(supply.data)
-            expected = self._labels.get(spec.classes) if isinstance(spec.classes, str) else spec.classes
             if isinstance(supply.data, Table):
                 features = encoding.features.get(name) if encoding else None
                 roles = {
@@ -63,23 +62,25 @@ class Preprocessor:
                     "answer": name in answers,
                     "learning": encoding is None,
                 }
-                self._feeds[name] = TableEncoder(spec, supply.data, header, settings, features, expected, **roles)
+                self._feeds[name] = TableEncoder(spec, supply.data, header, settings, features, **roles)
             else:
                 self._feeds[name] = ArrayEncoder(
                     spec,
                     supply.data,
                     supply.origin,
                     self._sizes,
-                    expected,
                     finite=not keep_rows,
                     version=settings.version,
                 )
         self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableEncoder)]
         taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
         self._forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
-        self.total = self._count_rows(may_be_none=keep_rows)
         for table in tables.values():
-            self._check_no_totals(table)
+            self._check_totals(table, keep_rows)
+        for feed in self._feeds.values():
+            classes = feed.spec.classes
+            feed.expect(self._labels.get(classes) if isinstance(classes, str) else classes)
+        self.total = self._count_rows(may_be_none=keep_rows)
         # The row numbers that are left after dropping. None is all of them.
         self.kept = self._drop_rows(keep_rows)
 
@@ -93,15 +94,13 @@ class Preprocessor:
                 raise GraphdlError(f"{feed.origin} has no rows")
         return feeds[0].rows if feeds else 0
 
-    def _check_no_totals(self, table: Table) -> None:
-        """A totals row need not say so, but it adds up."""
-        if table.line_of is None:
-            return
-        sums = sorted({entry for feed in self._table_feeds if feed.table is table for entry in feed.sums()})
-        if any(sure for _, _, sure in sums) or (len(sums) > 1 and table.rows > 5 and all(adds for _, adds, _ in sums)):
-            position = next(position for position, adds_up, _ in sums if adds_up)
-            problem = "this is the sum of the cells above, so the line is a totals row, not data"
-            raise table.error(position, CellError(table.rows - 1, problem, "remove the line from the file"))
+    def _check_totals(self, table: Table, keep_rows: bool) -> None:
+        """Refuse totals rows in a table that has lines. It comes first, as "Total" would be an error among numbers."""
+        if table.line_of is not None:
+            from graphdl.data.tables.totals import check_totals
+
+            numeric = {at for feed in self._table_feeds if feed.table is table for at in feed.numeric_positions}
+            check_totals(table, numeric, allow_sparse_rows=keep_rows)
 
     def _drop_rows(self, keep_rows: bool) -> Array | None:
         lacking = None if keep_rows else self.lacking(self._windows)

@@ -36,7 +36,6 @@ class TableEncoder(InputEncoder):
         header: Header,
         settings: DataSettings,
         features: list[Feature] | None,
-        expected: ExpectedLabels,
         *,
         own: bool,
         target: bool,
@@ -56,13 +55,17 @@ class TableEncoder(InputEncoder):
             if len(set(self._positions)) < len({feature.column for feature in features}):
                 raise GraphdlError(f"{self.origin} lacks one of two columns whose names differ only in case", spec.span)
         self.features = features
-        self.expect(expected)
-        # The sum of all but a column's last number. One pass then also tells that most columns have no gap.
-        self._totals = map_in_threads(_total_above_last, self._values, self._cells)
+        self._values: list[Array | Categories] = []
+        self._has_missing: list[bool] = []
 
     @property
     def rows(self) -> int:
         return self.table.rows
+
+    @property
+    def numeric_positions(self) -> set[int]:
+        """The columns that are read as numbers."""
+        return set(self._positions) - self._one_hot if self.spec.classes is None else set()
 
     @property
     def _cells(self) -> int:
@@ -93,6 +96,7 @@ class TableEncoder(InputEncoder):
 
     def expect(self, labels: ExpectedLabels) -> None:
         self._values = map_in_threads(lambda at: self._read(at, labels), range(len(self._positions)), self._cells)
+        self._has_missing = map_in_threads(lambda values: bool(_gaps(values).any()), self._values, self._cells)
 
     def _read(self, at: int, labels: ExpectedLabels) -> Array | Categories:
         position, feature = self._positions[at], self.features[at]
@@ -118,18 +122,6 @@ class TableEncoder(InputEncoder):
                     column.numbers()
                 except CellError as fault:
                     raise self.table.error(position, fault) from None
-
-    def sums(self) -> list[tuple[int, bool, bool]]:
-        """For each number column that ends in a value: whether that is the sum of the rest, and beyond chance."""
-        found = []
-        for position, values, total in zip(self._positions, self._values, self._totals, strict=True):
-            if isinstance(values, Categories) or self.rows < 4 or np.isnan(values[-1]):
-                continue
-            with np.errstate(all="ignore"):
-                total = np.nansum(values[:-1]) if np.isnan(total) else total
-                adds_up = bool(values[-1] and abs(total - values[-1]) <= 1e-6 * abs(values[-1]))
-            found.append((position, adds_up, bool(adds_up and np.nanmin(values) >= 0 and np.sum(values > 0) > 10)))
-        return found
 
     def gaps(self) -> Array:
         """Which rows have a gap. Under `missing = "error"` the first is refused."""
@@ -175,7 +167,7 @@ class TableEncoder(InputEncoder):
             return Feature(name)
         if not isinstance(values, Categories):
             values = values if rows is None else values[rows]
-            if len(known := values[~np.isnan(values)] if self._may_have_gaps(at) else values.copy()):
+            if len(known := values[~np.isnan(values)] if self._has_missing[at] else values.copy()):
                 return Feature(name, None, [_median(known)])
         elif (counts := arrays.present(values, rows)).any():
             seen = {level: count for level, count in zip(values.levels, counts.tolist(), strict=True) if count}
@@ -247,13 +239,13 @@ class TableEncoder(InputEncoder):
     def _long_integers(self, at: int) -> LongIntegers | None:
         position = self._positions[at]
         found = None if position in self._one_hot else self.table.columns[position].long_integers()
-        return found.among(~_gaps(self._values[at])) if found and self._may_have_gaps(at) else found
+        return found.among(~_gaps(self._values[at])) if found and self._has_missing[at] else found
 
     def _common_dtype(self) -> str:
         dtypes = set()
         for at, position in enumerate(self._positions):
             dtype = "float64" if position in self._one_hot else self.table.columns[position].dtype()
-            if dtype == "float64" or (dtype != "float32" and self._may_have_gaps(at)):
+            if dtype == "float64" or (dtype != "float32" and self._has_missing[at]):
                 return "float64"
             dtypes.add(dtype)
         return dtypes.pop() if len(dtypes) == 1 else "float64" if "float32" in dtypes else "int64"
@@ -274,7 +266,7 @@ class TableEncoder(InputEncoder):
                 )
             values, gaps, unusable = codes, codes == -1, codes < 0
         elif labels is None and (
-            not self._may_have_gaps(at) or (self.is_answer and not self.target and self.spec.has_rows)
+            not self._has_missing[at] or (self.is_answer and not self.target and self.spec.has_rows)
         ):
             # A residual has a gap wherever its answer has.
             return values
@@ -292,9 +284,6 @@ class TableEncoder(InputEncoder):
             raise GraphdlError(f"the saved description of the data does not fit the input {self.spec.name}")
         return np.where(unusable, fill, values) if unusable.any() else values
 
-    def _may_have_gaps(self, at: int) -> bool:
-        return bool(np.isnan(self._totals[at]) or np.isnan(self._values[at][-1:]).any())
-
     def _tell(self, column: str, what: str) -> None:
         self.notices.append(f"{self.origin}, column {quoted(column)}: {what}")
 
@@ -309,11 +298,6 @@ def _nearest_int64(values: Array) -> Array:
 
 def _gaps(values: Array | Categories) -> Array:
     return values.codes < 0 if isinstance(values, Categories) else np.isnan(values)
-
-
-def _total_above_last(values: Array | Categories) -> float:
-    with np.errstate(all="ignore"):
-        return np.nan if isinstance(values, Categories) else float(values[:-1].sum())
 
 
 def _among(flags: Array, rows: Array | None) -> Array:

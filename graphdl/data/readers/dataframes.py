@@ -12,8 +12,8 @@ from graphdl._util.wording import quoted
 from graphdl.data.preprocessing.arrays import exact_array, in_seconds, widened
 from graphdl.data.settings import DataSettings
 from graphdl.data.tables.integers import LONG
-from graphdl.data.tables.labels import CellKind, ExpectedLabels, cells_of
-from graphdl.data.tables.parsing import clean
+from graphdl.data.tables.labels import ExpectedLabels, cells_of
+from graphdl.data.tables.parsing import CellFormat, CellKind, clean
 from graphdl.data.tables.table import Categories, CellError, Column, NumberColumn, Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
@@ -25,16 +25,16 @@ class _NestedColumn(Column):
     """A column with a list or a map in a cell. It is a fault only if an input takes it."""
 
     def __init__(self, row: int) -> None:
-        self._fault = CellError(row, "the cell holds a list or a map", "give each value a column, or use `ignore`")
+        self._error = CellError(row, "the cell holds a list or a map", "give each value a column, or use `ignore`")
 
     def holds_numbers(self) -> bool:
         return True
 
     def numbers(self) -> Array:
-        raise self._fault
+        raise self._error
 
     def categories(self, expected: ExpectedLabels = None) -> Categories:
-        raise self._fault
+        raise self._error
 
     def is_empty(self) -> bool:
         return False
@@ -133,7 +133,7 @@ def _from_values(values: list[Any], settings: DataSettings) -> Column:
         return nested
     import pyarrow as pa
 
-    from graphdl.data.tables.text_column import arrow_strings
+    from graphdl.data.tables.arrow import arrow_strings
 
     texts = ("" if value is None or _is_nan(value) else str(value) for value in values)
     if float in kinds and all(_is_nan(value) for value in values if type(value) is float):
@@ -175,17 +175,17 @@ def _from_series(series: Any, settings: DataSettings) -> Column:
 def _from_arrow(cells: Any, settings: DataSettings) -> Column:
     import pyarrow as pa
 
-    from graphdl.data.tables.text_column import arrow_strings, from_arrow
+    from graphdl.data.tables.arrow import arrow_strings, floats_from_arrow, from_arrow
 
-    empty, nan, zero = arrow_strings(["", "nan", "0"])
+    empty, zero = arrow_strings(["", "0"])
     types, is_exact = pa.types, settings.version > 1
     if types.is_integer(cells.type) and (is_exact or not cells.null_count):
-        gaps = from_arrow(cells.is_null(), "uint8") > 0 if cells.null_count else None
+        is_missing = from_arrow(cells.is_null(), "uint8") > 0 if cells.null_count else None
         values = from_arrow(cells.fill_null(zero.cast(cells.type)) if cells.null_count else cells, str(cells.type))
-        return NumberColumn(values, settings.missing_values, gaps=gaps)
+        return NumberColumn(values, settings.missing_values, is_missing=is_missing)
     if types.is_integer(cells.type) or types.is_floating(cells.type):
         dtype = "float32" if is_exact and cells.type != pa.float64() else "float64"
-        values = from_arrow(cells.cast(dtype, safe=False).fill_null(nan.cast(dtype)), dtype)
+        values = floats_from_arrow(cells, dtype)
         return _from_array(values.astype(np.float16) if types.is_float16(cells.type) else values, settings)
     if types.is_duration(cells.type) and is_exact:
         counts = _from_arrow(cells.cast("int64"), replace(settings, missing_values=None)).numbers()
@@ -203,8 +203,8 @@ def _from_arrow(cells: Any, settings: DataSettings) -> Column:
 
 
 def _text(cells: Any, kind: CellKind, settings: DataSettings, *, categorical: bool = False) -> Column:
-    from graphdl.data.tables.text_column import CellFormat, TextColumn
+    from graphdl.data.tables.text_column import TextColumn
 
     decimal = "." if kind is CellKind.VALUES and settings.version > 1 else settings.decimal
-    notation = CellFormat(decimal, settings.missing_values, cells=kind, version=settings.version)
-    return TextColumn(cells, notation, categorical=categorical)
+    cell_format = CellFormat(decimal, settings.missing_values, settings.version, kind)
+    return TextColumn(cells, cell_format, categorical=categorical)

@@ -1,19 +1,15 @@
-"""Workbooks: which sheet holds the table, and its cells."""
+"""Reads .xlsx, .xls and .ods workbooks into tables."""
 
 import io
 from collections.abc import Callable, Collection
-from dataclasses import replace
-from datetime import timedelta
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from graphdl._util.wording import listed, one_line, quoted
-from graphdl.data.readers.csv_file import parse_table
-from graphdl.data.readers.excel_cells import SEPARATOR, sheet_text
+from graphdl.data.readers.excel_cells import Sheet
 from graphdl.data.readers.excel_size import extent
 from graphdl.data.readers.files import read_buffer
 from graphdl.data.settings import DataSettings
@@ -26,10 +22,8 @@ FREE_CELLS, MOST_CELLS_PER_BYTE = 1_000_000, 20
 _STRAY = "delete any stray cells far below or beside the table, or save the table as CSV"
 
 
-def read_workbook(
-    path: Path, settings: DataSettings, expected: Collection[str], *, later: bool, keep_rows: bool
-) -> Table:
-    """A `later` workbook with one sheet need not call it what training did."""
+def read_excel(path: Path, settings: DataSettings, expected: Collection[str], *, later: bool, keep_rows: bool) -> Table:
+    """Read the sheet that holds the table. In data that comes `later` than training, a lone sheet may have any name."""
     data = bytes(read_buffer(path))
     # The reader cannot tell which cells of an OpenDocument sheet are merged.
     merged = not path.name.lower().endswith((".ods", ".ods.gz"))
@@ -40,7 +34,7 @@ def read_workbook(
 
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
-            sheet = _sheet(book, load, path, settings, later)
+            sheet = _choose_sheet(book, load, path, settings, later)
             origin, (bottom, right) = f"{path}, sheet {quoted(sheet.name)}", sheet.end or (0, 0)
             _check_extent(bottom + 1, right + 1, len(data), origin)
             rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
@@ -54,21 +48,12 @@ def read_workbook(
         if "Cell limit exceeded" in str(error):
             raise GraphdlError(f"{path} has a sheet that spans over 100,000,000 cells", notes=[_STRAY]) from None
         raise GraphdlError(f"{path} is damaged, or is not a workbook: {one_line(str(error))[:200]}") from None
-    if settings.version > 1:
-        _count_seconds(rows)
-    text, decimal = sheet_text(rows, merges, settings.decimal)
-    settings = replace(settings, separator=SEPARATOR, decimal=decimal)
-    return parse_table(text, origin, settings, expected, keep_rows=keep_rows)
+    return Sheet(rows, merges, settings).table(origin, expected, keep_rows=keep_rows)
 
 
-def _count_seconds(rows: list[list[Any]]) -> None:
-    """Turn the cells that are formatted as durations into seconds."""
-    if timedelta in set(map(type, chain.from_iterable(rows))):
-        for row in rows:
-            row[:] = [cell.total_seconds() if type(cell) is timedelta else cell for cell in row]
-
-
-def _sheet(book: CalamineWorkbook, load: Callable[[str], Any], path: Path, settings: DataSettings, later: bool) -> Any:
+def _choose_sheet(
+    book: CalamineWorkbook, load: Callable[[str], Any], path: Path, settings: DataSettings, later: bool
+) -> Any:
     names, wanted = book.sheet_names, settings.sheet
     for position, name in enumerate(names):
         if wanted == position or (isinstance(wanted, str) and clean(wanted).casefold() == clean(name).casefold()):

@@ -1,83 +1,110 @@
-"""A sheet written out as text, a line for each row, so that the rules of text tables serve it."""
+"""Turns the cells of a sheet into a table, by the same rules as those of a CSV file."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from decimal import Decimal
 from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from python_calamine import CellError
 
-from graphdl.data.tables.parsing import decimal_mark, looks_numeric, read_number
-from graphdl.data.tables.text_column import arrow_strings, to_arrow
+from graphdl.data.readers.grid import table_from_cells
+from graphdl.data.readers.sniffer import SAMPLE_BYTES, SAMPLE_ROWS, Row, find_header
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.arrow import arrow_strings
+from graphdl.data.tables.parsing import clean, decimal_mark, looks_numeric, read_number
+from graphdl.data.tables.table import Table
 from graphdl.graph import Array
 
-SEPARATOR = "\t"
 # The first and last cell of a merged range, each as a row and a column
 Merge = tuple[tuple[int, int], tuple[int, int]]
 
 
-def sheet_text(rows: list[list[Any]], merges: Sequence[Merge], decimal: str | None) -> tuple[bytes, str | None]:
-    """The text and its decimal mark.
+class Sheet:
+    """The cells of a sheet, as a matrix of codes.
 
-    True numbers take the mark of those that are stored as text, and never settle a doubt about those.
+    A code of 0 is an empty cell, a positive one is an index into the distinct words, and a negative one is an index
+    from the end of the numbers.
     """
-    words, numbers, cells = _sorted_out(rows)
-    decimal = decimal or decimal_mark(words)
-    if decimal is None and not any("," in word and read_number(word, ".") is not None for word in words):
-        decimal = "."
-    cells = cells[: max(np.flatnonzero(cells.any(axis=1)), default=-1) + 1]
-    merges = [((top, left), end) for (top, left), end in merges if top < len(cells) and left < cells.shape[1]]
-    # A cell that is merged downwards holds for each of its rows.
-    for (top, left), (bottom, _) in merges:
-        cells[top : bottom + 1, left] = cells[top, left]
-    if merges:
-        _merge_header(cells, words, merges)
-    texts = pa.concat_arrays([_spelt(numbers, decimal), arrow_strings(map(_quoted, words))]).cast(pa.large_string())
-    if cells.shape[1] == 1:
-        texts = pc.replace_substring_regex(texts, "^$", '""')  # or the row would be an empty line
-    lines = _joined(texts.take(to_arrow(cells.ravel() + len(numbers))), len(cells), SEPARATOR)
-    return _joined(lines, 1, "\n")[0].as_buffer().to_pybytes() + b"\n", decimal
+
+    def __init__(self, rows: list[list[Any]], merges: Sequence[Merge], settings: DataSettings) -> None:
+        values = list(chain.from_iterable(rows))
+        if settings.version > 1 and timedelta in set(map(type, values)):
+            values = [value.total_seconds() if type(value) is timedelta else value for value in values]
+        self._words, self._numbers, codes = _encoded(values)
+        codes = codes.reshape(len(rows), len(rows[0]) if rows else 0)
+        self._codes = codes[: max(np.flatnonzero(codes.any(axis=1)), default=-1) + 1]
+        self._settings = replace(settings, decimal=settings.decimal or _decimal_mark(self._words))
+        height, width = self._codes.shape
+        if merges := [((top, left), end) for (top, left), end in merges if top < height and left < width]:
+            # A cell that is merged downwards holds for each of its rows.
+            for (top, left), (bottom, _) in merges:
+                self._codes[top : bottom + 1, left] = self._codes[top, left]
+            _merge_header(self._codes, self._words, merges)
+
+    def table(self, origin: str, expected: Collection[str], *, keep_rows: bool) -> Table:
+        """Find the header, and make a column of numbers or of text from the cells below each name."""
+        sample = self._sample()
+        form = find_header(
+            lambda skip: [row for row in sample if row.line > skip], "", origin, self._settings, expected
+        )
+        form = form if any(row.line <= form.titles for row in sample) else replace(form, titles=0)
+        columns = self._codes[form.start :].T
+
+        def text_of(position: int) -> Any:
+            return pa.chunked_array([arrow_strings(self._texts(columns[position]))])
+
+        def numbers(codes: Array) -> Array:
+            return np.where(codes < 0, self._numbers[codes] + 0.0, np.nan)
+
+        cells = [
+            numbers(codes) if codes.any() and codes.max() <= 0 else text_of(at) for at, codes in enumerate(columns)
+        ]
+        return table_from_cells(
+            origin, form, self._settings, cells, text_of, lambda row: form.start + row + 1, keep_rows=keep_rows
+        )
+
+    def _sample(self) -> list[Row]:
+        """Return the first rows that are not empty, as text."""
+        rows, size = [], 0
+        for line, codes in enumerate(self._codes, 1):
+            texts = self._texts(codes)
+            rows.append(Row(line, line, list(map(clean, texts))))
+            size += (sum(map(len, texts)) + len(texts)) * (line > self._settings.skip + SAMPLE_ROWS)
+            if size > SAMPLE_BYTES:
+                break
+        return [row for row in rows if any(row.cells)]
+
+    def _texts(self, codes: Array) -> list[str]:
+        words, numbers, decimal = self._words, self._numbers, self._settings.decimal
+        return [words[code] if code >= 0 else _format_number(numbers.item(code), decimal) for code in codes.tolist()]
 
 
-def _sorted_out(rows: list[list[Any]]) -> tuple[list[str], Array, Array]:
-    """The distinct words with "" first, the numbers, and each cell's position: from the end among the numbers."""
-    values = list(chain.from_iterable(rows))
+def _encoded(values: list[Any]) -> tuple[list[str], Array, Array]:
+    """Return the distinct words with "" first, the numbers, and each cell's code."""
     is_number = np.fromiter(map(isinstance, values, repeat(float)), bool, len(values))
     numbers = np.fromiter(compress(values, is_number.tobytes()), np.float64)
     texts = [each.value if type(each) is CellError else str(each) for each in compress(values, (~is_number).tobytes())]
     words = {"": 0}
-    codes = {text: words.setdefault(" ".join(text.splitlines()).strip(), len(words)) for text in dict.fromkeys(texts)}
-    cells = np.empty(len(values), np.int64)
-    cells[is_number], cells[~is_number] = np.arange(-len(numbers), 0), np.fromiter(map(codes.get, texts), np.int64)
-    return list(words), numbers, cells.reshape(len(rows), len(rows[0]) if rows else 0)
+    index = {text: words.setdefault(" ".join(text.splitlines()).strip(), len(words)) for text in dict.fromkeys(texts)}
+    codes = np.empty(len(values), np.int64)
+    codes[is_number], codes[~is_number] = np.arange(-len(numbers), 0), np.fromiter(map(index.get, texts), np.int64)
+    return list(words), numbers, codes
 
 
-def _quoted(word: str) -> str:
-    return '"' + word.replace('"', '""') + '"' if '"' in word or SEPARATOR in word else word
+def _decimal_mark(words: Sequence[str]) -> str | None:
+    """Return the decimal mark of the numbers that are stored as text, or None if one such as 1,234 is ambiguous."""
+    is_ambiguous = any("," in word and read_number(word, ".") is not None for word in words)
+    return decimal_mark(words) or (None if is_ambiguous else ".")
 
 
-def _joined(texts: Any, count: int, mark: str) -> Any:
-    """So many texts, each of an equal share of these."""
-    groups = pa.LargeListArray.from_arrays(to_arrow(np.arange(count + 1) * (len(texts) // max(1, count))), texts)
-    return pc.binary_join(groups, arrow_strings([mark]).cast(texts.type)[0])
-
-
-def _spelt(numbers: Array, decimal: str | None) -> Any:
-    """Arrow writes those that need no exponent, several times as fast as Python does."""
-    is_usual = (np.abs(numbers) >= 1e-4) & (np.abs(numbers) < 1e9) if decimal else np.zeros(len(numbers), bool)
-    is_odd = ~is_usual & (numbers != 0)
-    texts = to_arrow(numbers + 0.0).cast(pa.string())
-    texts = pc.replace_substring(texts, ".", ",") if decimal == "," else texts
-    odd = arrow_strings(_spelt_number(number, decimal) for number in numbers[is_odd].tolist())
-    return pc.replace_with_mask(texts, to_arrow(is_odd.view(np.uint8)).cast(pa.bool_()), odd)
-
-
-def _spelt_number(number: float, decimal: str | None) -> str:
+def _format_number(number: float, decimal: str | None) -> str:
+    """Write a number as text. With no known decimal mark it gets none, so as not to settle that of other cells."""
     if number.is_integer():
         return str(int(number))
     if decimal or not math.isfinite(number):
@@ -87,7 +114,7 @@ def _spelt_number(number: float, decimal: str | None) -> str:
 
 
 def _merge_header(cells: Array, words: list[str], merges: Sequence[Merge]) -> None:
-    """A header of several rows becomes its last. Its new names are added to the words."""
+    """Collapse a header of several rows into its last row, and add the new names to `words`."""
     with_numbers = (at for at, row in enumerate(cells) if any(code < 0 or looks_numeric(words[code]) for code in row))
     for at in range(next(with_numbers, 0) - 1):
         upper, lower = ([words[code] for code in row] for row in cells[at : at + 2])

@@ -1,9 +1,9 @@
-"""Files whose values carry their own types: Parquet, JSON Lines, and a JSON array of records."""
+"""Reads JSON Lines, or a JSON array of records, into a table."""
 
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,14 +15,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphdl._util.wording import one_line, quoted
+from graphdl._util.wording import quoted
 from graphdl.data.readers import dataframes
 from graphdl.data.readers.files import as_utf8, read_buffer
 from graphdl.data.settings import DataSettings
+from graphdl.data.tables.arrow import arrow_strings
 from graphdl.data.tables.integers import LONG
 from graphdl.data.tables.parsing import read_integer
 from graphdl.data.tables.table import Table
-from graphdl.data.tables.text_column import arrow_strings
 from graphdl.errors import GraphdlError
 
 _SAMPLE_LINES = 100
@@ -30,22 +30,11 @@ _LONG_WHOLE = re.compile(rb"\.0(?<=\d{16}\.0)")
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
-def read_parquet(path: Path, settings: DataSettings, expected: Collection[str]) -> Table:
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        table = ParquetFile(pa.BufferReader(read_buffer(path)), page_checksum_verification=True).read()
-        table.validate(full=True)
-        return replace(dataframes.from_frame(table, settings, expected), origin=str(path))
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise GraphdlError(f"{path} is damaged, or is not a Parquet file: {one_line(str(error))[:200]}") from None
-
-
 def read_json(path: Path, settings: DataSettings) -> Table:
     origin = str(path)
     data = as_utf8(bytes(read_buffer(path)), origin, settings.encoding)
-    if (plain := _plain_records(data)) is not None:
-        return replace(dataframes.from_frame(plain, settings, ()), origin=origin, line_of=lambda row: row + 1)
+    if (table := _read_with_arrow(data)) is not None:
+        return replace(dataframes.from_frame(table, settings, ()), origin=origin, line_of=lambda row: row + 1)
     text = data.decode()
     # A hook for floats makes `json` slower, so only a file that needs it gets it.
     loads = partial(json.loads, parse_float=_exact) if settings.version > 1 and _LONG_WHOLE.search(data) else json.loads
@@ -59,11 +48,11 @@ def read_json(path: Path, settings: DataSettings) -> Table:
     return replace(dataframes.from_records(records, settings, origin), line_of=list(lines).__getitem__)
 
 
-def _plain_records(data: bytes) -> Any:
-    """An Arrow table, if each line is one flat record like the first few. Otherwise None, and `json` reads the file."""
+def _read_with_arrow(data: bytes) -> Any:
+    """Return an Arrow table if each line is one flat record like the first few, and otherwise None."""
     text = np.frombuffer(data, np.uint8)
     starts = np.append(0, np.flatnonzero(text[:-1] == ord("\n")) + 1)
-    # Arrow pays no heed to lines.
+    # Arrow ignores where lines end.
     if len(starts) <= _SAMPLE_LINES or (text[starts] != ord("{")).any():
         return None
     from pyarrow.json import ParseOptions, read_json
@@ -85,34 +74,34 @@ def _plain_records(data: bytes) -> Any:
     except (pa.ArrowException, ValueError, RecursionError):
         return None
     numbers = [column for column in table.columns if column.type in (pa.float64(), pa.int64())]
-    if table.num_rows != len(starts) or any(map(_are_doubtful, numbers)):
+    if table.num_rows != len(starts) or any(map(_need_python, numbers)):
         return None
-    truths = arrow_strings(["True", "False"])
-    columns = [pc.if_else(column, *truths) if column.type == pa.bool_() else column for column in table.columns]
+    booleans = arrow_strings(["True", "False"])
+    columns = [pc.if_else(column, *booleans) if column.type == pa.bool_() else column for column in table.columns]
     return pa.Table.from_arrays(columns, table.column_names)
 
 
 def _with_integers(table: Any, schema: Any) -> Any:
-    """The table with the types of the schema, in the columns that lose nothing by them."""
+    """Cast columns to the types of the schema, where that loses nothing."""
     for position, field in enumerate(schema):
         with suppress(pa.ArrowInvalid):
             table = table.set_column(position, field, table[position].cast(field.type))
     return table
 
 
-def _are_doubtful(numbers: Any) -> bool:
-    """A long whole number may be a label, whose last digits a float would lose. Arrow and Python differ on NaN."""
+def _need_python(numbers: Any) -> bool:
+    """Whether there is a long integer, whose digits a float would lose, or a NaN, which Arrow parses otherwise."""
     return bool((pc.max(pc.abs(numbers)).as_py() or 0) >= LONG or pc.any(pc.is_nan(numbers)).as_py())
 
 
 def _arrow_type(values: Iterable[Any]) -> Any:
-    """One that suits the plain values, if any does. Otherwise Arrow refuses the file."""
+    """Return the Arrow type for these values. If none suits them, Arrow will refuse the file."""
     kinds = set(map(type, values))
     return next((_ARROW_TYPES[kind] for kind in (float, int, str, bool) if kind in kinds), pa.int64())
 
 
 def _exact(number: str) -> float:
-    """A long id keeps its digits even if it is written with `.0`."""
+    """Parse a JSON float. A long id keeps its digits even if it is written with `.0`."""
     value = float(number)
     return (read_integer(number, ".") or value) if abs(value) >= LONG else value
 

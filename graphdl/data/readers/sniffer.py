@@ -1,24 +1,26 @@
-"""The form of a text table, told from its first lines: the separator, the title lines and the header."""
+"""Infers the format of a table from its first rows: the separator, the title lines and the header."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
 from graphdl._util.wording import counted
 from graphdl.data.settings import DataSettings
-from graphdl.data.tables.parsing import GAPS_AMONG_NUMBERS, clean, decimal_mark, looks_numeric
+from graphdl.data.tables.parsing import MISSING_AMONG_NUMBERS, clean, decimal_mark, looks_numeric
 from graphdl.errors import GraphdlError
 
 BLANKS = " "
+# The sample is so many rows after those that `skip` names, and then so many bytes more.
+SAMPLE_ROWS, SAMPLE_BYTES = 20, 32_000
 _TWO_NUMBERS = re.compile(r"[-+.\d]+ +[-+.\d]+(?: |$)")
 
 
-class Record(NamedTuple):
+class Row(NamedTuple):
     """One row of the file, with the lines that it starts and ends on."""
 
     line: int
@@ -32,38 +34,57 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class TableFormat:
+    """Where the header and the rows of a table are, and how its cells are written."""
+
+    # "" for a sheet
     separator: str
     decimal: str | None
     # "" for each column of a table with no header
     names: list[str]
-    # How many lines come before the header, and how many before the rows
+    # How many lines come before the header, or 0 if they are all blank
     titles: int
+    # How many lines come before the rows
     start: int
 
+    @property
+    def is_sheet(self) -> bool:
+        return not self.separator
 
-def records(lines: Iterable[str], separator: str, start: int = 0, *, strict: bool = False) -> Iterator[Record]:
-    """Rows as they are written. `start` is the number of lines before the first of these."""
+
+def split_rows(lines: Iterable[str], separator: str, start: int = 0, *, strict: bool = False) -> Iterator[Row]:
+    """Split lines into rows of cells. `start` is the number of lines before the first of these."""
     if separator == BLANKS:
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = start + 1
     try:
         for cells in reader:
-            yield Record(line, start + reader.line_num, cells)
+            yield Row(line, start + reader.line_num, cells)
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(f"line {line}: a cell opens with a quote that does not close at its end ({error})") from None
 
 
-def find_layout(lines: Sequence[str], origin: str, settings: DataSettings, expected: Collection[str]) -> TableFormat:
-    """`expected` has the column names that the model uses, case-folded. A line that holds one is the header."""
+def sniff(lines: Sequence[str], origin: str, settings: DataSettings, expected: Collection[str]) -> TableFormat:
+    """Infer the format of a CSV file from its first lines."""
     sample = cache(lambda separator, start: _sample(lines[start:], separator, start))
     start = settings.skip if lines[settings.skip :] else 0
     separator = settings.separator or _separator("".join(lines[start:]), lambda mark: sample(mark, start))
-    rows = sample(separator, 0)
+    form = find_header(partial(sample, separator), separator, origin, settings, expected)
+    return form if any(line.strip() for line in lines[: form.titles]) else replace(form, titles=0)
+
+
+def find_header(
+    sample: Callable[[int], list[Row]], separator: str, origin: str, settings: DataSettings, expected: Collection[str]
+) -> TableFormat:
+    """Find the header and the decimal mark. `sample(n)` gives the first rows after line n that are not empty.
+
+    `expected` has the case-folded column names that the model uses. A line that holds one is the header.
+    """
+    rows = sample(0)
     # A file to predict on need not have the lines that `skip` passes over in the training file.
     if not any(row.line <= settings.skip and _all_names(row, expected) for row in rows) or settings.columns:
-        rows = sample(separator, settings.skip)
+        rows = sample(settings.skip)
     if not rows:
         raise GraphdlError(f"{origin} has no rows{f' after line {settings.skip}' * bool(settings.skip)}")
     width = _width(rows)
@@ -90,7 +111,8 @@ def find_layout(lines: Sequence[str], origin: str, settings: DataSettings, expec
     return TableFormat(separator, decimal, names, top.line - 1, top.end if has_header else top.line - 1)
 
 
-def ragged(origin: str, row: Record, width: int) -> GraphdlError:
+def ragged(origin: str, row: Row, width: int) -> GraphdlError:
+    """Return the error for a row with too few or too many cells."""
     count = len(row.cells)
     place = f"{origin}, line {row.line}, column {min(count, width) + 1}"
     notes = [
@@ -100,21 +122,21 @@ def ragged(origin: str, row: Record, width: int) -> GraphdlError:
     return GraphdlError(f"{place}: the row has {counted(count, 'cell')}, but the table has {width}", None, notes)
 
 
-def _sample(lines: Sequence[str], separator: str, start: int) -> list[Record]:
+def _sample(lines: Sequence[str], separator: str, start: int) -> list[Row]:
     tidy = str.strip if all(map(str.isascii, lines)) else clean
-    rows = (Record(line, end, list(map(tidy, cells))) for line, end, cells in records(lines, separator, start))
+    rows = (Row(line, end, list(map(tidy, cells))) for line, end, cells in split_rows(lines, separator, start))
     return [row for row in rows if any(row.cells)]
 
 
-def _width(rows: Sequence[Record]) -> int:
-    """The commonest number of cells. Titles and comments may outnumber the rows of a short table."""
+def _width(rows: Sequence[Row]) -> int:
+    """Return the commonest number of cells. Titles and comments may outnumber the rows of a short table."""
     counts = Counter(len(row.cells) for row in rows if not row.cells[0].startswith("#"))
     if len(counts) > 1 and len(rows[-1].cells) > 1:
         del counts[1]
     return max(counts, key=lambda width: (counts[width], width > 1), default=len(rows[-1].cells))
 
 
-def _separator(text: str, split_at: Callable[[str], list[Record]]) -> str:
+def _separator(text: str, split_at: Callable[[str], list[Row]]) -> str:
     samples = {mark: split_at(mark) for mark in "\t;|," if mark in text}
     scores = {mark: score for mark, rows in samples.items() if (score := _score(rows))}
     best = max(scores, key=scores.__getitem__, default=None)
@@ -125,8 +147,8 @@ def _separator(text: str, split_at: Callable[[str], list[Record]]) -> str:
     return BLANKS if 2 * unsplit >= len(samples[best]) and _score(split_at(BLANKS)) > scores[best] else best
 
 
-def _score(rows: Sequence[Record]) -> float:
-    """The share of rows with the usual width, plus the share of their cells that are numbers. 0 is no table."""
+def _score(rows: Sequence[Row]) -> float:
+    """Score a separator: the share of rows of the usual width, plus that of numbers among their cells, or 0."""
     width = _width(rows) if rows else 1
     rows = rows[next((index for index, row in enumerate(rows) if len(row.cells) == width), 0) :]
     regular = [row for row in rows if len(row.cells) == width]
@@ -137,24 +159,24 @@ def _score(rows: Sequence[Record]) -> float:
     return len(regular) / len(rows) + max(numbers - cut_quotes, -0.4 * len(cells)) / len(cells)
 
 
-def _is_title(row: Record) -> bool:
+def _is_title(row: Row) -> bool:
     text = row.cells[0]
-    return text.startswith("#") and text not in GAPS_AMONG_NUMBERS if row.filled > 1 else _is_word(text)
+    return text.startswith("#") and text not in MISSING_AMONG_NUMBERS if row.filled > 1 else _is_word(text)
 
 
 def _is_word(cell: str) -> bool:
-    return cell not in GAPS_AMONG_NUMBERS and not looks_numeric(cell)
+    return cell not in MISSING_AMONG_NUMBERS and not looks_numeric(cell)
 
 
-def _all_names(row: Record, expected: Collection[str]) -> bool:
+def _all_names(row: Row, expected: Collection[str]) -> bool:
     return row.filled > 1 and all(cell.casefold() in expected for cell in row.cells if cell)
 
 
-def _first_row(rows: Sequence[Record], width: int) -> int:
-    """The position of the header, or of the first row if there is none. What comes before it is titles."""
+def _first_row(rows: Sequence[Row], width: int) -> int:
+    """Return the index of the header, or of the first row if there is none. Rows before it are titles."""
     used = max(row.filled for row in rows if len(row.cells) == width)
 
-    def is_full(row: Record) -> bool:
+    def is_full(row: Row) -> bool:
         fits = len(row.cells) == width or (row.filled == used and not row.cells[0].startswith("#"))
         return fits and (2 * row.filled > used or not any(map(_is_word, row.cells[:1])))
 
@@ -166,7 +188,7 @@ def _first_row(rows: Sequence[Record], width: int) -> int:
     return next(index for index, row in enumerate(rows) if index == first or not _is_title(row))
 
 
-def _lacks_row_names(top: Record, body: Sequence[Record]) -> bool:
+def _lacks_row_names(top: Row, body: Sequence[Row]) -> bool:
     """Whether it is R's header, which has no cell over the row names. Those are distinct words, or rising numbers."""
     if len(body) < 2 or len(top.cells) != len(body[0].cells) - 1 or not all(map(_is_word, top.cells)):
         return False
@@ -178,28 +200,28 @@ def _lacks_row_names(top: Record, body: Sequence[Record]) -> bool:
     return are_names and len(top.cells) > 1 and any(row.cells[-1] for row in body)
 
 
-def _has_data(row: Record, width: int) -> bool:
+def _has_data(row: Row, width: int) -> bool:
     return len(row.cells) == width and 2 * sum(map(looks_numeric, row.cells)) > row.filled
 
 
-def _check_not_one_column(title: Record, rows: Sequence[Record], origin: str) -> None:
+def _check_not_one_column(title: Row, rows: Sequence[Row], origin: str) -> None:
     above = len(title.cells) == 1 and not title.cells[0].startswith("#")
     if above and all(cell.lstrip("-").isdigit() for row in rows for cell in row.cells):
         message = f"{origin}, line {rows[0].line}: this could be two columns, or one with a decimal comma"
         raise GraphdlError(message, notes=['set `separator = ","` for two columns, or `separator = ";"` for one'])
 
 
-def _is_header(top: Record, body: Sequence[Record], origin: str, expected: Collection[str], named: bool) -> bool:
-    """Weigh each cell of the first line against the cells under it."""
+def _is_header(top: Row, body: Sequence[Row], origin: str, expected: Collection[str], named: bool) -> bool:
+    """Whether the first row is a header, judging each of its cells against those below."""
     if not body:
         words = all(_is_word(cell) for cell in top.cells if cell)
         return words and (not expected or any(cell.casefold() in expected for cell in top.cells))
     words_over_numbers, strangers, recurring, numbers, fractions = 0, 0, 0, [], True
     for cell, column in zip(top.cells, zip(*(row.cells for row in body), strict=True), strict=False):
-        under = [text for text in column[:100] if text not in GAPS_AMONG_NUMBERS]
+        under = [text for text in column[:100] if text not in MISSING_AMONG_NUMBERS]
         if cell.casefold() in expected and cell not in column:
             return True
-        if cell in GAPS_AMONG_NUMBERS or not under:
+        if cell in MISSING_AMONG_NUMBERS or not under:
             continue
         if 2 * sum(map(looks_numeric, under)) < len(under):
             recurring += cell in column

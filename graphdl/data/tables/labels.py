@@ -1,12 +1,11 @@
 """Labels: which ones a column's cells stand for, their order, and how later data matches them."""
 
-import enum
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
 
-from graphdl.data.tables.parsing import Label, read_label
+from graphdl.data.tables.parsing import CellKind, Label, read_label
 
 # The labels that a column is expected to hold, or the count of `of 10`. None if they are to be learnt from it.
 ExpectedLabels: TypeAlias = Sequence[Label] | int | None
@@ -14,16 +13,6 @@ ExpectedLabels: TypeAlias = Sequence[Label] | int | None
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d*)(?:[.,]0*)?")
 # Programs write a sign and two digits, as in 1e-05. A code such as 1E5 has neither.
 _EXPONENT = re.compile(r"-?\d+(?:[.,]\d+)?e[-+]\d\d+")
-
-
-class CellKind(enum.Enum):
-    """What the source says that a column's cells are."""
-
-    TEXT = enum.auto()
-    # Numbers, truth values or dates that were turned into text
-    VALUES = enum.auto()
-    # As in a CSV file
-    UNTYPED = enum.auto()
 
 
 def cells_of(types: Collection[type]) -> CellKind:

@@ -1,19 +1,22 @@
-"""What one cell of text spells: a gap, a number, a date or a label."""
+"""Parses the text of one cell: a missing value, a number, a date or a label."""
 
+import enum
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from graphdl.data.tables.integers import LONG
 
 Label: TypeAlias = str | int | float
 
-GAPS = frozenset(["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", "#N/A", "<NA>"])
+MISSING = frozenset(["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", "#N/A", "<NA>"])
 # Among words these may be real: "None" is a kind of garage and "Na" is sodium.
-GAPS_AMONG_NUMBERS = GAPS | {"None", "none", "na", "Na", "NAN", "Nan", "-nan", "Null"}
+MISSING_AMONG_NUMBERS = MISSING | {"None", "none", "na", "Na", "NAN", "Nan", "-nan", "Null"}
 # Full-width letters and digits, and marks with no width. NFKC would go too far, and turn 10² into 102.
 _NARROW = {code + 0xFEE0: chr(code) for code in range(128) if chr(code).isalnum() or chr(code) in ".-"}
 _NARROW |= {0x200B: "", 0xFEFF: ""}
@@ -41,8 +44,43 @@ _DATE = re.compile(
 )
 
 
+class CellKind(enum.Enum):
+    """What the source says about the type of a column's cells."""
+
+    TEXT = enum.auto()
+    # Numbers, booleans or dates that were turned into text
+    VALUES = enum.auto()
+    # As in a CSV file
+    UNTYPED = enum.auto()
+
+
+@dataclass(frozen=True)
+class CellFormat:
+    """How a table writes its numbers and missing values."""
+
+    # None where the table has not shown which mark it uses
+    decimal: str | None
+    missing_values: Sequence[str | float] | None
+    version: int
+    kind: CellKind = CellKind.UNTYPED
+    # Semicolons come from places where 1.234 is more than a thousand.
+    point_may_group: bool = False
+
+    @cached_property
+    def missing_words(self) -> frozenset[str]:
+        """The cells that are missing values in a column of text."""
+        if self.missing_values is not None and not self.missing_values:
+            return frozenset([""])
+        return MISSING | {clean(str(marker)) for marker in self.missing_values or ()}
+
+    @cached_property
+    def missing_numbers(self) -> frozenset[str]:
+        """The cells that are missing values in a column of numbers."""
+        return MISSING_AMONG_NUMBERS | self.missing_words
+
+
 def clean(text: str) -> str:
-    """Names and labels are the same when they differ only in outer blanks or Unicode form."""
+    """Normalise a name or a label: strip outer blanks, and use one Unicode form."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_NARROW)
     return text.strip()
@@ -53,13 +91,13 @@ def read_number(text: str, decimal: str) -> float | None:
 
 
 def read_integer(text: str, decimal: str) -> int | None:
-    """A whole number that is written out with all its digits, and no exponent."""
+    """Parse a whole number that is written with all its digits and no exponent."""
     found = _INTEGER.fullmatch(text.translate(_TO_PYTHON[decimal]))
     return int(found[1]) if found else None
 
 
 def read_label(text: str, decimal: str = ".", version: int = 2) -> Label:
-    """The number that the text spells, or else the text. Version 1 rounded long numbers with a sign or a point."""
+    """Return the number that the text spells, or else the text. Version 1 rounded some long numbers."""
     text = clean(text)
     if text[:1].isalpha():
         return text
@@ -78,13 +116,13 @@ def number_label(number: float) -> Label:
 
 
 def looks_numeric(text: str) -> bool:
-    """True also of 5% and $3, which are not read as numbers but must not pass for words."""
+    """Whether the text is meant as a number. This includes 5% and $3, which must not pass for words."""
     is_bare = text.removeprefix("-").replace(".", "", 1).isdecimal()
     return is_bare or (bool(_DECORATED.fullmatch(text.lower())) and not is_date(text))
 
 
 def unit_of(text: str) -> str | None:
-    """What follows the number in a cell such as "39.1 mm"."""
+    """Return the unit of a cell such as "39.1 mm"."""
     found = _QUANTITY.fullmatch(text)
     return found[1] if found else None
 
@@ -94,7 +132,7 @@ def is_date(text: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most cells need in order to be numbers. None if all of them, like 1,234, would suit either."""
+    """Return the decimal mark that most cells need, or None if all of them, like 1,234, suit either."""
     point, comma = _NUMBERS["."].fullmatch, _NUMBERS[","].fullmatch
     # Many numbers have few forms, and each form is matched once.
     forms = Counter("\0".join(cells).translate(_ALIKE_DIGITS).split("\0"))

@@ -1,4 +1,4 @@
-"""Named columns: the one form that every kind of table takes."""
+"""Tables of named columns, which every tabular source is read into."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,21 +17,21 @@ from graphdl.graph import Array
 
 
 class CellError(Exception):
-    """A fault in one row of a column. Whoever knows the table turns it into a message with the place."""
+    """An error in one row of a column. `Table.error` adds the file, the line and the column."""
 
     def __init__(self, row: int, problem: str, *notes: str) -> None:
         self.row, self.problem, self.notes = int(row), problem, notes
 
 
 class Categories(NamedTuple):
-    """Distinct values, and each row's position among them, or -1 for a gap."""
+    """The distinct values of a column, and each row's index among them, or -1 for a missing value."""
 
     levels: list[Label]
     codes: Array
 
 
 class Column(ABC):
-    """Cells that are read as numbers or as categories, when an input asks for them."""
+    """One column of a table, which an input reads as numbers or as categories."""
 
     @abstractmethod
     def holds_numbers(self) -> bool:
@@ -39,43 +39,47 @@ class Column(ABC):
 
     @abstractmethod
     def numbers(self) -> Array:
-        """float64, with NaN for the gaps. Raises CellError."""
+        """Return the values as float64, with NaN where one is missing. Raise CellError."""
 
     @abstractmethod
-    def categories(self, expected: ExpectedLabels = None) -> Categories: ...
+    def categories(self, expected: ExpectedLabels = None) -> Categories:
+        """Return the values as categories, spelt as the `expected` labels are."""
 
     @abstractmethod
-    def is_empty(self) -> bool: ...
+    def is_empty(self) -> bool:
+        """Whether no cell has anything in it."""
+
+    def cell(self, row: int) -> str:
+        """Return a cell as the source wrote it, or "" if the source has no text."""
+        return ""
 
     def dtype(self) -> str:
-        """What its numbers are written or typed as: "uint8", "int64", "float32" or "float64"."""
+        """Return the type that its numbers are written or stored as: "uint8", "int64", "float32" or "float64"."""
         return "float64"
 
     def long_integers(self) -> LongIntegers | None:
-        """The integers whose last digits `numbers` may have rounded."""
+        """Return the integers whose last digits `numbers` may have rounded."""
         return None
 
 
 class NumberColumn(Column):
-    """Numbers of any type. Floats have NaN for their gaps, and integers may have `gaps` flagged."""
+    """A column of NumPy numbers. Missing floats are NaN, and missing integers are flagged in `is_missing`.
+
+    `are_integers` says that floats stand for numbers that were written as integers.
+    """
 
     def __init__(
         self,
         values: Array,
         missing_values: Sequence[str | float] | None,
         *,
-        gaps: Array | None = None,
-        is_finite: bool = False,
+        is_missing: Array | None = None,
         are_integers: bool = False,
     ) -> None:
-        """`are_integers` says that floats stand for numbers that were written as integers."""
-        self._values, self._gaps = values, gaps
-        self._is_finite = is_finite or values.dtype.kind != "f"
+        self._values, self._is_missing = values, is_missing
+        self._is_finite = values.dtype.kind != "f"
         self._are_integers = are_integers or values.dtype.kind != "f"
         self._markers = [mark for mark in map(read_label, map(str, missing_values or ())) if not isinstance(mark, str)]
-
-    def __len__(self) -> int:
-        return len(self._values)
 
     def holds_numbers(self) -> bool:
         return True
@@ -90,16 +94,17 @@ class NumberColumn(Column):
 
     def numbers(self) -> Array:
         values = self._values.astype(np.float64, copy=False)
-        if self._gaps is not None:
-            values = np.where(self._gaps, np.nan, values)
+        if self._is_missing is not None:
+            values = np.where(self._is_missing, np.nan, values)
         if self._markers:
             values = np.where(self._marked(values), np.nan, values)
         if not self._is_finite and (infinite := np.isinf(values)).any():
             raise CellError(int(infinite.argmax()), "the number is infinite")
+        self._is_finite = True
         return values
 
     def _marked(self, values: Array) -> Array:
-        """Which rows hold a marker, compared in the column's own precision: -999.9 is another number in float32."""
+        """Flag the rows that hold a marker, in the column's own precision: -999.9 is another number in float32."""
         with np.errstate(over="ignore"):
             markers = np.array(self._markers, self._values.dtype if self._values.dtype.kind == "f" else np.float64)
         flags = np.isin(values, markers)
@@ -117,13 +122,15 @@ class NumberColumn(Column):
         return Categories([number_label(level) for level in levels.tolist()], codes)
 
     def is_empty(self) -> bool:
-        if self._gaps is not None:
-            return bool(self._gaps.all())
+        if self._is_missing is not None:
+            return bool(self._is_missing.all())
         return bool(np.isnan(self._values[:100]).all() and np.isnan(self._values).all())
 
 
 @dataclass(frozen=True)
 class Table:
+    """Named columns of equal length, and what is needed to name the place of an error."""
+
     # The file's name, or words such as "the DataFrame"
     origin: str
     # "" where a column has no name
@@ -133,6 +140,8 @@ class Table:
     # For a text file, the line that a row starts on
     line_of: Callable[[int], int] | None = None
     notices: Sequence[str] = ()
+    # True of a CSV file or a sheet, where people add totals and notes below the data
+    may_have_footer: bool = False
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -142,7 +151,7 @@ class Table:
         return positions
 
     def matches(self, key: str | int) -> list[int]:
-        """The columns at a position or with a name. Letter case counts only where it tells columns apart."""
+        """Return the columns at a position or with a name. Letter case counts only where it tells columns apart."""
         if not isinstance(key, str):
             return [key] if 0 <= key < len(self.names) else []
         name = clean(key)
@@ -150,6 +159,7 @@ class Table:
         return [position for position in alike if self.names[position] == name] or alike
 
     def find(self, key: str | int, span: Span | None) -> int:
+        """Return the position of the one column that matches, or raise an error."""
         found = self.matches(key)
         if len(found) > 1:
             note = "rename them in the file, or name all the columns with `columns = […]`"
@@ -161,10 +171,10 @@ class Table:
             notes = [f"it has no header: use the positions 0 to {len(self.names) - 1}, or name them in `columns = […]`"]
         raise GraphdlError(f"{self.origin} has no column {quoted(key)}", span, notes)
 
-    def error(self, position: int, fault: CellError) -> GraphdlError:
-        row = f"line {self.line_of(fault.row)}" if self.line_of else f"row {fault.row}"
+    def error(self, position: int, error: CellError) -> GraphdlError:
+        row = f"line {self.line_of(error.row)}" if self.line_of else f"row {error.row}"
         place = f"{self.origin}, {row}, column {quoted(self.names[position] or str(position))}"
-        return GraphdlError(f"{place}: {fault.problem}", notes=fault.notes)
+        return GraphdlError(f"{place}: {error.problem}", notes=error.notes)
 
 
 def positional_names(count: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""The quick reader must give what the careful one gives, or nothing."""
+"""The typed reads of CSV and JSON Lines must give what the text reads give, or nothing."""
 
 import csv
 import gzip
@@ -8,9 +8,10 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from graphdl.data.readers import csv_file, json_file, plain_table
+from graphdl.data.readers import csv_file, json_file, typed_csv
 from graphdl.data.settings import read_settings
 from graphdl.data.tables.table import CellError, NumberColumn
 from graphdl.errors import GraphdlError
@@ -21,22 +22,25 @@ SETTINGS = read_settings(Header({}, {}, {}))
 
 @pytest.fixture
 def both(tmp_path, monkeypatch):
-    """The table by the quick reader, or None, and a function that reads it carefully."""
-    monkeypatch.setattr(plain_table, "_PIECE_BYTES", 700)
-    monkeypatch.setattr(csv_file, "_SAMPLE_BYTES", 1)
-    monkeypatch.setattr(csv_file, "_PLAIN_FROM_BYTES", 1)
+    """Gives the table from the typed read, or None, and a function that reads it as text."""
+    monkeypatch.setattr(typed_csv, "_BLOCK_BYTES", 700)
+    monkeypatch.setattr(csv_file, "SAMPLE_BYTES", 1)
+    monkeypatch.setattr(csv_file, "_TYPED_FROM_BYTES", 1)
     files = iter(range(10**6))
 
     def read(content, settings=SETTINGS):
         path = tmp_path / f"{next(files)}.csv"
         path.write_bytes(content)
 
-        def carefully():
-            return csv_file.parse_table(
+        def as_text():
+            return csv_file._text_table(
                 csv_file.as_utf8(content, str(path), None), str(path), settings, (), keep_rows=False
             )
 
-        return csv_file._plain_table(memoryview(content), str(path), settings, ()), carefully
+        try:
+            return csv_file._typed_table(memoryview(content), str(path), settings, ()), as_text
+        except (pa.ArrowInvalid, UnicodeError, csv.Error, GraphdlError):
+            return None, as_text
 
     return read
 
@@ -102,15 +106,17 @@ def test_numbers_are_rounded_as_python_rounds_them(both, spelling):
         lambda text: "A title\n\n" + text.rstrip(),
         lambda text: text.replace(",", ";").replace(".", ",") + "\n\n",
         lambda text: text.replace(",", "\t"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n0", "\n\n0"),
         lambda text: all_quoted(text),
         lambda text: all_quoted(text).replace(".", ","),
         lambda text: padded(text),
         lambda text: padded(text).replace("\n", " \r\n  ").rstrip(),
     ],
 )
-def test_usual_forms_take_the_quick_way(both, change):
-    table, carefully = both(change(sample(np.random.default_rng(1))).encode())
-    np.testing.assert_equal(contents(table), contents(carefully()))
+def test_usual_forms_take_the_typed_read(both, change):
+    table, as_text = both(change(sample(np.random.default_rng(1))).encode())
+    np.testing.assert_equal(contents(table), contents(as_text()))
 
 
 ODDITIES = [
@@ -138,23 +144,30 @@ ODDITIES += [b"\n,,,\n", b"\n1,Subtotal,2,3\n", b"\n9007199254740993,ant,1,1\n",
 
 @pytest.mark.parametrize("form", [str, all_quoted, padded, lambda text: all_quoted(text).replace(".", ",")])
 @pytest.mark.parametrize("seed", range(8))
-def test_damage_gives_the_careful_result_or_none(both, seed, form):
+def test_damage_gives_the_text_result_or_none(both, seed, form):
     rng = np.random.default_rng(seed)
     for oddity in ODDITIES:
         text = form(sample(rng)).encode()
         at = int(rng.integers(len(text) // 2, len(text)))
         at = text.rindex(b"\n", 0, at) if oddity.endswith(b"\n") and len(oddity) > 1 else at
-        table, carefully = both(text[:at] + oddity + text[at + 1 :])
+        table, as_text = both(text[:at] + oddity + text[at + 1 :])
         if table:
-            np.testing.assert_equal(contents(table), contents(carefully()))
+            np.testing.assert_equal(contents(table), contents(as_text()))
 
 
 @pytest.mark.parametrize("footer", ["3,Total,4,5", ",Made in 2020,,", "1,ant"])
-def test_footers_are_left_to_be_named(both, footer):
-    table, carefully = both((sample(np.random.default_rng(2)) + footer).encode())
-    assert table is None
+def test_footers_are_refused(both, model, footer):
     with pytest.raises(GraphdlError, match="line 92"):
-        carefully()
+        model(y="b").fit(sample(np.random.default_rng(2)) + footer)
+
+
+@pytest.mark.parametrize("block", range(1, 40, 3))
+def test_a_block_that_ends_inside_quotes_adds_no_row(both, monkeypatch, block):
+    monkeypatch.setattr(typed_csv, "_BLOCK_BYTES", block)
+    for separator in (b",", b" "):
+        table, as_text = both((b"a,b" + b"\n1.5,ant" * 30 + b'\n2.5,"bee\n3.5,wasp"\n4.5,ant').replace(b",", separator))
+        assert table is None
+        assert as_text().rows == 32
 
 
 LABELS = ["007", "-0", "-0.0", "1e3", "1.", "1.50", "123456789012345677", "-123456789012345677", "123456789012345677.0"]
@@ -178,11 +191,14 @@ LABELS += [
 @pytest.mark.parametrize("label", LABELS)
 def test_labels_keep_their_meaning_wherever_they_stand(both, label, separator, missing):
     for at in (3, 60):
-        rows = ["a|b|c", *(f"{row % 5}|{label if row == at else 7}|2" for row in range(70))]
+        rows = [
+            "a|b|c|d",
+            *(f"{row % 5}|{label if row == at else 7}|2|{label if row == at else 0.5}" for row in range(70)),
+        ]
         content = "\n".join(rows).replace("|", separator).encode()
-        table, carefully = both(content, replace(SETTINGS, missing_values=missing))
+        table, as_text = both(content, replace(SETTINGS, missing_values=missing))
         if table:
-            np.testing.assert_equal(contents(table), contents(carefully()))
+            np.testing.assert_equal(contents(table), contents(as_text()))
 
 
 @pytest.mark.parametrize(
@@ -191,10 +207,9 @@ def test_labels_keep_their_meaning_wherever_they_stand(both, label, separator, m
         lambda text: gzip.compress(text.encode()),
         lambda text: text.encode("utf-16"),
         lambda text: ("\ufeff" + text).encode("utf-16-be"),
-        lambda text: text.replace("\n", "\r").encode(),
     ],
 )
-def test_other_forms_are_left_to_the_careful_reader(both, saved):
+def test_other_forms_are_left_to_the_text_read(both, saved):
     assert both(saved(sample(np.random.default_rng(3))))[0] is None
 
 
@@ -204,19 +219,19 @@ def test_a_decimal_comma_between_commas_needs_its_quotes(both):
     assert both(rows + b"\n3,4,5", settings)[0] is None
 
 
-def test_a_gzipped_file_takes_the_quick_way(both, tmp_path):
+def test_a_gzipped_file_takes_the_typed_read(both, tmp_path):
     content = sample(np.random.default_rng(4)).encode()
     (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(content))
-    table = csv_file.read_text_table(path, SETTINGS)
+    table = csv_file.read_csv(path, SETTINGS)
     assert isinstance(table.columns[0], NumberColumn)
     np.testing.assert_equal(contents(table), contents(both(content)[1]()))
 
 
-def test_a_file_that_is_cut_short_while_it_is_scanned_does_no_harm(both, tmp_path, monkeypatch):
+def test_a_file_that_is_cut_short_while_it_is_parsed_does_no_harm(both, tmp_path, monkeypatch):
     (path := tmp_path / "t.csv").write_text(sample(np.random.default_rng(5)), "utf-8")
-    scan = plain_table.plain_columns
-    monkeypatch.setattr(plain_table, "plain_columns", lambda *given: path.write_bytes(b"") or scan(*given))
-    assert csv_file.read_text_table(path, SETTINGS).rows == 90
+    read = csv_file.read_typed
+    monkeypatch.setattr(csv_file, "read_typed", lambda *given: path.write_bytes(b"") or read(*given))
+    assert csv_file.read_csv(path, SETTINGS).rows == 90
 
 
 def json_lines(rng):
@@ -266,11 +281,11 @@ ODD_LINES += [
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("odd", [None, *ODD_LINES], ids=lambda odd: str(odd)[:30])
-def test_json_lines_give_the_careful_result(tmp_path, monkeypatch, odd, seed):
+def test_json_lines_give_the_text_result(tmp_path, monkeypatch, odd, seed):
     lines = json_lines(np.random.default_rng(seed))
     lines.insert((0, 110, 130)[seed], odd or "{}" * (odd is None))
     (path := tmp_path / "t.jsonl").write_bytes(("\n", "\r\n")[seed % 2].join(lines).encode())
-    if json_file._plain_records(path.read_bytes()) is None:
+    if json_file._read_with_arrow(path.read_bytes()) is None:
         assert odd is not None
         return
     quick = json_file.read_json(path, SETTINGS)
@@ -279,13 +294,13 @@ def test_json_lines_give_the_careful_result(tmp_path, monkeypatch, odd, seed):
 
 
 def test_an_end_of_file_mark_is_no_part_of_the_last_cell(both):
-    table, carefully = both(b"a,b,kind" + b"\n1,2,ant" * 50 + b"\x1a")
-    np.testing.assert_equal(contents(table), contents(carefully()))
+    table, as_text = both(b"a,b,kind" + b"\n1,2,ant" * 50 + b"\x1a")
+    np.testing.assert_equal(contents(table), contents(as_text()))
 
 
 @pytest.mark.parametrize(("cell", "tail"), [(b"ant", b""), (b"1", b"\n" * 500_000 + b"1")], ids=["text", "blank lines"])
 def test_a_wide_table_takes_memory_in_step_with_its_size(both, monkeypatch, cell, tail):
-    monkeypatch.setattr(plain_table, "_PIECE_BYTES", 2 << 20)
+    monkeypatch.setattr(typed_csv, "_BLOCK_BYTES", 2 << 20)
     content = b",".join(b"c%d" % at for at in range(502)) + (b"\n1,2" + (b"," + cell) * 500) * 300 + tail
     tracemalloc.start()
     try:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.data.readers.csv_file import read_text_table
+from graphdl.data.readers.csv_file import read_csv
 from graphdl.data.settings import DataSettings
 from graphdl.errors import GraphdlError
 
@@ -154,7 +154,7 @@ def test_messages_cannot_steer_the_terminal(model):
 
 
 def cells(path):
-    table = read_text_table(path, DataSettings())
+    table = read_csv(path, DataSettings())
     rows = zip(*(column.cells.to_pylist() for column in table.columns), strict=True)
     return [dict(zip(table.names, row, strict=True)) for row in rows]
 

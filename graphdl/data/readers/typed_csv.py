@@ -1,0 +1,86 @@
+"""The typed Arrow read of a large CSV file, in blocks of whole lines on several threads.
+
+Only columns of floats are typed. Whole numbers may be labels or ids, so they stay text until an input asks for them.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from graphdl.data.readers.sniffer import BLANKS, TableFormat, split_rows
+from graphdl.data.tables.arrow import contains_byte, floats_from_arrow
+from graphdl.data.tables.parsing import CellFormat
+from graphdl.data.tables.table import positional_names
+from graphdl.data.threads import map_in_threads
+
+_BLOCK_BYTES = 4 << 20
+_LINE_FEED = re.compile(b"\n")
+
+
+def read_typed(data: memoryview, sample: Sequence[str], form: TableFormat, cells: CellFormat) -> list[Any] | None:
+    """Read the lines below the header, of which `sample` holds the first few.
+
+    Return a float64 array for each column of floats and Arrow strings for each other, or None if the quoting needs a
+    closer look. Raise ArrowInvalid for a row of the wrong width, a word among floats, or text that is not UTF-8.
+    """
+    names = positional_names(len(form.names))
+    rows = [row.cells for row in split_rows(sample, form.separator) if row.cells]
+    if len(names) < 2 or {*map(len, rows)} != {len(names)}:
+        return None
+    types = [pa.float64() if _are_floats(column, cells) else pa.string() for column in zip(*rows, strict=True)]
+    parsing = pyarrow.csv.ParseOptions(delimiter=form.separator)
+    conversion = pyarrow.csv.ConvertOptions(
+        column_types=dict(zip(names, types, strict=True)),
+        null_values=list(cells.missing_numbers),
+        decimal_point=cells.decimal or ".",
+    )
+
+    def read_block(block: memoryview) -> Any:
+        text = collapse_blanks(bytes(block)) if form.separator == BLANKS else block
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 1 << 30), column_names=names)
+        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
+
+    columns = pa.concat_tables(map_in_threads(read_block, _blocks(data), len(data))).columns
+    # A line end in a cell means that a quote merged lines, or that a block was cut inside one.
+    if any(column.type == pa.string() and contains_byte(column, b'\n\r"\0') for column in columns):
+        return None
+    return map_in_threads(
+        lambda each: each if each.type == pa.string() else floats_from_arrow(each), columns, len(data)
+    )
+
+
+def collapse_blanks(text: bytes) -> bytes:
+    """Make each run of blanks between cells one space, and remove those at the ends of lines."""
+    parts = text.split(b'"')
+    outside = re.sub(rb"  +", b" ", b'"'.join(parts[::2]).replace(b"\t", b" "))
+    parts[::2] = outside.replace(b"\n ", b"\n").replace(b" \n", b"\n").replace(b" \r", b"\r").split(b'"')
+    return b'"'.join(parts).strip()
+
+
+def without_last_line_end(text: memoryview) -> memoryview:
+    """Remove the line ends after the last row, and any DOS end-of-file mark."""
+    end = len(text)
+    while end and text[end - 1] in b"\r\n\x1a":
+        end -= 1
+    return text[:end]
+
+
+def _blocks(data: memoryview) -> Iterator[memoryview]:
+    data = without_last_line_end(data)
+    while cut := _LINE_FEED.search(data, _BLOCK_BYTES):
+        yield data[: cut.end()]
+        data = data[cut.end() :]
+    yield data
+
+
+def _are_floats(texts: Sequence[str], cells: CellFormat) -> bool:
+    """Whether the cells are all numbers or missing, and some have a decimal mark that cannot be mistaken."""
+    if cells.decimal is None and cells.point_may_group:
+        return False
+    mark = cells.decimal or "."
+    number = re.compile(rf"[-+]?[0-9]*[{mark}]?[0-9]*(?:[eE][-+]?[0-9]+)?")
+    filled = [text for text in texts if text not in cells.missing_numbers]
+    return any(mark in text for text in filled) and all(map(number.fullmatch, filled))
