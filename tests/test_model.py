@@ -154,7 +154,7 @@ def test_a_parameter_that_was_read_is_not_changed_by_training():
     ],
 )
 def test_a_bad_parameter_is_refused(name, value, words):
-    model = graphdl.loads("param w: [2] = 1\nloss = sum(w)")
+    model = graphdl.loads("param w: [2] = 1\nloss = sum(w)", precision="float32")
     with pytest.raises(GraphdlError, match=words):
         model.params[name] = value
     assert (model.params["w"].tolist(), model.params.get("W")) == ([1, 1], None)

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from graphdl.errors import Source, Span
-from graphdl.graph.core import Node
+from graphdl.graph.core import Array, Node
 from graphdl.graph.size import N, Shape
 
 
@@ -72,6 +74,17 @@ class Variable:
     node: Node
     # The starting value, which may be random; for a statistic, the expression over the training rows.
     value: Node
+    # `in [low, high]`: float64 arrays that broadcast to its shape
+    bounds: tuple[Array, Array] | None = None
+
+    def bounds_in(self, dtype: str) -> tuple[Array, Array]:
+        """The bounds as the nearest numbers of this type that lie within them."""
+        assert self.bounds is not None
+        with np.errstate(over="ignore"):
+            low, high = (bound.astype(dtype) for bound in self.bounds)
+        return np.where(low < self.bounds[0], np.nextafter(low, high), low), np.where(
+            high > self.bounds[1], np.nextafter(high, low), high
+        )
 
 
 @dataclass(frozen=True)

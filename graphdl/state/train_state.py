@@ -77,6 +77,13 @@ class TrainState:
             value.fill(array := self.backend.read(buffer), self.arrays() | key)
             self.backend.write(buffer, array)
             self.variables[name] = buffer
+        self.keep_within_bounds(waiting)
+
+    def keep_within_bounds(self, declared: Mapping[str, Variable]) -> None:
+        """Move to its nearest bound any entry that a random draw, a saved model or rounding has left outside."""
+        for name, each in declared.items():
+            if each.bounds:
+                self.assign(name, np.clip(self.backend.read(self.variables[name]), *each.bounds_in(self.precision)))
 
     def assign(self, name: str, value: Array, is_given: bool = False) -> None:
         """Set a variable to a copy of an array."""

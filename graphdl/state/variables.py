@@ -46,6 +46,8 @@ class Variables(MutableMapping[str, Array]):
         bounded = array[~np.isinf(array)] if self._kind == "state" else array
         if not np.abs(bounded).max(initial=0) <= np.finfo(self._state.precision).max:
             raise GraphdlError(f"the {self._kind} {name} needs finite {self._state.precision} numbers")
+        if (bounds := self._declared[name].bounds) and not ((array >= bounds[0]) & (array <= bounds[1])).all():
+            raise GraphdlError(f"the value for {name} lies outside its bounds", node.origin.span)
         self._state.assign(name, array, is_given=True)
 
     def __delitem__(self, name: str) -> None:

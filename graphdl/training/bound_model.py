@@ -162,7 +162,7 @@ class BoundModel:
     def resolve(self, settings: Settings) -> Settings:
         """Choose the optimiser and the precision of a fit. Later fits keep a precision that was asked for."""
         self._settings = replace(self._settings, precision=settings.precision)
-        settings = resolved(settings, self.graph)
+        settings = resolved(settings, self.graph, self.data_version)
         assert settings.precision is not None
         if settings.precision != self.state.precision:
             self.predictions = {}
@@ -177,6 +177,7 @@ class BoundModel:
         self.evaluator.fit_statistics(train)
         self.is_fitted = True
         self.state.initialise(graph.variables, settings.seed)
+        self.state.keep_within_bounds(graph.params)
         return notices
 
     def _read(self, source: object, inputs: Mapping[str, Any] | None, start: WarmStart | None) -> Prepared:
@@ -202,7 +203,9 @@ class BoundModel:
                 self._graphs[sizes] = self.file.elaborate(encoding.sizes), {}
             graph, compiled = self._graphs[sizes]
             if self._evaluator is None:
-                self.state.make_trainable(str(resolved(replace(self._settings, freeze=()), graph).precision))
+                self.state.make_trainable(
+                    str(resolved(replace(self._settings, freeze=()), graph, self.data_version).precision)
+                )
             self.state.resize(graph.variables)
             self._evaluator = Evaluator(replace(graph, header=self.file.header), self.state, self.initialise, compiled)
         if encoding != self.encoding:

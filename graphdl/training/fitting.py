@@ -15,9 +15,8 @@ from graphdl.training.callbacks import Checkpointer, EarlyStopping, ProgressRepo
 from graphdl.training.checkpoints import Checkpoints
 from graphdl.training.fingerprint import fingerprint
 from graphdl.training.history import CrossValidation, History, Progress
-from graphdl.training.optimizers import Adam, Optimizer
+from graphdl.training.optimizers import Optimizer
 from graphdl.training.settings import Settings
-from graphdl.training.solvers import is_curve_fit
 from graphdl.training.trainer import Callback, Trainer
 
 
@@ -54,12 +53,6 @@ def fit(
         callbacks.append(ProgressReporter(progress))
     history = Trainer(model.evaluator, data, chosen, callbacks, train_scores).fit(resumed)
     history.notices[:0], history.folds = notices, folds
-    is_default_adam = "optimizer" not in chosen.given and isinstance(chosen.optimizer, Adam)
-    if is_default_adam and chosen.epochs and is_curve_fit(model.graph):
-        history.notices.append(
-            "adam() stops after its epochs, wherever it is; to fit this curve until it converges, "
-            "write: train { optimizer = levenberg_marquardt() }"
-        )
     return history
 
 

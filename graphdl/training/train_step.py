@@ -7,7 +7,7 @@ from graphdl._util.memory import gc_paused
 from graphdl.graph import N, Node, Program, Size, as_node, has_rows, located, variables
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import Role, variable
-from graphdl.ops.arithmetic import minimum, sqrt
+from graphdl.ops.arithmetic import clip, minimum, sqrt
 from graphdl.ops.losses import l2
 from graphdl.ops.random import STEP
 from graphdl.ops.structural import gather
@@ -59,6 +59,8 @@ def build_step(
     for param, grad in zip(params, grads, strict=True):
         with located(param.origin):
             updates[param] = optimizer.step(param, grad, state)
+            if (declared := graph.params[param.attrs["name"]]).bounds:
+                updates[param] = clip(updates[param], *declared.bounds_in(precision))
     updates |= state.updates | {STEP: STEP + as_node(1)}
 
     batch: dict[Node, Node] = {}

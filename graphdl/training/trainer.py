@@ -182,6 +182,7 @@ class Trainer:
         finally:
             state.end_fit(state.step)
             state.make_trainable(precision)
+            state.keep_within_bounds(self.evaluator.graph.params)
         return self._finish(history)
 
     def _accept(self, params: Mapping[str, Array], loss: float | None) -> None:

@@ -1,6 +1,6 @@
 """Read a loss as a weighted sum of terms: squares for the least-squares solvers, and L1 penalties for L-BFGS."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import Kind, Node, dependents, located, through_expansion, walk
@@ -46,10 +46,19 @@ def residuals(loss: Node) -> list[Node]:
     return to_primitives(found)
 
 
-def first_nonlinear(roots: Sequence[Node]) -> Node | None:
+def linear_params(roots: Sequence[Node], params: Iterable[Node]) -> list[Node]:
+    """Parameters in which the roots are linear all at once, such as the amplitudes and the offset of a curve."""
+    found: list[Node] = []
+    for param in params:
+        if first_nonlinear(roots, [*found, param]) is None:
+            found.append(param)
+    return found
+
+
+def first_nonlinear(roots: Sequence[Node], params: Container[Node] | None = None) -> Node | None:
     """The first primitive whose slope changes with the parameters. With none, the Jacobian is a constant."""
     order = walk(roots)
-    varying = param_dependents(order)
+    varying = param_dependents(order) if params is None else dependents(order, params.__contains__)
     return next((node for node in order if node in varying and node.operands and not node.is_linear_in(varying)), None)
 
 

@@ -136,9 +136,3 @@ def test_a_solver_that_cannot_start_names_the_op_and_the_row(solver):
         model.fit({"x": [1, 2, 0, 3], "y": np.ones(4)}, optimizer=solver)
     assert caught.value.span.line == 3
     assert caught.value.notes[0].startswith("row 2 of the data")
-
-
-@pytest.mark.parametrize(("settings", "is_advised"), [({}, True), ({"optimizer": "adam()"}, False)])
-def test_a_curve_left_to_the_default_optimizer_is_shown_the_solver(settings, is_advised):
-    history = graphdl.loads(HILL.format(HILL_FORMS[0])).fit({"dose": DOSE, "rate": RATE}, **settings)
-    assert any("levenberg_marquardt()" in notice for notice in history.notices) == is_advised

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from graphdl.errors import GraphdlError, Span
-from graphdl.graph import Dim, Node, Shape, as_node, located, mismatch, show, size_names, walk, with_expansion
+from graphdl.graph import Array, Dim, Node, Shape, as_node, located, mismatch, show, size_names, walk, with_expansion
 from graphdl.graph.model import BlockCall, Input, Setting, Variable
 from graphdl.lang.syntax import limits
 from graphdl.ops import Role, variable
@@ -54,7 +54,7 @@ class GraphBuilder:
     def of_role(self, role: Role) -> dict[str, Variable]:
         return {name: each for name, each in self.variables.items() if each.node.attrs["role"] is role}
 
-    def declare(self, name: str, role: Role, value: Node) -> Node:
+    def declare(self, name: str, role: Role, value: Node, bounds: tuple[Array, Array] | None = None) -> Node:
         """The variable of this name: a new one that starts as `value`, or that of an earlier call that shares it."""
         allowed = (Role.INPUT, Role.FITTED) if role is Role.FITTED else (Role.CONTROL,)
         what = "fitted(…)" if role is Role.FITTED else f"the starting value of {name}"
@@ -72,7 +72,7 @@ class GraphBuilder:
         if name == "__metadata__":
             raise GraphdlError(f"the name {name} is reserved in saved models", notes=["choose another name"])
         if name not in self.variables:
-            self.variables[name] = Variable(variable(name, value.shape, role), value)
+            self.variables[name] = Variable(variable(name, value.shape, role), value, bounds)
         node = self.variables[name].node
         if node.shape != value.shape or node.attrs["role"] is not role:
             shapes = f"{show(node.shape)} in one and {show(value.shape)} in the other"

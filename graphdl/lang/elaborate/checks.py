@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Node, dependents, has_rows, show, variables, walk
+from graphdl.graph import Node, dependents, has_rows, show, size_names, variables, walk, with_expansion
 from graphdl.graph.cache import derived
 from graphdl.graph.model import ModelGraph
 from graphdl.lang.elaborate.ground_truth import comparisons, inputs_of
@@ -19,9 +19,11 @@ from graphdl.ops.arithmetic import abs_, where
 from graphdl.ops.control import class_count
 from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
+from graphdl.ops.random import SEED
 from graphdl.ops.reductions import argmax, max_, sum_
 from graphdl.ops.shapes import concat, stack
 from graphdl.ops.structural import raw_reshape
+from graphdl.transforms import evaluate
 from graphdl.transforms.autodiff import reachable_gradients
 
 _OF_DECISIONS = (metrics.accuracy, metrics.precision, metrics.recall, metrics.f1)
@@ -41,6 +43,23 @@ def check(graph: ModelGraph) -> None:
     if found := derived("checks", first, graph.results):
         # A copy, since callers add notes.
         raise GraphdlError(found.message, found.span, found.notes)
+
+
+def _wrong_bounds(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlError]:
+    for name, each in graph.variables.items():
+        if each.bounds is None:
+            continue
+        (low, high), span = each.bounds, each.node.origin.span
+        if name in graph.state:
+            yield GraphdlError(f"the state {name} cannot have bounds", span, ["clip the value of its update"])
+        elif not (low < high).all():
+            notes = ["for a value that does not change, leave out `param`"] * bool((low == high).any())
+            yield GraphdlError(f"the lower bound of {name} must be below its upper bound", span, notes)
+        # A random start is moved to within its bounds.
+        elif SEED not in walk([each.value], with_expansion) and not size_names(each.value.shape):
+            (start,) = evaluate([each.value])
+            if ((start < low) | (start > high)).any():
+                yield GraphdlError(f"{name} starts outside its bounds", span)
 
 
 def _swapped_arguments(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlError]:
@@ -110,7 +129,7 @@ def _softmax_of_one(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlErr
         )
 
 
-_CHECKS = (_swapped_arguments, _softmax_of_one)
+_CHECKS = (_wrong_bounds, _swapped_arguments, _softmax_of_one)
 
 
 class DataCheck(NamedTuple):

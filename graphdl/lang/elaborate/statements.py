@@ -7,6 +7,7 @@ from graphdl.errors import GraphdlError, SizeNeededError, Span, did_you_mean
 from graphdl.graph import OPS, Node, is_int, located
 from graphdl.graph.arguments import bind_arguments
 from graphdl.graph.model import BlockCall
+from graphdl.lang.elaborate.bounds import are_bounds, bounds_of, split_bounds
 from graphdl.lang.elaborate.builder import GraphBuilder, broadcast_to_declared, check_row_free, check_shape
 from graphdl.lang.elaborate.builtins import Builtin
 from graphdl.lang.elaborate.expressions import ExpressionElaborator
@@ -134,11 +135,19 @@ class BlockElaborator(ExpressionElaborator):
         self.variable_names.taken.add(name)
         # A scope of its own makes a parameter's random numbers depend on its name alone.
         outer, self.random_scope = self.random_scope, (name,)
-        start = self._start(tree)
+        written, pair = split_bounds(tree.start) if tree.start else (None, None)
+        interval = self.evaluate(pair) if pair else None
+        is_bounded = are_bounds(interval)
+        if pair and not (written or is_bounded):
+            raise self.error(f"the bounds of {name} must be [low, high]", pair.span, "write inf for a side with none")
+        start = self._start(tree._replace(start=written) if is_bounded else tree)
+        bounds = bounds_of(name, interval, start.shape, self.place(pair.span)) if pair and is_bounded else None
+        if bounds and written is None:
+            start = OPS["clip"](start, *bounds)
         self.random_scope = outer
         with located(self.origin(tree.name.span)):
             self.bind(tree.name, None)
-            node = self.names[tree.name.text] = self.builder.declare(self.dotted(name), Role(tree.kind), start)
+            node = self.names[tree.name.text] = self.builder.declare(self.dotted(name), Role(tree.kind), start, bounds)
         if tree.kind == "state":
             self._states[tree.name.text] = node
 

@@ -97,7 +97,9 @@ def _input(span: Span, children: list[Any]) -> ast.Input:
 
 def _declaration(span: Span, children: list[Any]) -> ast.Declaration:
     after = {mark.text: value for mark, value in zip(children[2::2], children[3::2], strict=True)}
-    return ast.Declaration(span, children[0].text, children[1], after.get(":"), after.get("="))
+    # Bounds end the start's expression, where they parse as `in`. With no start, that `in` has no left side.
+    start = ast.Unary(span, children[-2], after["in"]) if "in" in after else after.get("=")
+    return ast.Declaration(span, children[0].text, children[1], after.get(":"), start)
 
 
 def _block(span: Span, children: list[Any]) -> ast.Block:

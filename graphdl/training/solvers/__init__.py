@@ -1,9 +1,9 @@
 """Solvers: optimisers that use all rows at once, in float64, and run until they converge."""
 
-from graphdl.training.solvers.exact import Exact, is_linear_least_squares
+from graphdl.training.solvers.exact import Exact
 from graphdl.training.solvers.gradient_descent import GradientDescent
 from graphdl.training.solvers.lbfgs import Lbfgs
-from graphdl.training.solvers.levenberg_marquardt import LevenbergMarquardt, is_curve_fit
+from graphdl.training.solvers.levenberg_marquardt import LevenbergMarquardt
 from graphdl.training.solvers.problem import Problem, Solver, reads_training
 
 SOLVERS: dict[str, type[Solver]] = {
@@ -17,9 +17,9 @@ __all__ = [
     "SOLVERS",
     "Exact",
     "GradientDescent",
+    "Lbfgs",
+    "LevenbergMarquardt",
     "Problem",
     "Solver",
-    "is_curve_fit",
-    "is_linear_least_squares",
     "reads_training",
 ]

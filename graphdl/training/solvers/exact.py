@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Node
-from graphdl.graph.cache import derived
-from graphdl.graph.model import ModelGraph
-from graphdl.training.solvers.least_squares import MOST_UNKNOWNS, LeastSquares, as_point, read_residuals, unknowns
+from graphdl.graph import Array
+from graphdl.training.solvers.incremental_qr import Factors
+from graphdl.training.solvers.least_squares import LeastSquares, as_point, read_residuals
 from graphdl.training.solvers.problem import Problem, Solver
-from graphdl.transforms.least_squares import first_nonlinear, may_be_linear_least_squares
+from graphdl.transforms.least_squares import first_nonlinear
 
 
 @dataclass(frozen=True)
@@ -32,20 +31,22 @@ class Exact(Solver):
                 f"the problem has rank {rank} for {step.size} unknowns, so many solutions fit equally well: "
                 "this is the one of minimum norm"
             )
-        problem.accept(squares.params(as_point(step) + 0.0))
+        point, (low, high) = as_point(step) + 0.0, map(squares.point, problem.bounds)
+        for part in np.flatnonzero(((point < low) | (point > high)).any(axis=0)).tolist():
+            point[:, part] = _within_bounds(factors, part, low[:, part], high[:, part])
+        problem.accept(squares.params(point))
 
 
-def is_linear_least_squares(graph: ModelGraph) -> bool:
-    """Whether `exact()` can find what training steps would aim at."""
-    loss = graph.loss
-    return loss is not None and not graph.updates and derived("is linear", lambda: _is_solvable(loss), [loss])
+def _within_bounds(factors: Factors, part: int, low: Array, high: Array) -> Array:
+    """The solution of one of the independent problems, by bounded-variable least squares."""
+    from scipy.optimize import lsq_linear
 
-
-def _is_solvable(loss: Node) -> bool:
-    if not may_be_linear_least_squares(loss):
-        return False
-    try:
-        roots = read_residuals(loss)
-    except GraphdlError:
-        return False
-    return first_nonlinear(roots) is None and 0 < unknowns(roots)[2] <= MOST_UNKNOWNS
+    which, column = (0, part) if len(factors.left) == 1 else (part, 0)
+    left, right = factors.left[which], -factors.right[which, :, column]
+    # Powers of two, so that a bound stays exact. SciPy's tolerance is absolute.
+    size = np.exp2(np.frexp(np.linalg.norm(right))[1])
+    units = size / np.exp2(np.frexp(np.hypot.reduce(left, axis=0))[1])
+    found = lsq_linear(
+        left * units / size, right / size, (low / units, high / units), "bvls", 1e-15, max_iter=100 * len(low)
+    )
+    return np.asarray(np.clip(found.x * units, low, high))

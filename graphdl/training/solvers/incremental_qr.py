@@ -107,7 +107,7 @@ class Factors:
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.left).all() and np.isfinite(self.right).all())
+        return bool(np.isfinite(self.norms).all() and np.isfinite(self.right).all())
 
     @property
     def norms(self) -> Array:

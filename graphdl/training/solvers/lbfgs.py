@@ -1,16 +1,29 @@
-"""L-BFGS, by SciPy."""
+"""Quasi-Newton descent. A small model gets BFGS, started from its Hessian, and a large one SciPy's L-BFGS-B."""
 
+import itertools
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphdl.graph import Array
-from graphdl.training.non_finite import explain_start
+from graphdl.training.solvers.curvature import Curvature, free_entries
 from graphdl.training.solvers.objective import Objective
 from graphdl.training.solvers.problem import Problem, Solver
+from graphdl.training.solvers.search import OnStep, Search
 
 _REMEMBERED_STEPS = 30
+# With more bounds than this, L-BFGS-B is the quicker way to find which of them hold.
+_MANY_BOUNDS = 10
+# On a smooth loss, the Hessian is taken again after so many steps.
+_STEPS_PER_HESSIAN = 20
+_LINE_SEARCH_TRIALS = 60
+# Wolfe's conditions: a step must gain this share of what the gradient promises, and flatten the gradient to this share.
+_GAIN, _FLATTENING = 1e-4, 0.9
+_ROUNDING = 1e-15
+# Losses this close may differ by the rounding of their terms alone.
+_LEVEL = 1e-10
 
 
 @dataclass(frozen=True)
@@ -18,36 +31,139 @@ class Lbfgs(Solver):
     iterations: int = 10_000
 
     def solve(self, problem: Problem) -> str | None:
-        from scipy.optimize import Bounds, minimize
-
         objective = Objective(problem)
-        point = objective.start
-        first_loss, first_gradient = objective(point)
-        if not np.isfinite(first_loss):
-            raise explain_start(problem.evaluator, problem.train)
-        loss = first_loss
-        bounds = Bounds(objective.lowest, np.inf) if np.isfinite(objective.lowest).any() else None
+        return Search(problem, objective, partial(_descend, objective), self.iterations).run(self.iterations)
 
-        def guarded(trial: Array) -> tuple[float, Array]:
-            """SciPy's line search steps back from a high loss, but not from an infinite one."""
-            value, gradient = objective(trial)
-            return (value, gradient) if np.isfinite(value) else (loss + abs(loss) + 1, np.zeros_like(trial))
 
-        def accept(intermediate_result: Any) -> None:
-            nonlocal point, loss
-            if intermediate_result.fun <= loss:
-                point, loss = intermediate_result.x.copy(), float(intermediate_result.fun)
-                problem.accept(objective.params(point), loss - objective.excess(point))
+def _descend(objective: Objective, point: Array, on_step: OnStep) -> None:
+    first_loss = loss = objective.loss(point)
+    is_going = True
 
-        # With no tolerance, it runs until no step is better. A fresh memory then shows whether that is so.
+    def step(new_point: Array, new_loss: float) -> bool:
+        nonlocal point, loss, is_going
+        point, loss = new_point, new_loss
+        # Classes that can be separated have no minimum to wait for.
+        is_separated = 0 <= loss < 1e-6 * first_loss and objective.loss(2 * point) < loss**1.5 / first_loss**0.5
+        is_going = on_step(point, loss) and not is_separated
+        return is_going
+
+    is_small = objective.hessian.is_affordable
+    has_many_bounds = int((np.isfinite(objective.low) | np.isfinite(objective.high)).sum()) > _MANY_BOUNDS
+    for method in [_limited_memory] * (has_many_bounds or not is_small) + [_bfgs] * is_small:
+        # A fresh start shows whether the last one was stuck, or had arrived.
         before = np.inf
-        while point.size and loss < before and problem.iterations < self.iterations:
-            before, left = loss, self.iterations - problem.iterations
-            options = {"maxcor": _REMEMBERED_STEPS, "maxiter": left, "maxfun": np.inf, "maxls": 50}
-            minimize(
-                guarded, point, jac=True, method="L-BFGS-B", bounds=bounds, tol=0, callback=accept, options=options
-            )
+        while point.size and is_going and before - loss > 10 * _ROUNDING * abs(loss):
+            before = loss
+            method(objective, point, step)
+    if is_small and is_going and point.size:
+        _polish(objective, point, step)
 
-        if problem.iterations == self.iterations and loss < before:
-            return f"the loss was still falling at the limit of iterations={self.iterations}"
-        return objective.why_stuck(point, first_gradient)
+
+def _limited_memory(objective: Objective, point: Array, on_step: OnStep) -> None:
+    from scipy.optimize import Bounds, minimize
+
+    first_loss, gradient = objective(point)
+    loss, size = first_loss, abs(first_loss) or 1.0
+    if objective.hessian.is_affordable:
+        units = np.sqrt(size / _stiffness(objective.hessian_at(point).diagonal(), point, gradient, size))
+    else:
+        units = np.ones(len(point))
+    units = np.exp2(np.round(np.log2(units)))  # so that a bound stays exact
+
+    def scaled(trial: Array) -> tuple[float, Array]:
+        value, gradient = objective(trial * units)
+        # SciPy's line search steps back from a high loss, but not from an infinite one.
+        return (value / size, gradient * units / size) if np.isfinite(value) else (3, np.zeros_like(trial))
+
+    def accept(intermediate_result: Any) -> None:
+        nonlocal loss
+        if (found := float(intermediate_result.fun) * size) < loss and not on_step(
+            intermediate_result.x * units, loss := found
+        ):
+            raise StopIteration
+
+    bounds = Bounds(objective.low / units, objective.high / units)
+    options = {"maxcor": _REMEMBERED_STEPS, "maxiter": 10**9, "maxfun": np.inf, "maxls": 50}
+    minimize(scaled, point / units, jac=True, method="L-BFGS-B", bounds=bounds, tol=0, callback=accept, options=options)
+
+
+def _stiffness(diagonal: Array, point: Array, gradient: Array, loss: float) -> Array:
+    """A positive curvature for each entry: the Hessian's own, or else what a step would need to remove the loss."""
+    guess = gradient**2 / (abs(loss) or 1)
+    return np.asarray(
+        np.where(diagonal != 0, np.abs(diagonal), np.where(guess > 0, guess, 1 / np.where(point, point, 1) ** 2))
+    )
+
+
+def _bfgs(objective: Objective, point: Array, on_step: OnStep) -> None:
+    """With a weak Wolfe line search, BFGS also finds a minimum that lies on a corner (Lewis and Overton, 2013)."""
+    loss, gradient = objective(point)
+    is_free = free_entries(point, gradient, objective.low, objective.high)
+    hessian = objective.hessian_at(point)
+    diagonal = _stiffness(hessian.diagonal(), point, gradient, loss)
+    # Far from the minimum, a Hessian may be nearly singular. This keeps each entry's first step near its own size.
+    restraint = np.abs(gradient) / np.maximum(np.abs(point), np.sqrt(abs(loss) / diagonal) * 1e-3) * (point != 0)
+    hessian += np.diag(diagonal * (hessian.diagonal() == 0))
+    curvature = Curvature.of_hessian(loss, gradient, hessian, is_free)
+    if (curvature.values < -1e-10).any():
+        curvature = Curvature.of_hessian(loss, gradient, hessian + np.diag(np.nan_to_num(restraint)), is_free)
+    weights = np.diag(np.where(curvature.is_null, 0, np.abs(curvature.values) ** -0.5)[0])
+    root = np.column_stack([curvature.direction(column[None]) for column in weights.T])
+    inverse = root @ root.T
+    for _ in itertools.count() if objective.has_corners else range(_STEPS_PER_HESSIAN):
+        step = -inverse @ gradient
+        if not -(gradient @ step) > _ROUNDING * abs(loss) or not (
+            found := _line_search(objective, point, loss, gradient, step)
+        ):
+            return
+        moved, turned = found[0] - point, (found[2] - gradient) * is_free
+        point, loss, gradient = found
+        if not on_step(point, loss) or (is_free != free_entries(point, gradient, objective.low, objective.high)).any():
+            return
+        if (product := moved @ turned) > 0:
+            image = inverse @ turned
+            inverse += np.outer(moved, moved * (1 + turned @ image / product) - image) / product
+            inverse -= np.outer(image, moved) / product
+
+
+def _line_search(
+    objective: Objective, point: Array, loss: float, gradient: Array, step: Array
+) -> tuple[Array, float, Array] | None:
+    """A lower point along the step, within the bounds, with its loss and gradient. None if there is none."""
+    low, high, share, best = 0.0, np.inf, 1.0, None
+    for _ in range(_LINE_SEARCH_TRIALS):
+        unclipped = point + share * step
+        trial = np.clip(unclipped, objective.low, objective.high)
+        if np.array_equal(trial, point):
+            break
+        value, found = objective(trial)
+        if not value < loss + _GAIN * min(0, float(gradient @ (trial - point))):
+            high = share
+        else:
+            low, best = share, (trial, value, found)
+            if found @ step >= _FLATTENING * (gradient @ step) or (trial != unclipped).any():
+                break
+        share = 4 * low if high == np.inf else (low + high) / 2 if low else high / 4
+    return best
+
+
+def _polish(objective: Objective, point: Array, on_step: OnStep) -> None:
+    """Newton steps, which go on gaining digits where the loss no longer tells two points apart."""
+    curvature = objective.curvature(point)
+    # Of many equally good points, as a softmax has, take the shortest. The steps may have drifted far from it.
+    shortest = np.clip(point - curvature.null_part(point), objective.low, objective.high)
+    if curvature.is_null.any() and (loss := objective.loss(shortest)) <= curvature.loss + _LEVEL * abs(curvature.loss):
+        if not on_step(shortest, min(loss, curvature.loss)):
+            return
+        point, curvature = shortest, objective.curvature(shortest)
+    for _ in range(3):
+        if curvature.decrement <= 1e-11 * abs(curvature.loss) ** 0.5:
+            return
+        trial = np.clip(point + curvature.newton_step(), objective.low, objective.high)
+        level = _LEVEL * abs(curvature.loss) + _ROUNDING * curvature.reach(point) * abs(curvature.loss) ** 0.5
+        if not objective.loss(trial) <= curvature.loss + level:
+            return
+        there = objective.curvature(trial)
+        if not there.decrement < curvature.decrement / 2 or not on_step(trial, min(there.loss, curvature.loss)):
+            return
+        point, curvature = trial, there

@@ -11,7 +11,7 @@ from graphdl.ops import Role
 from graphdl.training.solvers.incremental_qr import Factors, IncrementalQR, piece_rows, suitable_threads
 from graphdl.training.solvers.problem import Problem
 from graphdl.transforms.jacobian import Separation, jacobian, separate, width
-from graphdl.transforms.least_squares import residuals
+from graphdl.transforms.least_squares import linear_params, residuals
 from graphdl.transforms.requirements import require_inputs, require_sizes
 
 # Time grows with the cube of the unknowns that one problem has, and memory with the square.
@@ -60,6 +60,12 @@ class LeastSquares:
             found |= {f"{term} {name}": tangent for term, tangent in enumerate(tangents) if tangent is not None}
         return found
 
+    @property
+    def is_linear(self) -> Array:
+        """For each entry of a point, whether the residuals are linear in it, and in the others that are so marked."""
+        linear = derived("linear", lambda: linear_params(self._roots, self._params.values()), self._roots)
+        return self.point({name: np.full(bind(x.shape, {}), x in linear) for name, x in self._params.items()}) > 0
+
     def point(self, values: Mapping[str, Array]) -> Array:
         point = np.zeros(self.shape)
         for name, param in self._params.items():
@@ -85,7 +91,7 @@ class LeastSquares:
         # Rows whose Jacobian is the same in every problem are factorised once, with all their right-hand sides.
         shared = IncrementalQR(size + count, sum(heights))
         own = [IncrementalQR(size + 1, sum(heights)) for _ in range(count)]
-        values = problem.evaluator.state.arguments() | self.params(point)
+        values = problem.arguments(self.params(point))
         compiled = is_one_of_many and count == 1 and problem.train.rows >= _ROWS_WORTH_COMPILING
         with suitable_threads(size + count, sum(heights)):
             for chunk in self._evaluation.stream(values, problem.train, piece_rows(size + count), compiled):

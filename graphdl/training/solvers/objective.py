@@ -4,64 +4,84 @@ An entry with an L1 penalty is written as the difference of two parts that are a
 those, so the loss is smooth, and the bounds give exact zeros.
 """
 
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
-from graphdl.graph import Array, variables
+from graphdl.graph import Array, Node, through_expansion, variables, walk, with_expansion
 from graphdl.graph.cache import derived
+from graphdl.ops.activations import relu
+from graphdl.ops.arithmetic import abs_, maximum, minimum, sqrt, where
+from graphdl.ops.structural import reduce
+from graphdl.training.solvers.convergence import Diagnosis, Finding, diagnose, probe
+from graphdl.training.solvers.corners import is_corner_minimum
+from graphdl.training.solvers.curvature import Curvature, free_entries
+from graphdl.training.solvers.hessian import Hessian
 from graphdl.training.solvers.problem import Problem
-from graphdl.transforms.least_squares import l1_weights
+from graphdl.transforms.least_squares import l1_weights, param_dependents
 from graphdl.transforms.requirements import require_inputs
 
-# A gradient counts as 0 at this share of the first gradient, or of the loss for a relative change of each entry.
+# With no Hessian, a gradient counts as 0 if a change of each entry by its own size promises this share of the loss.
 _FLAT = 1e-6
+_CORNERS = (abs_, maximum, minimum, relu, where, sqrt, reduce)
 
 
 class Objective:
-    """The loss and its gradient at a point: all parameters, then the negative parts of those that are penalised."""
+    """A `Surface` whose points hold all parameters, and then the negative parts of those that are penalised."""
 
     def __init__(self, problem: Problem) -> None:
-        self._evaluator, self._train = evaluator, train = problem.evaluator, problem.train
+        self._problem, evaluator = problem, problem.evaluator
         self._gradients = evaluator.gradients()
-        require_inputs(self._gradients.variables, train.arrays)
+        require_inputs(self._gradients.variables, problem.train.arrays)
         reached = variables([problem.loss])
-        arrays = {name: evaluator.state.arguments()[name] for name in evaluator.graph.params if name in reached}
-        self._shapes = {name: array.shape for name, array in arrays.items()}
-        self._spans = list(starmap(slice, pairwise(accumulate((array.size for array in arrays.values()), initial=0))))
+        self._shapes = {name: array.shape for name, array in problem.start.items() if name in reached}
+        sizes = (problem.start[name].size for name in self._shapes)
+        self._spans = list(starmap(slice, pairwise(accumulate(sizes, initial=0))))
         roots = derived("l1 weights", lambda: l1_weights(problem.loss), [problem.loss])
-        penalties = evaluator.compute(evaluator.evaluation("l1 weights", lambda: roots), train)
+        penalties = evaluator.compute(evaluator.evaluation("l1 weights", lambda: roots), problem.train)
         weights = self._flat({name: np.zeros(shape) for name, shape in self._shapes.items()} | penalties)
-        self._split = np.flatnonzero(weights > 0)
-        self._weights, self._size = weights[self._split], len(weights)
-        entries = self._flat(arrays)
-        self.lowest = np.concatenate([np.where(weights > 0, 0, -np.inf), np.zeros(len(self._split))])
-        self.start = np.maximum(np.concatenate([entries, -entries[self._split]]), self.lowest)
+        entries, low, high = map(self._flat, (problem.start, *problem.bounds))
+        # Between bounds of one sign, the penalty is smooth already.
+        self._split = split = np.flatnonzero((weights > 0) & (low <= 0) & (high >= 0))
+        self._weights, self._size = weights[split], len(weights)
+        self.low, self.high = np.append(low, np.zeros(len(split))), np.append(high, -low[split])
+        self.low[split] = 0
+        self.start = np.clip(np.append(entries, -entries[split]), self.low, self.high)
+        self.hessian = Hessian(problem, list(self._shapes))
 
-    def __call__(self, point: Array) -> tuple[float, Array]:
-        """The loss is NaN wherever the gradient is not finite."""
-        found = self._gradients(self._evaluator.state.arguments() | self.params(point), self._train)
-        gradient = self._flat(found)
-        smooth = gradient[self._split] - self._weights * np.sign(point[self._split] - point[self._size :])
-        gradient[self._split] = self._weights + smooth
-        loss = float(found["@loss"]) + self.excess(point) if np.isfinite(gradient).all() else np.nan
-        return loss, np.concatenate([gradient, self._weights - smooth])
+    @cached_property
+    def has_corners(self) -> bool:
+        """Whether the gradient may jump. Activations and losses with gradient rules of their own are smooth."""
+        loss = self._problem.loss
+        varying = param_dependents(walk([loss], with_expansion))
 
-    def why_stuck(self, point: Array, first_gradient: Array) -> str | None:
-        """Why a point from which no step is better is not a minimum, or None if it is one."""
-        loss, gradient = self(point)
-        gradient = np.abs(np.where(point > self.lowest, gradient, np.minimum(gradient, 0)))
-        is_flat = gradient * np.maximum(np.abs(point), 1) <= _FLAT * abs(loss)
-        if (is_flat | (gradient <= _FLAT * np.abs(first_gradient).max(initial=0))).all():
-            return None
-        return (
-            "no step lowers the loss, yet its slope is not 0; "
-            "it may have a corner here, as abs and relu make, or inputs that zscore should scale"
+        def is_corner(node: Node) -> bool:
+            is_penalty = node.op is abs_ and len(self._split) and variables([node]).keys() <= self._shapes.keys()
+            deciding = node.operands[:1] if node.op is where else node.operands
+            is_smooth = is_penalty or node.attrs.get("combiner") == "sum"
+            return node.op in _CORNERS and not is_smooth and not varying.isdisjoint(deciding)
+
+        return any(
+            map(is_corner, walk([loss], lambda x: through_expansion(x) if x.op.gradients is None else x.operands))
         )
 
-    def excess(self, point: Array) -> float:
-        """What the penalties on both parts add beyond the penalty on their difference."""
-        return 2 * float(self._weights @ np.minimum(point[self._split], point[self._size :]))
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        """The loss and its gradient. The loss is NaN wherever the gradient is not finite."""
+        found = self._gradients(self._problem.arguments(self.params(point)), self._problem.train)
+        gradient = self._flat(found)
+        loss = float(found["@loss"]) if np.isfinite(gradient).all() else np.nan
+        if not len(self._split):
+            return loss, gradient
+        positive, negative = point[self._split], point[self._size :]
+        smooth = gradient[self._split] - self._weights * np.sign(positive - negative)
+        gradient[self._split] = self._weights + smooth
+        excess = 2 * float(self._weights @ np.minimum(positive, negative))
+        return loss + excess, np.append(gradient, self._weights - smooth)
+
+    def loss(self, point: Array) -> float:
+        return self(point)[0]
 
     def params(self, point: Array) -> dict[str, Array]:
         entries = point[: self._size].copy()
@@ -71,5 +91,39 @@ class Objective:
             for (name, shape), at in zip(self._shapes.items(), self._spans, strict=True)
         }
 
-    def _flat(self, arrays: dict[str, Array]) -> Array:
+    def hessian_at(self, point: Array) -> Array:
+        entries = np.append(np.arange(self._size), self._split)
+        signs = np.where(np.arange(len(point)) < self._size, 1, -1)
+        hessian = np.nan_to_num(self.hessian(self.params(point)), nan=0, posinf=0, neginf=0)
+        return np.asarray(hessian[np.ix_(entries, entries)] * signs * signs[:, None])
+
+    def curvature(self, point: Array) -> Curvature:
+        loss, gradient = self(point)
+        is_free = free_entries(point, gradient, self.low, self.high)
+        return Curvature.of_hessian(loss, gradient, self.hessian_at(point), is_free, self.hessian.noise)
+
+    def diagnose(self, point: Array) -> Diagnosis:
+        found = diagnose(self, point, self.curvature(point)) if self.hessian.is_affordable else self._by_gradient(point)
+        if (
+            found.finding >= Finding.PLATEAU
+            and self.has_corners
+            and is_corner_minimum(self, point, self.low, self.high)
+        ):
+            return Diagnosis(Finding.MINIMUM, found.sizes)
+        return found
+
+    def _by_gradient(self, point: Array) -> Diagnosis:
+        """For a model that is too large for its Hessian."""
+        loss, gradient = self(point)
+        typical = {name: np.full(x.shape, np.abs(x).mean() or 1) for name, x in self.params(point).items()}
+        sizes = np.maximum(np.abs(point), np.append(flat := self._flat(typical), flat[self._split]))
+        if (np.abs(gradient) * free_entries(point, gradient, self.low, self.high) * sizes > _FLAT * abs(loss)).any():
+            return Diagnosis(Finding.SLOPE, sizes)
+        # Growing weights show separation. A start that no step has left may be a saddle.
+        finding = Finding.DEGENERATE if point is self.start else probe(self, point, loss, point, _FLAT * abs(loss), 1)
+        return Diagnosis(
+            Finding.MINIMUM if finding is Finding.DEGENERATE and point is not self.start else finding, sizes
+        )
+
+    def _flat(self, arrays: Mapping[str, Array]) -> Array:
         return np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self._shapes)])

@@ -37,10 +37,27 @@ class Problem:
         self.evaluator, self.train, self._on_accept = evaluator, train, on_accept
         self.loss: Node = evaluator.graph.loss
         self.notices: list[str] = []
+        arrays, params = evaluator.state.arrays(), evaluator.graph.params
+        self.start = {name: arrays[name] for name in params}
+        # The lower and the upper bounds of every entry
+        self.bounds = [
+            {
+                name: np.broadcast_to(each.bounds[side] if each.bounds else end, self.start[name].shape)
+                for name, each in params.items()
+            }
+            for side, end in enumerate((-np.inf, np.inf))
+        ]
 
     @property
     def iterations(self) -> int:
         return self.evaluator.state.step
+
+    def arguments(self, params: Mapping[str, Array]) -> dict[str, Array]:
+        """What a program reads, with these values for some parameters."""
+        return {**self.evaluator.state.arguments(), **params}
+
+    def loss_at(self, params: Mapping[str, Array]) -> float:
+        return float(self.evaluator.scores()(self.arguments(params), self.train)["loss"])
 
     def accept(self, params: Mapping[str, Array], loss: float | None = None) -> None:
         """End an iteration with these parameters, and their loss if it is known."""

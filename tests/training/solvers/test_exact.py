@@ -160,8 +160,8 @@ def test_the_term_at_fault_is_named(loss, message, culprit):
         ("mse(p, y)", {"epochs": 1}, "adam", "float32"),
         ("mse(p, y)", {"batch": "all"}, "gradient_descent", "float64"),
         ("mse(dropout(p, 0.1), y)", {}, "adam", "float32"),
-        ("mse(p * b, y)", {}, "adam", "float32"),
-        ("mae(p, y)", {}, "adam", "float32"),
+        ("mse(p * b, y)", {}, "levenberg_marquardt", "float64"),
+        ("mae(p, y)", {}, "lbfgs", "float64"),
         ("huber(p, y)", {"optimizer": "lbfgs()"}, "lbfgs", "float64"),
     ],
 )

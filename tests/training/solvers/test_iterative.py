@@ -106,7 +106,7 @@ def test_logistic_regression_matches_scikit_learn(backend):
     np.testing.assert_allclose(model.params["w"], expected.coef_[0], atol=1e-6)
 
 
-@pytest.mark.parametrize("loss", ["mae(p, y)", "mean(p)"])
+@pytest.mark.parametrize("loss", ["mean(p)", "mean(exp(p))", "mae(p, y) - 2 * b"])
 def test_lbfgs_says_so_when_it_finds_no_flat_point(loss):
     with pytest.warns(UserWarning, match="did not converge"):
         assert graphdl.loads(f"{LINEAR}loss = {loss}").fit(rows(), optimizer="lbfgs(500)").converged is False
