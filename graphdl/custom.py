@@ -12,6 +12,8 @@ from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
 from graphdl.ops.define import broadcast_shape
 
 REGISTERED_GROUP = "Registered from Python"
+# The relative step of central differences, which balances their truncation error against rounding.
+_STEP = 5e-6
 
 
 def register_op(
@@ -38,23 +40,65 @@ def register_op(
     def result_shape(*shapes: Shape) -> Shape:
         return tuple(_called(name, shape, *shapes)) if shape else broadcast_shape(name, *shapes)
 
-    def slope(position: int) -> Callable[..., Node]:
-        def pick(gradient: Array, *arrays: Array) -> Any:
+    def derivative_ops(position: int) -> tuple[Op, Op]:
+        """The ops that take a gradient backwards to an argument, and its tangent forwards."""
+
+        def pull(gradient: Array, *arrays: Array) -> Any:
             assert backward is not None
             found = backward(gradient, *arrays)
             if len(arguments) == 1 and not isinstance(found, tuple):
                 found = (found,)
             if not isinstance(found, tuple | list) or len(found) != len(arguments):
                 raise TypeError(f"backward must give a tuple with a gradient for each of {', '.join(arguments)}")
-            is_broadcast = not shape and np.shape(found[position]) == gradient.shape
-            return _summed_to(found[position], arrays[position].shape) if is_broadcast else found[position]
+            return found[position]
 
-        title = f"the gradient of {name}" + f" by {arguments[position]}" * (len(arguments) > 1)
-        op = _host_op(title, ["gradient_", *arguments], pick, lambda _, *shapes: shapes[position])
-        return lambda gradient, node, *operands: op(gradient, *operands)
+        def vjp(gradient: Array, *arrays: Array) -> Any:
+            found = pull(gradient, *arrays)
+            is_broadcast = not shape and np.shape(found) == gradient.shape
+            return _summed_to(found, arrays[position].shape) if is_broadcast else found
 
-    slopes = tuple(map(slope, range(len(arguments)))) if backward else None
-    _host_op(name, arguments, forward, result_shape, group=REGISTERED_GROUP, gradients=slopes)
+        def jvp(tangent: Array, *arrays: Array) -> Array:
+            diagonal = None if shape else _diagonal(pull, arrays)
+            return _differences(forward, arrays, position, tangent) if diagonal is None else diagonal * tangent
+
+        def tangent_shape(tangent: Shape, *shapes: Shape) -> Shape:
+            return *result_shape(*shapes), tangent[-1]
+
+        of = f"of {name}" + f" by {arguments[position]}" * (len(arguments) > 1)
+        return (
+            _host_op(f"the gradient {of}", ["gradient_", *arguments], vjp, lambda _, *shapes: shapes[position]),
+            _host_op(f"the derivative {of}", ["tangent_", *arguments], jvp, tangent_shape),
+        )
+
+    ops = [derivative_ops(position) for position in range(len(arguments))]
+    rules = {
+        "gradients": lambda position, gradient, node, *operands: ops[position][0](gradient, *operands),
+        "jvp": lambda position, tangent, node, *operands: ops[position][1](tangent, *operands),
+    }
+    _host_op(name, arguments, forward, result_shape, group=REGISTERED_GROUP, **(rules if backward else {}))
+
+
+def _diagonal(pull: Callable[..., Any], arrays: Sequence[Array]) -> Array | None:
+    """The derivative of each entry by its own argument, with a last axis of 1. None if the op is not element-wise."""
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    # Powers of two scale a gradient without rounding.
+    weights = np.exp2(np.random.default_rng(0).integers(-8, 9, shape))
+    plain, weighted = (np.asarray(pull(each, *map(np.array, arrays))) for each in (np.ones(shape), np.array(weights)))
+    is_diagonal = plain.shape == shape and np.allclose(plain * weights, weighted, 1e-12, 0, equal_nan=True)
+    return plain[..., None] if is_diagonal else None
+
+
+def _differences(forward: Callable[..., Any], arrays: Sequence[Array], position: int, tangent: Array) -> Array:
+    """Derivatives by central differences. `backward` would need a call for each entry of the result."""
+    x, columns = arrays[position], []
+    for direction in np.moveaxis(tangent, -1, 0):
+        step = _STEP * (np.linalg.norm(x * (direction != 0)) or 1) / (np.linalg.norm(direction) or 1)
+        above, below = (
+            forward(*(np.array(x + sign * step * direction if at == position else y) for at, y in enumerate(arrays)))
+            for sign in (1, -1)
+        )
+        columns.append(np.subtract(above, below) / (2 * step))
+    return np.stack(columns, axis=-1)
 
 
 def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:

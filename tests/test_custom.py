@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import graphdl
 from graphdl.graph import OPS
@@ -20,6 +20,31 @@ def test_an_op_trains(backend):
     model, x = graphdl.loads(text, backend=backend.name), np.linspace(0, 2, 50)
     model.fit({"x": x, "y": special.j0(1.5 * x)}, optimizer="adam(lr=0.02)", epochs=150)
     assert model.params["k"] == pytest.approx(1.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["levenberg_marquardt", "lbfgs"])
+@pytest.mark.parametrize(
+    ("forward", "backward", "call"),
+    [
+        (special.j0, lambda g, x: -g * special.j1(x), "f(k * x)"),
+        (lambda x, k: np.sin(k * x), lambda g, x, k: (g * k * np.cos(k * x), g * x * np.cos(k * x)), "f(x, k)"),
+        (lambda x, k: np.sin(k * x), lambda g, x, k: (g * k * np.cos(k * x), g @ (x * np.cos(k * x))), "f(x, k)"),
+        (lambda x: np.cumsum(np.sin(x)), lambda g, x: np.cos(x) * np.cumsum(g[::-1])[::-1], "f(k * x)"),
+    ],
+)
+def test_a_solver_fits_an_op(backend, solver, forward, backward, call):
+    graphdl.register_op("f", forward, backward)
+    x = np.linspace(0, 2, 50)
+
+    def curve(x, a, k):
+        return a * eval(call, {"f": forward, "x": x, "k": k})
+
+    y = curve(x, 2, 1.5) + np.random.default_rng(0).normal(0, 0.05, 50)
+    text = f"input x: [N]; input y: [N]; param a = 1; param k = 1.2; loss = sse(a * {call}, y)"
+    model = graphdl.loads(text, backend=backend.name)
+    assert model.fit({"x": x, "y": y}, optimizer=solver).converged
+    expected = optimize.curve_fit(curve, x, y, [1, 1.2], xtol=1e-14, ftol=1e-14)[0]
+    assert [model.params["a"], model.params["k"]] == pytest.approx(expected, rel=1e-7)
 
 
 @pytest.mark.parametrize("shapes", [([4, 3], [3], []), ([4, 1], [1, 3], [2, 1, 1]), ([3], [3, 3], [3, 1])])
