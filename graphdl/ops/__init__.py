@@ -16,8 +16,10 @@ from graphdl.ops import (
     random,
     reductions,
     shapes,
+    special,
     statistics,
     structural,
+    trigonometry,
 )
 from graphdl.ops.define import EXAMPLE_SHAPES
 from graphdl.ops.leaves import Role, variable
@@ -40,7 +42,9 @@ __all__ = [
     "random",
     "reductions",
     "shapes",
+    "special",
     "statistics",
     "structural",
+    "trigonometry",
     "variable",
 ]

@@ -265,6 +265,12 @@ def floor(xp: Any, x: Any) -> Any:
     return xp.floor(x)
 
 
+@elementwise(group=GROUP, **int_rules(lambda out, x: x + Interval(-0.5, 0.5)))
+def round_(xp: Any, x: Any) -> Any:
+    """The nearest whole number. A half goes to the even one."""
+    return xp.round(x)
+
+
 def _extremum_gradient(g: Node, winner: Node, loser: Node) -> Node:
     return where(winner > loser, g, where(equal(winner, loser), g * 0.5, 0))
 

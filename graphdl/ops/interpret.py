@@ -11,7 +11,7 @@ from graphdl.graph import Array, Node, bind
 
 
 class _NumPy:
-    """NumPy, with the one function that it lacks."""
+    """NumPy, with the functions that it lacks."""
 
     def __getattr__(self, name: str) -> Any:
         setattr(self, name, found := getattr(np, name))
@@ -22,6 +22,10 @@ class _NumPy:
         from scipy.special import erf
 
         return erf(x)
+
+    @staticmethod
+    def where_rare(mask: Array, compute: Callable[[], Array], usual: Array) -> Array:
+        return np.where(mask, compute(), usual) if mask.any() else usual
 
 
 _XP = _NumPy()

@@ -7,12 +7,13 @@ import math
 from graphdl.errors import GraphdlError
 from graphdl.graph import Kind, N, Node, Op, Shape, as_node, mismatch, show
 from graphdl.ops.activations import sigmoid, softmax
-from graphdl.ops.arithmetic import abs_, log, logical_and, logical_or, where
+from graphdl.ops.arithmetic import abs_, log, logical_and, logical_not, logical_or, not_equal, where
 from graphdl.ops.control import class_count, require
 from graphdl.ops.define import Nodes, composite, skip_movement
 from graphdl.ops.leaves import Role
 from graphdl.ops.reductions import mean, sum_
 from graphdl.ops.shapes import index, one_hot
+from graphdl.ops.special import lgamma
 from graphdl.ops.structural import raw_reshape, spread
 
 GROUP = "Losses"
@@ -159,6 +160,18 @@ def binary_cross_entropy(p: Node, y: Node, class_weights: Node | None = None, ro
         _check_class_weights(class_weights, (2,))
         weights = index(class_weights, 0) * (1 - y) + index(class_weights, 1) * y
     return _weighted_mean(-(y * log(p) + (1 - y) * log(1 - p)), weights, row_weights)
+
+
+@composite(GROUP, "poisson(exp(a), abs(b))", greater_is_better=False)
+def poisson(rate: Node, y: Node) -> Node:
+    """The mean negative log-likelihood of the counts y: `rate - y * log(rate) + lgamma(y + 1)`.
+
+    For Poisson regression, the rate is `exp(scores)`, or `exposure * exp(scores)`.
+    """
+    y = matched("poisson", rate, y)
+    y = y + require(logical_not(y < 0), "the counts of poisson cannot be negative")
+    # A rate of 0 is certain to give a count of 0.
+    return mean(rate - y * where(logical_or(y, not_equal(rate, 0)), log(rate), 0) + lgamma(y + 1))
 
 
 @composite(GROUP, "l1(a)")

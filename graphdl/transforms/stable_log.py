@@ -4,11 +4,11 @@ from collections.abc import Container
 
 from graphdl.graph import Node
 from graphdl.ops.activations import log_softmax, sigmoid, softmax, softplus
-from graphdl.ops.arithmetic import log, subtract
+from graphdl.ops.arithmetic import exp, log, multiply, subtract
 
 
 def stable_form(node: Node, pinned: Container[Node] = ()) -> Node | None:
-    """`log` of a softmax, a sigmoid or `1 - sigmoid`, computed from the logits.
+    """`log` of a softmax, a sigmoid, `1 - sigmoid` or a multiple of `exp`, computed from their operands.
 
     It never steps over a pinned node: one that is being differentiated by, or whose value is supplied.
     """
@@ -22,17 +22,27 @@ def stable_form(node: Node, pinned: Container[Node] = ()) -> Node | None:
             source = source.operands[0]
         elif source.op is subtract and not flipped and _is_one(source.operands[0]):
             source, flipped = source.operands[1], True
-        elif source.op is sigmoid or (source.op is softmax and not flipped):
-            logits = source.operands[0]
-            if source.op is sigmoid:
-                result = -softplus(logits if flipped else -logits)
-            else:
-                result = log_softmax(logits, **source.attrs)
+        elif result := _logarithm(source, flipped, pinned):
             for move in reversed(moves):
                 result = move.op(result, **move.attrs)
             return result
         else:
             break
+    return None
+
+
+def _logarithm(source: Node, flipped: bool, pinned: Container[Node]) -> Node | None:
+    """The logarithm of the source, or if flipped of `1 - source`."""
+    if source.op is sigmoid:
+        return -softplus(source.operands[0] if flipped else -source.operands[0])
+    if flipped:
+        return None
+    if source.op is softmax:
+        return log_softmax(source.operands[0], **source.attrs)
+    if source.op is exp:
+        return source.operands[0] * 1.0  # a float, even of whole numbers
+    if source.op is multiply and any(x.op is exp and x not in pinned for x in source.operands):
+        return log(source.operands[0]) + log(source.operands[1])
     return None
 
 

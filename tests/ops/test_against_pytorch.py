@@ -27,6 +27,7 @@ def call_on_both(function):
 
 
 ON_A = ["abs", "cos", "erf", "exp", "expm1", "floor", "min", "negative", "relu", "sigmoid", "sign", "sin", "tanh"]
+ON_A += ["arctan", "lgamma", "round"]
 ON_BOTH = ["divide", "greater", "greater_equal", "less", "less_equal", "maximum", "minimum"]
 REFERENCES = {
     **{name: call(getattr(torch, name)) for name in ON_A},
@@ -88,6 +89,7 @@ REFERENCES = {
     "binary_cross_entropy": lambda a, b, **_: F.binary_cross_entropy_with_logits(
         a, (b > 0).double(), doubles([0.75], [1.5], [0.75])
     ),
+    "poisson": lambda a, b, **_: F.poisson_nll_loss(a, b.abs()) + (b.abs() + 1).lgamma().mean(),
     "l1": lambda a, **_: a.abs().sum(),
     "l2": lambda a, m, **_: a.square().sum() + m.square().sum(),
     "solve": lambda t, m, **_: torch.linalg.solve(t.permute(2, 1, 0)[:, :2] + 5 * torch.eye(2), m[:2]),

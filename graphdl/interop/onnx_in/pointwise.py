@@ -61,6 +61,7 @@ RULES: dict[str, Callable[..., str]] = {
     "Ceil": lambda x: f"-floor(-{x})",
     "Round": _round,
     "Mod": lambda a, b, fmod=0: f"sign({a}) * (abs({a}) % abs({b}))" if fmod else f"{a} % {b}",
+    "Atan": "arctan({})".format,
     "Tan": lambda x: f"sin({x}) / cos({x})",
     "Sinh": lambda x: f"(expm1({x}) - expm1(-{x})) / 2",
     "Cosh": lambda x: f"(exp({x}) + exp(-{x})) / 2",

@@ -1,7 +1,7 @@
 """An element-wise op that has no rule of its own, in terms of the ops that its formula calls."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from graphdl.graph import OPS, Node
@@ -27,9 +27,18 @@ class _Functions:
     def __getattr__(self, name: str) -> Callable[..., "_Value"]:
         return partial(_apply, name)
 
+    def polyval(self, coefficients: Sequence[float], x: "_Value") -> Any:
+        return reduce(lambda total, each: total * x + each, coefficients)
+
+    def where_rare(self, mask: "_Value", compute: Callable[[], "_Value"], usual: "_Value") -> "_Value":
+        return self.where(mask, compute(), usual)
+
 
 class _Value:
     """Unlike a node, it compares entry by entry."""
+
+    # Types are chosen later, so a formula takes the polynomials that are exact enough for either.
+    dtype = "float64"
 
     def __init__(self, node: Node) -> None:
         self.node = node

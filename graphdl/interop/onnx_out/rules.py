@@ -68,6 +68,8 @@ RULES |= {
     "not_equal": lambda w, node, a, b: w.op("Not", w.op("Equal", a, b)),
     "convert": lambda w, node, x: w.cast(x, node.dtype),
     "floor": lambda w, node, x: x if w.dtype == "int64" else w.op("Floor", x),
+    "round": lambda w, node, x: x if w.dtype == "int64" else w.op("Round", x),
+    "arctan": lambda w, node, x: w.in_float32("Atan", x),
     "relu": lambda w, node, x: w.op("Max", x, w.constant(0)) if w.dtype == "int64" else w.op("Relu", x),
     "erf": lambda w, node, x: w.in_float32("Erf", x),
     "softmax": lambda w, node, x: w.op("Softmax", x, axis=node.attrs["axis"]),

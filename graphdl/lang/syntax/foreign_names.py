@@ -30,7 +30,7 @@ _FOREIGN_NAMES = {
     ("array", "tensor"): "a list is a tensor already: a = [[1, 2], [3, 4]]",
     ("concatenate", "cat", "hstack", "vstack"): "write concat([a, b], axis=1)",
     ("tan",): "write sin(x) / cos(x)",
-    ("atan", "arctan", "asin", "arcsin", "acos", "arccos", "gamma", "lgamma"): (
+    ("asin", "arcsin", "acos", "arccos", "gamma"): (
         "it is not built in, but graphdl.register_op adds a function from Python"
     ),
     ("median",): "there is no median, but the parameter m that minimises mean(abs(x - m)) is one",

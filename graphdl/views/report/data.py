@@ -25,7 +25,7 @@ class Task(enum.Enum):
 
 
 _CLASS_OPS = ("cross_entropy", "binary_cross_entropy", "accuracy")
-_NUMBER_OPS = ("mse", "sse", "mae", "huber", "r2", "rmse")
+_NUMBER_OPS = ("mse", "sse", "mae", "huber", "r2", "rmse", "poisson")
 # Their results are classes or probabilities. Any other score has no known threshold.
 _DECISIONS = ("sigmoid", "argmax", "argmin", "greater", "greater_equal", "less", "less_equal")
 

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 
 from graphdl.backends.native.codegen.vector import SCALARS, Vector
+from graphdl.ops.coefficients import ARCTAN
 
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
@@ -24,6 +25,16 @@ def where(mask: Vector, a: Vector | float, b: Vector | float) -> Vector:
     model = a if isinstance(a, Vector) else b
     assert isinstance(model, Vector)
     return mask.select(model.like(a), model.like(b))
+
+
+def where_rare(mask: Vector, compute: Callable[[], Vector], usual: Vector) -> Vector:
+    """`where(mask, compute(), usual)`, which skips the computation for a vector that does not need it."""
+    function = usual.function
+    is_needed = function.call("i1", f"llvm.vector.reduce.or.v{mask.lanes}i1", (mask.type, mask.name))
+    before = function.block
+    with function.when(is_needed):
+        mixed, after = where(mask, compute(), usual), function.block
+    return usual.emit(f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{after}]")
 
 
 def maximum(a: Vector, b: Vector | float) -> Vector:
@@ -44,6 +55,10 @@ def sqrt(x: Vector) -> Vector:
 
 def floor(x: Vector) -> Vector:
     return x.intrinsic("floor") if x.is_float else x
+
+
+def round(x: Vector) -> Vector:
+    return x.intrinsic("rint") if x.is_float else x
 
 
 def power(a: Vector, b: Vector) -> Vector:
@@ -82,6 +97,10 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     for coefficient in reversed(coefficients[:-1]):
         total = total.multiply_add(x, coefficient)
     return total
+
+
+def polyval(coefficients: Sequence[float], x: Vector) -> Vector:
+    return _polynomial(x, coefficients[::-1])
 
 
 def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
@@ -148,13 +167,7 @@ def _sine(x: Vector, name: str, phase: int) -> Vector:
     cosine = (r * r).multiply_add(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
     quarter = floor(turns * 0.25).multiply_add(-4, turns)
     near = where((quarter == 0) | (quarter == 2), sine, cosine)
-    result = where(quarter < 2, near, -near)
-    function, is_far = x.function, abs(x) > 1e6
-    any_far = function.call("i1", f"llvm.vector.reduce.or.v{x.lanes}i1", (is_far.type, is_far.name))
-    usual = function.block
-    with function.when(any_far):
-        exact, rare = where(is_far, x.intrinsic(name), result), function.block
-    return x.emit(f"phi {x.type} [{result.name}, %{usual}], [{exact.name}, %{rare}]")
+    return where_rare(abs(x) > 1e6, lambda: x.intrinsic(name), where(quarter < 2, near, -near))
 
 
 def sin(x: Vector) -> Vector:
@@ -163,6 +176,22 @@ def sin(x: Vector) -> Vector:
 
 def cos(x: Vector) -> Vector:
     return _sine(x, "cos", 1)
+
+
+def _angle(rise: Vector, run: Vector) -> Vector:
+    """The angle of a point in the first quadrant, as 0, 1 or 2 eighths of a turn and an arctangent of at most 1/2."""
+    is_low, is_high = rise * 2 <= run, rise > run * 2
+    above = where(is_low, rise, where(is_high, -run, rise - run))
+    ratio = above / where(is_low, run, where(is_high, rise, rise + run))
+    eighths = where(is_low, 0, where(is_high, 2, rise.like(1)))
+    square, eighth = ratio * ratio, float(np.dtype(rise.dtype).type(math.pi / 4))
+    # The sine of π as it is rounded is what the rounding lost.
+    rest = (ratio * square).multiply_add(polyval(ARCTAN[rise.dtype], square), eighths * (math.sin(4 * eighth) / 4))
+    return eighths.multiply_add(eighth, ratio + rest)
+
+
+def arctan(x: Vector) -> Vector:
+    return _angle(abs(x), x.like(1)).intrinsic("copysign", x)
 
 
 def _fitted(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:

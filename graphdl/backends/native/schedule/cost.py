@@ -17,6 +17,7 @@ _INSTRUCTIONS = {
     for counts in (
         {"maximum": 3, "minimum": 3, "divide": 6, "sqrt": 9, "mix": 11},
         {"exp": 14, "expm1": 15, "tanh": 25, "log": 30, "sin": 30, "cos": 30, "log1p": 40, "erf": 45},  # polynomials
+        {"arctan": 35, "lgamma": 100, "digamma": 110, "trigamma": 80},
         {"power": 500, "mod": 500, "floor_divide": 500},  # calls of the C library
     )
     for name, count in counts.items()

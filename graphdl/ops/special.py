@@ -1,0 +1,114 @@
+"""The gamma function's logarithm and the normal distribution's tails, which NumPy, LLVM and ONNX all lack."""
+
+# Gradient rules name ops that are defined further down.
+# mypy: disable-error-code="has-type"
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from graphdl.graph import Array, Kind, Node, Shape
+from graphdl.ops import coefficients
+from graphdl.ops.arithmetic import GROUP
+from graphdl.ops.define import elementwise, primitive
+
+# From here on, the gamma family follows its asymptotic series.
+_FAR = 7.25
+# In two parts, as the distance from it must keep its digits. The first is exact in float32.
+_DIGAMMA_ROOT = (1.4616317749023438, 3.7006601859126265e-07)
+
+
+def _fitted(xp: Any, table: dict[str, tuple[float, ...]], x: Any) -> Any:
+    return xp.polyval(table[str(x.dtype)], x)
+
+
+def _near_two(xp: Any, size: Any) -> tuple[Any, list[tuple[Any, Any]]]:
+    """t from -3/4 to 1/4 such that `size - t` is whole, and the factors that lead from gamma(2 + t) to gamma(size).
+
+    Each factor comes with whether it is needed.
+    """
+    steps = xp.floor(size + 0.75)
+    return size - steps, [(steps > k + 1, size - k) for k in range(1, int(_FAR) - 1)]
+
+
+def _has_poles(x: Any) -> bool:
+    return bool(x.low <= 0)
+
+
+@elementwise(lambda g, out, x: g * digamma(x), group=GROUP, is_singular=_has_poles)
+def lgamma(xp: Any, x: Any) -> Any:
+    """The logarithm of the gamma function's absolute value. `lgamma(n + 1)` is the logarithm of n factorial."""
+    size = xp.abs(x)
+    t, factors = _near_two(xp, size)
+    product = xp.where(size < 0.25, size * (size + 1), xp.where(size < 1.25, size, 1))
+    for is_needed, factor in factors:
+        product = xp.where(is_needed, product * factor, product)
+    logarithm, inverse = xp.log(xp.where(size < _FAR, product, size)), 1 / size
+    near = t * _fitted(xp, coefficients.LGAMMA_NEAR, t) + xp.where(size < 1.25, -logarithm, logarithm)
+    rest = inverse * _fitted(xp, coefficients.LGAMMA_FAR, inverse * inverse) + (math.log(2 * math.pi) - 1) / 2
+    result = xp.where(size < _FAR, near, (size - 0.5) * (logarithm - 1) + rest)
+
+    def reflected() -> Any:
+        sine = xp.abs(xp.sin(math.pi * (x - xp.round(x)))) / math.pi
+        value = xp.where(size < 1e-17, result, -xp.log(sine * size) - result)
+        return xp.where(size == math.inf, size, value)
+
+    return xp.where_rare(x < 0, reflected, result)
+
+
+@elementwise(lambda g, out, x: g * trigamma(x), is_singular=_has_poles)
+def digamma(xp: Any, x: Any) -> Any:
+    size = xp.abs(x)
+    t, factors = _near_two(xp, size)
+    # The sum of the factors' inverses is the slope of their product over the product.
+    product = xp.where(size < 0.25, size * (size + 1), xp.where(size < 1.25, size, 1))
+    slope = xp.where(size < 0.25, -2 * size - 1, xp.where(size < 1.25, -1, 0 * size))
+    for is_needed, factor in factors:
+        slope = xp.where(is_needed, slope * factor + product, slope)
+        product = xp.where(is_needed, product * factor, product)
+    ratio = xp.where(size < _FAR, slope, 1) / xp.where(size < _FAR, product, size)
+    near = (t + (2 - _DIGAMMA_ROOT[0]) - _DIGAMMA_ROOT[1]) * _fitted(xp, coefficients.DIGAMMA_NEAR, t) + ratio
+    far = xp.log(size) - ratio * (0.5 + ratio * _fitted(xp, coefficients.DIGAMMA_FAR, ratio * ratio))
+    result = xp.where(size < _FAR, near, far)
+
+    def reflected() -> Any:
+        part = x - xp.round(x)
+        cotangent = xp.sin(math.pi * (0.5 - xp.abs(part))) / xp.sin(math.pi * part)
+        return xp.where(part == 0, math.nan, result + 1 / size - math.pi * cotangent)
+
+    return xp.where_rare(x < 0, reflected, result)
+
+
+@elementwise(lambda g, out, x: g * polygamma(x, 2), is_singular=_has_poles)
+def trigamma(xp: Any, x: Any) -> Any:
+    start = xp.where(x < 0, 1 - x, x)
+    inverse = 1 / (start + int(_FAR))
+    square = inverse * inverse
+    result = inverse + square * (0.5 + inverse * _fitted(xp, coefficients.TRIGAMMA_FAR, square))
+    for k in reversed(range(int(_FAR))):
+        result = result + 1 / ((start + k) * (start + k))
+
+    def reflected() -> Any:
+        cosecant = math.pi / xp.sin(math.pi * (x - xp.round(x)))
+        return cosecant * cosecant - result
+
+    return xp.where_rare(x < 0, reflected, result)
+
+
+def _polygamma(xp: Any, x: Array, order: int) -> Any:
+    from scipy import special
+
+    return special.polygamma(order, x)
+
+
+@primitive(
+    Kind.HOST,
+    _polygamma,
+    (lambda g, out, x, order: g * polygamma(x, order + 1),),
+    pointwise=True,
+    is_singular=_has_poles,
+)
+def polygamma(x: Node, order: int) -> Shape:
+    """The derivatives of `digamma` beyond the first, which are too rare to compile."""
+    return x.shape
