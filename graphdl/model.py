@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphdl._util.memory import reports_out_of_memory
 from graphdl._util.notices import Info, note, warn
 from graphdl.backends import get_backend
@@ -260,6 +262,8 @@ class Model:
             return prediction(dataset)
         # Reading the file's own data may change the encoding, and with it the prediction.
         dataset = self.prepare(data).train if prediction.needed or data is not None else Dataset({}, 0)
+        if dataset.index is not None and not isinstance(data, Dataset):
+            dataset = dataset.with_rows(np.sort(dataset.index))  # `time` has sorted them
         return self._prediction(dataset, asked, keys)(dataset)
 
     @reports_out_of_memory

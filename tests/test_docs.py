@@ -45,14 +45,22 @@ def test_commands(page):
 
 
 def test_the_model_on_the_data_page_trains(capsys):
-    text, _ = blocks("docs/data.md", "dlm")
+    text = blocks("docs/data.md", "dlm")[0]
     Path("models/page.dlm").write_text(text, "utf-8")
     run("graphdl run models/page.dlm --set train.epochs=2")
     assert re.search(r"^test +69 ", capsys.readouterr().out, re.MULTILINE)
 
 
+def test_the_groups_on_the_data_page_train(capsys):
+    Path("shops.dlm").write_text(blocks("docs/data.md", "dlm")[1], "utf-8")
+    rows = (f"2024-01-{day:02},{shop},{day % 3},{day}\n" for shop in "ab" for day in range(1, 21))
+    Path("shops.csv").write_text("date,shop,price,sales\n" + "".join(rows))
+    run("graphdl run shops.dlm")
+    assert re.search(r"^test +8 ", capsys.readouterr().out, re.MULTILINE)
+
+
 def test_the_window_on_the_data_page_trains(capsys):
-    Path("sales.dlm").write_text(blocks("docs/data.md", "dlm")[1], "utf-8")
+    Path("sales.dlm").write_text(blocks("docs/data.md", "dlm")[2], "utf-8")
     Path("sales.csv").write_text("sales\n" + "".join(f"{day % 7}\n" for day in range(64)))
     run("graphdl run sales.dlm")
     assert re.search(r"^test +10 ", capsys.readouterr().out, re.MULTILINE)

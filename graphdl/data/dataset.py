@@ -1,6 +1,6 @@
 """Rows that are ready for a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphdl.graph import Array
 
@@ -16,7 +16,13 @@ class Dataset:
 
     arrays: dict[str, Array]
     rows: int
-    # The int64 row numbers that belong to this set, so that a split copies nothing. None is all rows, in order.
+    # The int64 row numbers that belong to this set, in order, so that a split copies nothing. None is all rows.
     index: Array | None = None
     # For prediction: true for each of the `rows` that has no result, as its window lacks a neighbour. None is none.
     blank: Array | None = None
+    # With `data.group`: the int64 group of each row of the arrays, so a set's own are `groups[index]`
+    groups: Array | None = None
+
+    def with_rows(self, index: Array) -> "Dataset":
+        """Another set of rows of the same arrays."""
+        return replace(self, rows=len(index), index=index)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from graphdl.data.preprocessing.encoding import Encoding
 from graphdl.data.preprocessing.preprocessor import Preprocessor
 from graphdl.data.settings import VERSION, DataSettings, check_input_names, read_settings
 from graphdl.data.sources import SourceReader
-from graphdl.data.splits import fold_rows, split_rows
+from graphdl.data.splits import Splitter
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, bind
 from graphdl.graph.model import Header
@@ -80,13 +79,15 @@ def prepare(
     supplies = main.open(source, [name for name in header.inputs if name not in inputs], strict=True)
     supplies |= outside.open(inputs, list(inputs))
     read = partial(Preprocessor, header=header, settings=settings, targets=targets, answers=answers)
-    reading = read(supplies, encoding=encoding)
-    indices = _split(reading, settings)
+    read_main = partial(read, supplies, order_columns=main.order_columns(source, supplies, required=True))
+    reading = read_main(encoding=encoding)
+    indices, skipped = _split(reading, settings)
     if encoding is None:
         reading.learn(indices["train"])
     arrays = reading.arrays()
-    sets = {key: _dataset(arrays, reading.total, index) for key, index in indices.items()}
+    sets = {key: _dataset(arrays, reading, index) for key, index in indices.items()}
     encoding, notices = _completed(encoding, reading.encoding()), reading.notices()
+    notices += [f"skipped {counted(skipped, 'row')} whose windows reach into held-out rows"] * bool(skipped)
 
     for key in ("validation", "test"):
         other = getattr(settings, key)
@@ -95,58 +96,51 @@ def prepare(
         # Inputs without rows are the training set's, unless this source has its own.
         given = other if isinstance(other, Mapping) else ()
         needed = [name for name, spec in header.inputs.items() if spec.has_rows or name in given]
-        held_out = read(opener(key, encoding).open(other, needed, strict=True), encoding=encoding)
-        sets[key] = _dataset(arrays | held_out.arrays(), held_out.total, held_out.kept)
+        reader = opener(key, encoding)
+        theirs = reader.open(other, needed, strict=True)
+        held_out = read(theirs, encoding=encoding, order_columns=reader.order_columns(other, theirs, required=False))
+        sets[key] = _dataset(arrays | held_out.arrays(), held_out, held_out.order.in_time(held_out.kept))
         notices += held_out.notices()
     files = next((supply.files for supply in supplies.values() if supply.files), ())
     if settings.has_windows and settings.split == "random" and (len(indices) > 1 or settings.folds):
         notices.append('with `split = "random"`, windows of training rows hold held-out values, so scores may flatter')
     blank = reading.lacking(header.inputs.keys() - targets)
-    folds = (
-        _folds(reading, indices["train"], settings, lambda known: read(supplies, encoding=known))
-        if settings.folds
-        else ()
-    )
+    folds = _folds(reading.splitter(), sets["train"], read_main) if settings.folds else ()
     validation, test = sets.get("validation"), sets.get("test")
     return Prepared(sets["train"], validation, test, encoding, notices, files, blank, folds, read_from)
 
 
-def _folds(
-    whole: Preprocessor,
-    training: Array | None,
-    settings: DataSettings,
-    afresh: Callable[[Encoding | None], Preprocessor],
-) -> list[Fold]:
-    rows = np.arange(whole.total, dtype=np.int64) if training is None else training
+def _folds(splitter: Splitter, training: Dataset, afresh: Callable[..., Preprocessor]) -> list[Fold]:
+    rows = _row_numbers(training.index, training.rows)
+    folds = splitter.folds(rows)
 
-    def fold(held: Array, align: Callable[[Encoding], Encoding] | None) -> Prepared:
-        reading = afresh(None)
-        others = rows[rows < held[0]] if settings.split == "last" else np.setdiff1d(rows, held, assume_unique=True)
-        others = reading.apart_from(others, held)
+    def fold(number: int, align: Callable[[Encoding], Encoding] | None) -> Prepared:
+        reading = afresh(encoding=None)
+        others, held = splitter.fold(rows, folds, number)
         reading.learn(others)
         arrays = reading.arrays()
         if align and (aligned := align(reading.encoding())) != reading.encoding():
-            reading = afresh(replace(aligned, sizes={}))
+            reading = afresh(encoding=replace(aligned, sizes={}))
             arrays = reading.arrays()
-        train, validation = (Dataset(arrays, len(index), index) for index in (others, held))
+        train, validation = (_dataset(arrays, reading, index) for index in (others, held))
         return Prepared(train, validation, None, reading.encoding(), [])
 
-    classes = whole.classes()
-    return [partial(fold, held) for held in fold_rows(rows, None if classes is None else classes[rows], settings)]
+    return [partial(fold, number) for number in range(splitter.settings.folds)]
 
 
-def _split(reading: Preprocessor, settings: DataSettings) -> Mapping[str, Array | None]:
-    keys = [key for key in ("test", "validation") if settings.fraction(key)]
-    if not keys:
-        return {"train": reading.kept}
+def _split(reading: Preprocessor, settings: DataSettings) -> tuple[Mapping[str, Array | None], int]:
+    """The rows of each set, and how many were skipped between them."""
+    shares = {key: settings.fraction(key) for key in ("test", "validation") if settings.fraction(key)}
+    rows = reading.order.in_time(reading.kept)
+    if not shares:
+        return {"train": rows}, 0
     if not reading.total:
-        raise GraphdlError("there are no rows to hold out: no input starts with N", settings.span(keys[0]))
-    rows = np.arange(reading.total, dtype=np.int64) if reading.kept is None else reading.kept
-    classes = reading.classes() if settings.split == "random" else None
-    sets = split_rows(rows, None if classes is None else classes[rows], settings)
-    for later, earlier in pairwise([*keys, "train"]):
-        sets[earlier] = reading.apart_from(sets[earlier], sets[later])
-    return sets
+        raise GraphdlError("there are no rows to hold out: no input starts with N", settings.span(next(iter(shares))))
+    return reading.splitter().split(_row_numbers(rows, reading.total), shares)
+
+
+def _row_numbers(index: Array | None, count: int) -> Array:
+    return np.arange(count, dtype=np.int64) if index is None else index
 
 
 def _completed(given: Encoding | None, found: Encoding) -> Encoding:
@@ -158,8 +152,8 @@ def _completed(given: Encoding | None, found: Encoding) -> Encoding:
     return replace(given, sizes=found.sizes, labels=found.labels, dtypes=found.dtypes)
 
 
-def _dataset(arrays: dict[str, Array], total: int, index: Array | None) -> Dataset:
-    return Dataset(arrays, total if index is None else len(index), index)
+def _dataset(arrays: dict[str, Array], reading: Preprocessor, index: Array | None) -> Dataset:
+    return Dataset(arrays, reading.total if index is None else len(index), index, groups=reading.order.groups)
 
 
 def encode(
@@ -180,7 +174,7 @@ def encode(
         if ready is not None:
             return ready, []
     reading = _read(source, header, encoding, needed, keep_rows, answers, encoding.version if encoding else VERSION)
-    dataset, notices = _dataset(reading.arrays(), reading.total, reading.kept), reading.notices()
+    dataset, notices = _dataset(reading.arrays(), reading, reading.kept), reading.notices()
     if keep_rows and (blank := reading.lacking(needed)) is not None:
         notice = f"left {counted(int(blank.sum()), 'row')} blank, without the neighbours for a window"
         return replace(dataset, blank=blank), [*notices, notice]
@@ -213,9 +207,15 @@ def _read(
 ) -> Preprocessor:
     settings = read_settings(header, version)
     names = [name for name in header.inputs if name in needed]
-    supplies = SourceReader(header, settings, known, keep_rows=keep_rows).open(source, names)
+    reader = SourceReader(header, settings, known, keep_rows=keep_rows)
+    supplies = reader.open(source, names)
+    # Only windows need the order, and later data that lacks the columns is one series as it stands.
+    has_windows = any(header.inputs[name].window for name in names)
+    columns = reader.order_columns(source, supplies, required=False) if has_windows else {}
     known = known or Encoding({size: len(order) for size, order in settings.labels.items()}, dict(settings.labels))
-    return Preprocessor(supplies, header, settings, known, known.targets, answers=answers, keep_rows=keep_rows)
+    return Preprocessor(
+        supplies, header, settings, known, known.targets, answers=answers, keep_rows=keep_rows, order_columns=columns
+    )
 
 
 def _as_they_are(source: dict[str, Any], header: Header, encoding: Encoding, needed: Collection[str]) -> Dataset | None:

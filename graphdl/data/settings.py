@@ -1,6 +1,6 @@
 """The `data { }` block, checked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
@@ -23,6 +23,9 @@ class DataSettings:
     test: Any = None
     split: str = "random"
     seed: int = 0
+    group: str | int | None = None
+    # False keeps windows from taking the table's one column of dates.
+    time: str | int | bool | None = None
     columns: Sequence[str] = ()
     ignore: Sequence[str | int] = ()
     categorical: Sequence[str | int] = ()
@@ -39,6 +42,17 @@ class DataSettings:
     folds: int = 0
     has_windows: bool = False
     version: int = VERSION
+
+    @property
+    def reads_neighbours(self) -> bool:
+        """Whether the rows are steps of a series."""
+        return self.has_windows
+
+    @property
+    def order_columns(self) -> dict[str, str | int]:
+        """The columns that "group" and "time" name."""
+        named = {"group": self.group, "time": self.time}
+        return {key: column for key, column in named.items() if column is not None and column is not False}
 
     def span(self, key: str) -> Span | None:
         return self.given[key].span if key in self.given else None
@@ -95,6 +109,8 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "test": _HELD_OUT,
     "split": (_one_of("random", "last"), '"random" or "last"'),
     "seed": _COUNT,
+    "group": (_is_column, "a column's name or position"),
+    "time": (lambda value: value is False or _is_column(value), "a column's name or position, or false"),
     "columns": (list_of(lambda name: isinstance(name, str)), "a list of names"),
     "ignore": _COLUMNS,
     "categorical": _COLUMNS,
@@ -128,16 +144,18 @@ def read_settings(header: Header, version: int = VERSION) -> DataSettings:
         values["folds"] = values.pop("validation").args[0]
     if any(spec.window for spec in header.inputs.values()):
         values = {"split": "last", "has_windows": True, **values}
+    if values.get("time", False) is not False:
+        values = {"split": "last", **values}
     settings = DataSettings(header.data, version=version, **values)
     if settings.fraction("validation") + settings.fraction("test") >= 1:
         raise GraphdlError("validation and test together leave no rows for training", settings.span("test"))
     for key in ("train", "validation", "test"):
         if isinstance(values.get(key), Mapping) and settings.span(key):
-            check_input_names(values[key], header, settings.span(key))
+            check_input_names(values[key].keys() - settings.order_columns.values(), header, settings.span(key))
     return settings
 
 
-def check_input_names(given: Mapping[Any, Any], header: Header, span: Span | None) -> None:
+def check_input_names(given: Iterable[Any], header: Header, span: Span | None) -> None:
     for name in given:
         if name not in header.inputs:
             raise GraphdlError(f"the model has no input {quoted(name)}", span, did_you_mean(str(name), header.inputs))
@@ -148,7 +166,7 @@ def _checked(key: str, setting: Setting) -> Any:
     if key not in _RULES:
         notes = did_you_mean(key, _RULES) or [f"the data settings are {', '.join(_RULES)}"]
         raise GraphdlError(f"unknown data setting {key}", setting.key_span or setting.span, notes)
-    if key in ("seed", "skip", "sheet"):
+    if key in ("seed", "skip", "sheet", "group", "time"):
         value = as_ints(value)
     if key == "validation" and isinstance(value, Call) and value.name == "folds":
         value = replace(value, args=tuple(map(as_ints, value.args)))

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphdl._util.wording import counted, listed, quoted
 from graphdl.data.preprocessing.arrays import as_array
 from graphdl.data.preprocessing.column_selection import expected_names, with_names
 from graphdl.data.preprocessing.encoding import Encoding
+from graphdl.data.preprocessing.order_columns import TableColumn, only_date_column
 from graphdl.data.readers import dataframes, files
 from graphdl.data.readers.array_files import read_idx, read_npy, read_npz
 from graphdl.data.readers.image_folder import ImageFolder
@@ -19,6 +22,8 @@ from graphdl.data.tables.table import Table
 from graphdl.errors import GraphdlError, Span
 from graphdl.graph import Array
 from graphdl.graph.model import Columns, Header
+
+_TABLES = ("text", "workbook", "parquet", "json")
 
 
 @dataclass(frozen=True)
@@ -62,17 +67,58 @@ class SourceReader:
             raise GraphdlError(f"there is no data for the input {spec.name}", spec.span, [note])
         if isinstance(source, Mapping) and not self._holds_columns(source, needed):
             if strict:
-                check_input_names(source, self.header, self.span)
+                check_input_names([key for key in source if key not in self._order_names()], self.header, self.span)
             return {name: self._entry(source, name) for name in needed}
         return self._shared(source, needed, own=False)
+
+    def order_columns(self, source: Any, supplies: Mapping[str, RawInput], *, required: bool) -> dict[str, TableColumn]:
+        """The columns for "group" and "time": in a table of the `supplies`, or under their own names in the source."""
+        settings, found = self.settings, {}
+        tables = {id(each.data): each.data for each in supplies.values() if isinstance(each.data, Table)}.values()
+        for key, name in settings.order_columns.items():
+            table = next((table for table in tables if table.matches(name)), None) or self._beside(source, name)
+            if table or (required and (table := next(iter(tables), None))):
+                found[key] = TableColumn(table, table.find(name, settings.span(key)))
+            elif required:
+                note = f"give it beside the inputs, under the key {quoted(name)}"
+                raise GraphdlError(f"the data has no column {quoted(name)} for `{key}`", settings.span(key), [note])
+        is_implied = settings.time is None and settings.has_windows and settings.version > 1
+        return found | {"time": dates} if is_implied and (dates := only_date_column(tables)) else found
+
+    def _order_names(self) -> Collection[str | int]:
+        return self.settings.order_columns.values()
+
+    def _beside(self, source: Any, name: str | int) -> Table | None:
+        """A table with the column that a map or an archive holds under this name."""
+        if not isinstance(name, str):
+            return None
+        is_entry = isinstance(source, Mapping)
+        cells = source.get(name) if is_entry else source
+        if isinstance(cells, str | os.PathLike):
+            kind = files.file_kind(path := self.folder / cells, self.span)
+            if kind == "npz":
+                cells = read_npz(path, (), [name]).get(name)
+            elif not is_entry:
+                return None
+            elif kind in _TABLES:
+                return self._read_table(path, kind)
+            else:
+                cells = read_npy(path)
+        elif not is_entry:
+            return None
+        if cells is None:
+            return None
+        is_column = getattr(cells, "shape", ())[1:] == (1,)
+        return dataframes.from_columns({name: np.asarray(cells)[:, 0] if is_column else cells}, self.settings)
 
     def _holds_columns(self, source: Mapping[Any, Any], needed: Collection[str]) -> bool:
         """Whether the keys of a map name a table's columns, not inputs."""
         lacking = [self.header.inputs[name] for name in needed if name not in source]
         if not lacking or not all(spec.columns for spec in lacking):
             return False
+        known = {*self.header.inputs, *self._order_names()}
         flat = all(not hasattr(value, "shape") or len(value.shape) <= 1 for value in source.values())
-        return flat and (all(spec.window for spec in lacking) or any(key not in self.header.inputs for key in source))
+        return flat and (all(spec.window for spec in lacking) or not known.issuperset(source))
 
     def _entry(self, source: Mapping[Any, Any], name: str) -> RawInput:
         if name not in source:
@@ -102,7 +148,7 @@ class SourceReader:
 
     def _file(self, path: Path, needed: Collection[str], own: bool) -> dict[str, RawInput]:
         kind = files.file_kind(path, self.span)
-        if kind in ("text", "workbook", "parquet", "json"):
+        if kind in _TABLES:
             return self._table(self._read_table(path, kind), needed, own)
         if kind == "image":
             return self._pictures([path], str(path), needed)
@@ -183,7 +229,8 @@ class SourceReader:
             picks = any(name in self.encoding.features for name in needed)
         else:
             picks = any(self.header.inputs[name].columns not in (None, Columns.REST) for name in needed)
-        if not own and array.ndim == 2 and (picks or self.settings.columns or self.settings.ignore):
+        numbered = any(isinstance(name, int) for name in self._order_names()) and not self.encoding
+        if not own and array.ndim == 2 and (picks or self.settings.columns or self.settings.ignore or numbered):
             return self._table(dataframes.from_matrix(array, origin, self.settings), needed, own)
         if len(needed) > 1:
             example = ", ".join(f"{name}: …" for name in needed)

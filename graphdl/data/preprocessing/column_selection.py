@@ -17,7 +17,7 @@ from graphdl.graph.model import Columns, Header, Input
 
 def expected_names(header: Header, settings: DataSettings, encoding: Encoding | None) -> set[str]:
     """The words, case-folded, that a header line is likely to hold."""
-    keys = [*settings.columns, *settings.ignore, *settings.categorical]
+    keys = [*settings.columns, *settings.ignore, *settings.categorical, *settings.order_columns.values()]
     keys += [key for spec in header.inputs.values() for key in _named_by(spec)]
     keys += [name for names in encoding.tables.values() for name in names] if encoding else []
     return {clean(key).casefold() for key in keys if isinstance(key, str) and key and not looks_numeric(key)}
@@ -98,6 +98,8 @@ def choose(spec: Input, table: Table, header: Header, settings: DataSettings, *,
         raise GraphdlError(f"the inputs {spec.name} and {rivals[0]} cannot both take `rest`", spec.span)
     keys = [key for other in others for key in _named_by(other) if isinstance(key, str) or not own]
     taken = listed_in(table, [*keys, *settings.ignore])
+    for key, column in settings.order_columns.items():
+        taken |= {at for at in table.matches(column) if key == "group" or not table.columns[at].holds_numbers()}
     return [table.find(name, spec.span) for at, name in enumerate(table.names) if at not in taken], True
 
 

@@ -9,11 +9,13 @@ from graphdl.data.preprocessing.arrays import STORAGE_TYPES
 from graphdl.data.preprocessing.column_selection import check_listed
 from graphdl.data.preprocessing.encoders import ArrayEncoder, InputEncoder
 from graphdl.data.preprocessing.encoding import Encoding
+from graphdl.data.preprocessing.order_columns import TableColumn, read_order
 from graphdl.data.preprocessing.shapes import has_formula
 from graphdl.data.preprocessing.table_encoder import TableEncoder
 from graphdl.data.preprocessing.windows import Window
 from graphdl.data.settings import DataSettings
 from graphdl.data.sources import RawInput
+from graphdl.data.splits import Splitter
 from graphdl.data.tables.labels import sort_labels
 from graphdl.data.tables.parsing import Label
 from graphdl.data.tables.table import Table
@@ -38,6 +40,7 @@ class Preprocessor:
         *,
         answers: Collection[str] = (),
         keep_rows: bool = False,
+        order_columns: Mapping[str, TableColumn] | None = None,
     ) -> None:
         self._settings, self._targets = settings, targets
         self._sizes = dict(encoding.sizes) if encoding else {}
@@ -81,6 +84,8 @@ class Preprocessor:
             classes = feed.spec.classes
             feed.expect(self._labels.get(classes) if isinstance(classes, str) else classes)
         self.total = self._count_rows(may_be_none=keep_rows)
+        self.order, notices = read_order(order_columns or {}, self.total, settings)
+        self._notices += notices
         # The row numbers that are left after dropping. None is all of them.
         self.kept = self._drop_rows(keep_rows)
 
@@ -117,7 +122,7 @@ class Preprocessor:
             if not drops and self._settings.missing != "error":
                 continue
             window = self._windows.get(feed.spec.name)
-            gaps = window.meets(feed.gaps()) if window else feed.gaps()
+            gaps = window.meets(feed.gaps(), self.order) if window else feed.gaps()
             if count := np.count_nonzero(gaps if kept is None else gaps & kept):
                 kept = ~gaps if kept is None else kept & ~gaps
                 name = feed.features[0].column if len(feed.features) == 1 else ""
@@ -131,30 +136,25 @@ class Preprocessor:
         """Which rows lack a neighbour for a window of these inputs, if any do."""
         flags = np.zeros(self.total, bool)
         for name in self._windows.keys() & names:
-            flags |= self._windows[name].lacking(self.total)
+            flags |= self._windows[name].lacking(self.order)
             if isinstance(feed := self._feeds[name], TableEncoder) and name not in self._targets:
-                flags |= self._windows[name].meets(feed.future(self._forecast))
+                flags |= self._windows[name].meets(feed.future(self._forecast, self.order), self.order)
         return flags if flags.any() else None
 
-    def apart_from(self, rows: Array, held: Array) -> Array:
-        """The rows whose windows end before the held-out rows begin, and before all that those are to predict."""
-        if not self._windows or self._settings.split != "last":
-            return rows
-        ahead = max(0, *(max(window.offsets) for window in self._windows.values()))
+    def splitter(self) -> Splitter:
+        ahead = [max(window.offsets) for window in self._windows.values()]
         behind = [min(window.offsets) for name, window in self._windows.items() if name in self._targets]
-        apart = rows[rows + ahead < held[0] + min([0, *behind])]
-        if not len(apart):
-            raise GraphdlError("there are too few rows: every window before the held-out rows reaches into them")
-        if skipped := len(rows) - len(apart):
-            self._notices.append(f"skipped {counted(skipped, 'row')} whose windows reach into held-out rows")
-        return np.asarray(apart)
+        margin = max(0, *ahead) - min([0, *behind]) if ahead else None
+        return Splitter(
+            self._settings, self.order, self._classes() if self._settings.split == "random" else None, margin
+        )
 
     def _flags(self, rows: Array) -> Array:
         flags = np.zeros(self.total, bool)
         flags[rows] = True
         return flags
 
-    def classes(self) -> Array | None:
+    def _classes(self) -> Array | None:
         """Each row's class under the first target that has one class a row, for stratifying."""
         for name, feed in self._feeds.items():
             is_class = feed.spec.classes is not None and feed.spec.has_rows and name not in self._windows
@@ -177,7 +177,9 @@ class Preprocessor:
     def _read_for(self, feed: InputEncoder, rows: Array | None) -> Array | None:
         """The rows of the source that an input reads for these rows."""
         window = self._windows.get(feed.spec.name)
-        return rows if window is None or rows is None else np.flatnonzero(window.covered(self._flags(rows)))
+        if window is None or rows is None:
+            return rows
+        return np.flatnonzero(window.covered(self._flags(rows), self.order))
 
     def _rows_of(self, feed: InputEncoder) -> Array | None:
         return self._read_for(feed, self.kept) if feed.spec.has_rows else None
@@ -216,7 +218,7 @@ class Preprocessor:
     def _array(self, feed: InputEncoder) -> Array:
         window = self._windows.get(feed.spec.name)
         array = feed.array({} if window else self._sizes, self._classes_of(feed), self._rows_of(feed))
-        return window.gather(array, self._sizes, feed.origin) if window else array
+        return window.gather(array, self.order, self._sizes, feed.origin) if window else array
 
     def encoding(self) -> Encoding:
         """What was learnt. It is complete once `arrays` has been called."""

@@ -10,6 +10,7 @@ from graphdl.data.preprocessing import arrays, column_selection
 from graphdl.data.preprocessing.encoders import InputEncoder
 from graphdl.data.preprocessing.encoding import Feature
 from graphdl.data.preprocessing.shapes import fit_shape
+from graphdl.data.row_order import RowOrder
 from graphdl.data.settings import DataSettings
 from graphdl.data.tables.integers import LongIntegers, as_int64, lost_digits
 from graphdl.data.tables.labels import ExpectedLabels, near_twins, sort_labels
@@ -134,12 +135,12 @@ class TableEncoder(InputEncoder):
             found |= gaps
         return found
 
-    def future(self, columns: Container[str]) -> Array:
+    def future(self, columns: Container[str], order: RowOrder) -> Array:
         """Which rows come after the last value of one of these columns. What is yet to come is no gap to fill."""
         found = np.zeros(self.rows, bool)
         for feature, values in zip(self.features, self._values, strict=True):
-            if feature.column in columns:
-                found |= np.logical_and.accumulate(_gaps(values)[::-1])[::-1]
+            if feature.column in columns and (gaps := _gaps(values)).any():
+                found |= order.at_the_end(gaps)
         return found
 
     def labels(self, rows: Array | None) -> set[Label]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphdl.data.preprocessing.shapes import fit_shape
+from graphdl.data.row_order import RowOrder
 from graphdl.data.tables.table import Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, N, Size, product
@@ -37,21 +38,19 @@ class Window:
         width = size // steps if isinstance(size, int) and size % steps == 0 else Size.named("width")
         return replace(self.spec, shape=(N, width))
 
-    def lacking(self, count: int) -> Array:
+    def lacking(self, order: RowOrder) -> Array:
         """Which rows lack a neighbour."""
-        flags = np.ones(count, bool)
-        flags[max(0, -min(self.offsets)) : max(0, count - max(self.offsets))] = False
-        return flags
+        return order.lacks(min(self.offsets), max(self.offsets))
 
-    def meets(self, flags: Array) -> Array:
-        """Which rows have a flagged row in their window."""
-        return _shifted(flags, self.offsets)
+    def meets(self, flags: Array, order: RowOrder) -> Array:
+        """Which rows have a flagged row in their window, of those that lack no neighbour."""
+        return _shifted(flags, self.offsets, order)
 
-    def covered(self, flags: Array) -> Array:
-        """Which rows are in the window of a flagged row."""
-        return _shifted(flags, tuple(-offset for offset in self.offsets))
+    def covered(self, flags: Array, order: RowOrder) -> Array:
+        """Which rows are in the window of a flagged row, which must lack no neighbour."""
+        return _shifted(flags, tuple(-offset for offset in self.offsets), order)
 
-    def gather(self, series: Array, sizes: dict[str, int], origin: str) -> Array:
+    def gather(self, series: Array, order: RowOrder, sizes: dict[str, int], origin: str) -> Array:
         """The windows in the declared shape. The nearest row stands in for one that is lacking."""
         count, steps = len(series), len(self.offsets)
         shape = fit_shape(self.spec, (count, steps, *series.shape[1:]), sizes, f"the window over {origin}")
@@ -60,14 +59,15 @@ class Window:
             raise GraphdlError(f"{message}, over the limit of {MOST_WINDOW_NUMBERS:,}", self.spec.span)
         windows = np.empty((count, steps, *series.shape[1:]), series.dtype)
         for step, offset in enumerate(self.offsets):
-            windows[:, step] = series.take(np.arange(count) + max(-count, min(offset, count)), 0, mode="clip")
+            windows[:, step] = series.take(order.neighbours(offset), 0)
         return windows.reshape(shape)
 
 
-def _shifted(flags: Array, offsets: tuple[int, ...]) -> Array:
-    count = len(flags)
+def _shifted(flags: Array, offsets: tuple[int, ...], order: RowOrder) -> Array:
+    count, flags = len(flags), flags[order.series]
     found = np.zeros(count, bool)
     for offset in offsets:
         if abs(offset) < count:
             found[max(0, -offset) : count - max(0, offset)] |= flags[max(0, offset) : count + min(0, offset)]
-    return found
+    flags[order.series] = found
+    return flags

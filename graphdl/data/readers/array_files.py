@@ -40,7 +40,7 @@ def read_npy(path: Path) -> Array:
         return _read_array(file, partial(memmap.snapshot, file, path))
 
 
-def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
+def read_npz(path: Path, names: Collection[str], optional: Collection[str] = ()) -> dict[str, Array]:
     import zipfile
 
     with opened(path) as file, _numpy_format(path), zipfile.ZipFile(file) as archive:
@@ -48,7 +48,7 @@ def read_npz(path: Path, names: Collection[str]) -> dict[str, Array]:
         for name in names:
             if name not in members:
                 raise GraphdlError(f"{path} has no array {name}", notes=[f"it holds {listed(members)}"])
-        return {name: _unpacked(archive.open(members[name])) for name in names}
+        return {name: _unpacked(archive.open(members[name])) for name in (*names, *optional) if name in members}
 
 
 def _unpacked(file: IO[bytes] | GzipNGFile) -> Array:

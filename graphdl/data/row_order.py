@@ -1,0 +1,80 @@
+"""The group and the time of each row, and the series that they put the rows in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphdl.graph import Array
+
+
+@dataclass(frozen=True, eq=False)
+class RowOrder:
+    """Each group is a series of its own, in the order of time. With neither, the source is one series as it stands.
+
+    Arrays are never sorted: they keep the order of the source, and sets list their rows in order.
+    """
+
+    count: int
+    # Each row's group, numbered in the order that they first appear in
+    groups: Array | None = None
+    # The rank of each row's time among the distinct times
+    times: Array | None = None
+
+    @cached_property
+    def series(self) -> Array:
+        """The row numbers of one series after another."""
+        keys = [key for key in (self.times, self.groups) if key is not None]
+        return np.lexsort(keys) if keys else np.arange(self.count)
+
+    @cached_property
+    def places(self) -> Array:
+        """Each row's step in time. Neighbours differ by 1, and rows of different groups by more than `count`."""
+        places = np.empty(self.count, np.int64)
+        places[self.series] = np.arange(self.count)
+        return places if self.groups is None else places + self.groups * (2 * self.count)
+
+    def in_time(self, rows: Array | None) -> Array | None:
+        """The rows from the earliest to the latest. None is all rows, in the order of the source."""
+        if self.times is None:
+            return rows
+        if rows is None:
+            return None if (self.times[1:] >= self.times[:-1]).all() else np.argsort(self.times, kind="stable")
+        return rows[np.argsort(self.times[rows], kind="stable")]
+
+    def neighbours(self, offset: int) -> Array:
+        """For each row, the one that is so many steps later in its series, or else the series' first or last."""
+        offset = max(-self.count, min(offset, self.count))
+        if self.groups is None and self.times is None:
+            return (self.series + offset).clip(0, self.count - 1)
+        before, after = self._room
+        return np.asarray(self.series[self.places % (2 * self.count or 1) + np.clip(offset, -before, after)])
+
+    def lacks(self, first: int, last: int) -> Array:
+        """Which rows lack a neighbour at one of the offsets from `first` to `last`."""
+        before, after = self._room
+        return np.asarray((before < -first) | (after < last))
+
+    def at_the_end(self, flags: Array) -> Array:
+        """Which rows are flagged, as are all that follow them in their series."""
+        groups = np.zeros(self.count, np.int64) if self.groups is None else self.groups
+        last = np.full(int(groups.max(initial=0)) + 1, -1)
+        np.maximum.at(last, groups[~flags], self.places[~flags])
+        return np.asarray(self.places > last[groups])
+
+    def steps_until(self, rows: Array, others: Array) -> Array:
+        """How many steps each row is before the first of the `others` in its series. `count` or more if it has none."""
+        if self.groups is None:
+            return np.asarray(self.places[others].min() - self.places[rows])
+        first = np.full(int(self.groups.max()) + 1, np.iinfo(np.int64).max)
+        np.minimum.at(first, self.groups[others], self.places[others])
+        return np.asarray(first[self.groups[rows]] - self.places[rows])
+
+    @cached_property
+    def _room(self) -> tuple[Array, Array]:
+        """How many rows come before and after each row in its series."""
+        if self.groups is None:
+            return self.places, self.count - 1 - self.places
+        sizes = np.bincount(self.groups)
+        before = self.places % (2 * self.count or 1) - (np.cumsum(sizes) - sizes)[self.groups]
+        return before, sizes[self.groups] - 1 - before
