@@ -13,6 +13,7 @@ from graphdl.data.dataset import Dataset
 from graphdl.data.preprocessing.arrays import STORAGE_TYPES
 from graphdl.data.preprocessing.encoding import Encoding
 from graphdl.data.preprocessing.preprocessor import Preprocessor
+from graphdl.data.row_order import RowOrder
 from graphdl.data.settings import VERSION, DataSettings, check_input_names, read_settings
 from graphdl.data.sources import SourceReader
 from graphdl.data.splits import Splitter
@@ -38,6 +39,18 @@ class Prepared:
     folds: Sequence[Fold] = ()
     # The `source` and `inputs` that it was read from, for a resumed run that must read them by earlier rules
     read_from: tuple[object, Mapping[str, Any]] | None = field(default=None, repr=False, compare=False)
+    splitter: Splitter | None = field(default=None, repr=False, compare=False)
+
+    def holding_out(self, share: float) -> "Prepared":
+        """The same data with a share of its training rows as the validation set, chosen as `data.validation` would.
+
+        The encoding stays as all the training rows taught it. Raises GraphdlError if there are too few rows.
+        """
+        train = self.train
+        total = train.rows if train.index is None else int(train.index.max()) + 1
+        splitter = self.splitter or Splitter(DataSettings(), RowOrder(total, train.groups))
+        sets, _ = splitter.split(_row_numbers(train.index, train.rows), {"validation": share})
+        return replace(self, train=train.with_rows(sets["train"]), validation=train.with_rows(sets["validation"]))
 
     @property
     def sets(self) -> dict[str, Dataset]:
@@ -107,7 +120,9 @@ def prepare(
     blank = reading.lacking(header.inputs.keys() - targets)
     folds = _folds(reading.splitter(), sets["train"], read_main) if settings.folds else ()
     validation, test = sets.get("validation"), sets.get("test")
-    return Prepared(sets["train"], validation, test, encoding, notices, files, blank, folds, read_from)
+    return Prepared(
+        sets["train"], validation, test, encoding, notices, files, blank, folds, read_from, reading.splitter(arrays)
+    )
 
 
 def _folds(splitter: Splitter, training: Dataset, afresh: Callable[..., Preprocessor]) -> list[Fold]:
@@ -123,7 +138,7 @@ def _folds(splitter: Splitter, training: Dataset, afresh: Callable[..., Preproce
             reading = afresh(encoding=replace(aligned, sizes={}))
             arrays = reading.arrays()
         train, validation = (_dataset(arrays, reading, index) for index in (others, held))
-        return Prepared(train, validation, None, reading.encoding(), [])
+        return Prepared(train, validation, None, reading.encoding(), [], splitter=splitter)
 
     return [partial(fold, number) for number in range(splitter.settings.folds)]
 

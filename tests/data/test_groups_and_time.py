@@ -163,3 +163,17 @@ def test_the_first_rules_keep_the_order_of_the_file():
     model = load(LAGS)
     model.bound.data_version = 1
     assert model.prepare(frame).train.index.tolist() == list(range(2, 30))
+
+
+def test_rows_are_held_out_of_a_training_set_by_the_same_rules():
+    frame = visits()
+    whole = load(PLAIN, group="who", test=0.2).prepare(frame)
+    parted = whole.holding_out(0.2)
+    assert set(frame.who[parted.train.index]).isdisjoint(frame.who[parted.validation.index])
+    assert sorted([*parted.train.index, *parted.validation.index]) == whole.train.index.tolist()
+    frame = shops()
+    parted = load(LAGS, group="shop").prepare(frame).holding_out(0.2)
+    assert frame.day[parted.train.index].max() < frame.day[parted.validation.index].min()
+    text = "input x: [N]\ninput y: [N] of 2\nparam a = 1\noutput p = sigmoid(a * x)\nloss = binary_cross_entropy(p, y)"
+    y = np.arange(100) // 90
+    assert y[load(text).prepare({"x": np.ones(100), "y": y}).holding_out(0.2).validation.index].sum() == 2

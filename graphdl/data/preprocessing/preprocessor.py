@@ -141,26 +141,26 @@ class Preprocessor:
                 flags |= self._windows[name].meets(feed.future(self._forecast, self.order), self.order)
         return flags if flags.any() else None
 
-    def splitter(self) -> Splitter:
+    def splitter(self, arrays: Mapping[str, Array] | None = None) -> Splitter:
+        """Once the `arrays` are made, it takes the classes from those, which costs nothing."""
         ahead = [max(window.offsets) for window in self._windows.values()]
         behind = [min(window.offsets) for name, window in self._windows.items() if name in self._targets]
         margin = max(0, *ahead) - min([0, *behind]) if ahead else None
-        return Splitter(
-            self._settings, self.order, self._classes() if self._settings.split == "random" else None, margin
-        )
+        classes = self._classes(arrays) if self._settings.split == "random" else None
+        return Splitter(self._settings, self.order, classes, margin)
 
     def _flags(self, rows: Array) -> Array:
         flags = np.zeros(self.total, bool)
         flags[rows] = True
         return flags
 
-    def _classes(self) -> Array | None:
+    def _classes(self, arrays: Mapping[str, Array] | None) -> Array | None:
         """Each row's class under the first target that has one class a row, for stratifying."""
         for name, feed in self._feeds.items():
             is_class = feed.spec.classes is not None and feed.spec.has_rows and name not in self._windows
             if is_class and name in self._targets:
-                codes = feed.class_codes()
-                if codes is not None:
+                codes = arrays[name].reshape(-1) if arrays else feed.class_codes()
+                if codes is not None and len(codes) == self.total:
                     return codes
         return None
 
