@@ -39,7 +39,8 @@ def test_a_curve_ends_on_its_bound_as_scipys_does(solver):
     t = np.linspace(0, 4, 9)
     y = 8 * np.exp(-t)
     model = graphdl.loads(
-        "input t: [N]; input y: [N]; param a = 5 in [0, 99]; param k = 0.3 in [0.1, 0.6]\nloss = sse(a * exp(-k * t), y)"
+        "input t: [N]; input y: [N]; param a = 5 in [0, 99]; param k = 0.3 in [0.1, 0.6]\n"
+        "loss = sse(a * exp(-k * t), y)"
     )
     assert model.fit({"t": t, "y": y}, optimizer=solver).converged
     expected, _ = optimize.curve_fit(lambda t, a, k: a * np.exp(-k * t), t, y, [5, 0.3], bounds=([0, 0.1], [99, 0.6]))
@@ -59,7 +60,8 @@ def test_each_output_of_a_regression_keeps_to_the_bounds(solver):
 def test_a_penalty_and_bounds_hold_together():
     expected = pytest.importorskip("sklearn.linear_model").Lasso(0.2, positive=True, tol=1e-14).fit(X, DATA["y"])
     model = graphdl.loads(
-        "input x: [N, 4]; input y: [N]; param w: [4] in [0, inf]; param b = 0\nloss = mse(x @ w + b, y) / 2 + 0.2 * l1(w)"
+        "input x: [N, 4]; input y: [N]; param w: [4] in [0, inf]; param b = 0\n"
+        "loss = mse(x @ w + b, y) / 2 + 0.2 * l1(w)"
     )
     assert model.fit(DATA).converged
     np.testing.assert_allclose(model.params["w"], expected.coef_, atol=1e-8)
@@ -75,7 +77,8 @@ def test_a_corner_and_a_bound_hold_together():
 
 def test_starts_lie_within_the_bounds():
     model = graphdl.loads(
-        "const c = true; param a: [2] in [1, 2]; param b: [50] = normal(1) in [0, 0.1]\nparam d = 3 if c else 4 in [2, 5]; loss = sum(a)"
+        "const c = true; param a: [2] in [1, 2]; param b: [50] = normal(1) in [0, 0.1]\n"
+        "param d = 3 if c else 4 in [2, 5]; loss = sum(a)"
     )
     assert (model.params["a"].tolist(), model.params["d"]) == ([1, 1], 3)
     assert (model.params["b"].min(), model.params["b"].max()) == (0, pytest.approx(0.1))

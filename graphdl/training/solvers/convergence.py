@@ -6,6 +6,7 @@ rise on both sides of the point.
 
 import enum
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -62,7 +63,8 @@ class Diagnosis(NamedTuple):
 def diagnose(surface: Surface, point: Array, curvature: Curvature) -> Diagnosis:
     scale, reach, norms = abs(curvature.loss), curvature.reach(point), curvature.norms.ravel()
     # An entry that is 0, or only rounding, takes its size from the curvature.
-    natural = np.where((norms > 0) & (scale > 0), scale**0.5 / norms, point == 0)
+    steepness = np.maximum(norms / scale**0.5, np.abs(curvature.gradient.ravel()) / scale)
+    natural = np.where((norms > 0) & (scale > 0), 1 / steepness, surface.start == 0)
     sizes = np.where(np.abs(point) > _SMALL_DECREMENT * natural, np.abs(point), natural)
     has_no_curvature = (norms == 0) & curvature.is_free.ravel()
     is_stationary = curvature.decrement <= _SMALL_DECREMENT * scale**0.5 + _ROUNDING * reach
@@ -102,6 +104,7 @@ def _doubtful_steps(point: Array, curvature: Curvature, change: float, sizes: Ar
 def probe(surface: Surface, point: Array, loss: float, step: Array, change: float, farthest: float) -> Finding:
     """Look both ways along a step, at the least distance at which the loss moves by `change`."""
 
+    @cache
     def changes(share: float) -> list[float]:
         trials = (point + sign * share * step for sign in (1, -1))
         found = [surface.loss(np.clip(trial, surface.low, surface.high)) - loss for trial in trials]
@@ -113,9 +116,12 @@ def probe(surface: Surface, point: Array, loss: float, step: Array, change: floa
     found = changes(1)
     if all(change / 10 < each < 10 * change for each in found):
         return Finding.MINIMUM
-    low, high = (-60.0, 0.0) if has_moved(found) else (0.0, np.log10(farthest))
-    if not has_moved(found) and not (high and has_moved(found := changes(10**high))):
+    # A long step may have leapt over all that changes, so one of the point's own size is tried too.
+    own = np.min(np.abs(point / step), initial=1, where=point * step != 0)
+    share = next((each for each in dict.fromkeys([1, farthest, own]) if has_moved(found := changes(each))), None)
+    if share is None:
         return Finding.MINIMUM  # the data does not determine this direction
+    low, high = np.log10(share) - 60, np.log10(share)
     while high - low > 0.05:
         nearer = changes(10 ** (middle := (low + high) / 2))
         low, high, found = (low, middle, nearer) if has_moved(nearer) else (middle, high, found)

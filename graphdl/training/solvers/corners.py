@@ -1,4 +1,4 @@
-"""The test for a minimum that lies on a corner, as those of absolute and quantile losses do."""
+"""Steepest descent at a corner, where the gradient jumps, as it does at the minimum of an absolute or quantile loss."""
 
 from collections.abc import Callable
 
@@ -10,32 +10,63 @@ from graphdl.graph import Array
 _RADIUS = 1e-9
 _SMALL_GRADIENT = 1e-7
 
+WithGradient = Callable[[Array], tuple[float, Array]]
 
-def is_corner_minimum(objective: Callable[[Array], tuple[float, Array]], point: Array, low: Array, high: Array) -> bool:
-    """Whether some average of the gradients around the point is 0, which leaves no direction that descends.
 
-    Each new gradient is taken a little way along the best direction that the earlier ones leave.
+def gradient_sizes(objective: WithGradient, point: Array, low: Array, high: Array) -> Array:
+    """How large each entry of the gradient is around a point. At the point itself, its terms may cancel."""
+    steps = np.random.default_rng(0).normal(size=(4, len(point))) * np.where(point, point, 1)
+    trials = np.clip(point + steps * [[0], [1e-3], [1e-3], [0.1]], low, high)
+    sizes = np.nan_to_num([np.abs(objective(trial)[1]) for trial in trials], posinf=0).max(axis=0)
+    return np.asarray(np.where(sizes > 0, sizes, 1))
+
+
+def steepest_step(objective: WithGradient, point: Array, low: Array, high: Array) -> Array | None:
+    """A short step against the shortest average of the gradients around a point. None if that is 0, as at a minimum.
+
+    Each new gradient is taken at the end of the best step that the earlier ones leave.
     """
     from scipy.optimize import nnls
 
     loss, gradient = objective(point)
-    random = np.random.default_rng(0)
-    nearby = [objective(np.clip(point * (1 + 1e-3 * random.normal(size=point.shape)), low, high))[1] for _ in range(4)]
-    scale = np.nan_to_num(np.abs([gradient, *nearby])).max(axis=0)
-    scale[scale == 0] = 1
-    gradients = [gradient / scale]
+    scale = gradient_sizes(objective, point, low, high)
+    gradients, step = [gradient / scale], np.zeros(len(point))
     # A bound can cancel any gradient that pushes against it.
     normals = np.diag(1.0 * (point >= high) - (point <= low))[:, (point >= high) | (point <= low)]
     for _ in range(50 + 20 * len(point)):
         columns = np.column_stack([*gradients, normals])
+        if not np.isfinite(columns).all():
+            break
         is_gradient = np.arange(columns.shape[1]) < len(gradients)
-        weights = nnls(np.vstack([columns, is_gradient]), np.append(np.zeros(len(point)), 1))[0]
+        weights = nnls(np.vstack([columns, is_gradient]), np.append(np.zeros(len(point)), 1), maxiter=10**6)[0]
         least = columns @ weights / weights[is_gradient].sum()
         if (length := np.linalg.norm(least)) <= _SMALL_GRADIENT:
-            return True
-        trial = np.clip(point - _RADIUS * abs(loss) * least / length / scale, low, high)
-        found = objective(trial)[1] / scale
-        if not found @ least < 0.99 * length**2:
-            return False  # the loss goes on falling that way
+            return None
+        step = -_RADIUS * abs(loss) * least / length / scale
+        found = objective(np.clip(point + step, low, high))[1] / scale
+        if not found @ least < 0.5 * length**2:
+            break  # the loss goes on falling that way
         gradients.append(found)
-    return False
+    return step
+
+
+def descend_edges(
+    objective: WithGradient,
+    point: Array,
+    low: Array,
+    high: Array,
+    on_step: Callable[[Array, float], bool],
+) -> None:
+    """Follow each steepest step to the least loss on its line. On a piecewise linear loss, that ends at the minimum."""
+    loss = objective(point)[0]
+    while (step := steepest_step(objective, point, low, high)) is not None:
+        near, far = 0.0, np.inf
+        while far - near > 0.01 + 1e-14 * near and near < 1e15:
+            share = (near + far) / 2 if far < np.inf else max(1, 16 * near)
+            unclipped = point + share * step
+            value, gradient = objective(trial := np.clip(unclipped, low, high))
+            is_falling = gradient @ (step * (trial == unclipped)) < 0 and value <= loss * (1 + np.sign(loss) * 1e-14)
+            near, far = (share, far) if is_falling else (near, share)
+        point = np.clip(point + near * step, low, high)
+        if not (found := objective(point)[0]) < loss or not on_step(point, loss := found):
+            return

@@ -1,6 +1,5 @@
 """Quasi-Newton descent. A small model gets BFGS, started from its Hessian, and a large one SciPy's L-BFGS-B."""
 
-import itertools
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from graphdl.graph import Array
+from graphdl.training.solvers.convergence import Finding
+from graphdl.training.solvers.corners import descend_edges, gradient_sizes
 from graphdl.training.solvers.curvature import Curvature, free_entries
 from graphdl.training.solvers.objective import Objective
 from graphdl.training.solvers.problem import Problem, Solver
@@ -16,12 +17,14 @@ from graphdl.training.solvers.search import OnStep, Search
 _REMEMBERED_STEPS = 30
 # With more bounds than this, L-BFGS-B is the quicker way to find which of them hold.
 _MANY_BOUNDS = 10
-# On a smooth loss, the Hessian is taken again after so many steps.
+# The Hessian is taken again after so many steps. With corners, of which it says nothing, that is for each entry.
 _STEPS_PER_HESSIAN = 20
 _LINE_SEARCH_TRIALS = 60
 # Wolfe's conditions: a step must gain this share of what the gradient promises, and flatten the gradient to this share.
-_GAIN, _FLATTENING = 1e-4, 0.9
+_GAIN, _FLATTENING = 0.1, 0.9
 _ROUNDING = 1e-15
+# A step off a corner changes the loss by about this share.
+_ASIDE = 1e-7
 # Losses this close may differ by the rounding of their terms alone.
 _LEVEL = 1e-10
 
@@ -57,6 +60,8 @@ def _descend(objective: Objective, point: Array, on_step: OnStep) -> None:
             method(objective, point, step)
     if is_small and is_going and point.size:
         _polish(objective, point, step)
+    if is_small and is_going and objective.has_corners and objective.diagnose(point).finding is Finding.SLOPE:
+        descend_edges(objective, point, objective.low, objective.high, step)
 
 
 def _limited_memory(objective: Objective, point: Array, on_step: OnStep) -> None:
@@ -65,7 +70,7 @@ def _limited_memory(objective: Objective, point: Array, on_step: OnStep) -> None
     first_loss, gradient = objective(point)
     loss, size = first_loss, abs(first_loss) or 1.0
     if objective.hessian.is_affordable:
-        units = np.sqrt(size / _stiffness(objective.hessian_at(point).diagonal(), point, gradient, size))
+        units = np.sqrt(size / np.abs(_least_curved(objective.hessian_at(point).diagonal(), point, gradient, size)))
     else:
         units = np.ones(len(point))
     units = np.exp2(np.round(np.log2(units)))  # so that a bound stays exact
@@ -87,30 +92,32 @@ def _limited_memory(objective: Objective, point: Array, on_step: OnStep) -> None
     minimize(scaled, point / units, jac=True, method="L-BFGS-B", bounds=bounds, tol=0, callback=accept, options=options)
 
 
-def _stiffness(diagonal: Array, point: Array, gradient: Array, loss: float) -> Array:
-    """A positive curvature for each entry: the Hessian's own, or else what a step would need to remove the loss."""
-    guess = gradient**2 / (abs(loss) or 1)
-    return np.asarray(
-        np.where(diagonal != 0, np.abs(diagonal), np.where(guess > 0, guess, 1 / np.where(point, point, 1) ** 2))
-    )
+def _least_curved(diagonal: Array, point: Array, gradient: Array, loss: float) -> Array:
+    """The Hessian's diagonal, raised wherever a step along one entry would promise to gain more than the loss."""
+    least = gradient**2 / (4 * abs(loss) or np.inf)
+    raised = np.where(np.abs(diagonal) < least, least, diagonal)
+    return np.asarray(np.where(np.abs(raised) > 1e-300, raised, (abs(loss) or 1) / np.where(point, point, 1) ** 2))
 
 
 def _bfgs(objective: Objective, point: Array, on_step: OnStep) -> None:
     """With a weak Wolfe line search, BFGS also finds a minimum that lies on a corner (Lewis and Overton, 2013)."""
     loss, gradient = objective(point)
+    least, sizes = loss, gradient
+    if objective.has_corners:
+        # On a corner, the gradient need not point downhill.
+        sizes = gradient_sizes(objective, point, objective.low, objective.high)
+        aside = _ASIDE * loss / sizes * np.random.default_rng(0).normal(size=len(point))
+        loss, gradient = objective(point := np.clip(point + aside, objective.low, objective.high))
     is_free = free_entries(point, gradient, objective.low, objective.high)
     hessian = objective.hessian_at(point)
-    diagonal = _stiffness(hessian.diagonal(), point, gradient, loss)
-    # Far from the minimum, a Hessian may be nearly singular. This keeps each entry's first step near its own size.
-    restraint = np.abs(gradient) / np.maximum(np.abs(point), np.sqrt(abs(loss) / diagonal) * 1e-3) * (point != 0)
-    hessian += np.diag(diagonal * (hessian.diagonal() == 0))
+    # Where the loss is nearly straight, as that of a saturated softmax is, the Hessian alone would ask for a huge step.
+    np.fill_diagonal(hessian, _least_curved(hessian.diagonal(), point, sizes, loss))
     curvature = Curvature.of_hessian(loss, gradient, hessian, is_free)
-    if (curvature.values < -1e-10).any():
-        curvature = Curvature.of_hessian(loss, gradient, hessian + np.diag(np.nan_to_num(restraint)), is_free)
-    weights = np.diag(np.where(curvature.is_null, 0, np.abs(curvature.values) ** -0.5)[0])
+    values = np.maximum(np.abs(curvature.values), curvature.along**2 / (4 * abs(loss) or np.inf))
+    weights = np.diag(np.where(curvature.is_null, 1, values)[0] ** -0.5)
     root = np.column_stack([curvature.direction(column[None]) for column in weights.T])
     inverse = root @ root.T
-    for _ in itertools.count() if objective.has_corners else range(_STEPS_PER_HESSIAN):
+    for _ in range(_STEPS_PER_HESSIAN * (5 + len(point) if objective.has_corners else 1)):
         step = -inverse @ gradient
         if not -(gradient @ step) > _ROUNDING * abs(loss) or not (
             found := _line_search(objective, point, loss, gradient, step)
@@ -118,7 +125,9 @@ def _bfgs(objective: Objective, point: Array, on_step: OnStep) -> None:
             return
         moved, turned = found[0] - point, (found[2] - gradient) * is_free
         point, loss, gradient = found
-        if not on_step(point, loss) or (is_free != free_entries(point, gradient, objective.low, objective.high)).any():
+        if loss < least and not on_step(point, loss):
+            return
+        if (is_free != free_entries(point, gradient, objective.low, objective.high)).any():
             return
         if (product := moved @ turned) > 0:
             image = inverse @ turned
@@ -137,7 +146,9 @@ def _line_search(
         if np.array_equal(trial, point):
             break
         value, found = objective(trial)
-        if not value < loss + _GAIN * min(0, float(gradient @ (trial - point))):
+        # A smooth loss must fall well, or a step could leap to a plateau. At a corner, a step must get past it.
+        most = min(loss + _GAIN * float(gradient @ (trial - point)), best[1] if best else loss)
+        if not value < (loss if objective.has_corners else most):
             high = share
         else:
             low, best = share, (trial, value, found)

@@ -4,7 +4,7 @@ An entry with an L1 penalty is written as the difference of two parts that are a
 those, so the loss is smooth, and the bounds give exact zeros.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 
@@ -14,9 +14,10 @@ from graphdl.graph import Array, Node, through_expansion, variables, walk, with_
 from graphdl.graph.cache import derived
 from graphdl.ops.activations import relu
 from graphdl.ops.arithmetic import abs_, maximum, minimum, sqrt, where
+from graphdl.ops.control import stop_gradient
 from graphdl.ops.structural import reduce
 from graphdl.training.solvers.convergence import Diagnosis, Finding, diagnose, probe
-from graphdl.training.solvers.corners import is_corner_minimum
+from graphdl.training.solvers.corners import steepest_step
 from graphdl.training.solvers.curvature import Curvature, free_entries
 from graphdl.training.solvers.hessian import Hessian
 from graphdl.training.solvers.problem import Problem
@@ -61,11 +62,14 @@ class Objective:
             is_penalty = node.op is abs_ and len(self._split) and variables([node]).keys() <= self._shapes.keys()
             deciding = node.operands[:1] if node.op is where else node.operands
             is_smooth = is_penalty or node.attrs.get("combiner") == "sum"
-            return node.op in _CORNERS and not is_smooth and not varying.isdisjoint(deciding)
+            return (node.op in _CORNERS or node.op.is_comparison) and not is_smooth and not varying.isdisjoint(deciding)
 
-        return any(
-            map(is_corner, walk([loss], lambda x: through_expansion(x) if x.op.gradients is None else x.operands))
-        )
+        def differentiated(node: Node) -> Sequence[Node]:
+            if node.op is stop_gradient:
+                return ()
+            return through_expansion(node) if node.op.gradients is None else node.operands
+
+        return any(map(is_corner, walk([loss], differentiated)))
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         """The loss and its gradient. The loss is NaN wherever the gradient is not finite."""
@@ -104,12 +108,9 @@ class Objective:
 
     def diagnose(self, point: Array) -> Diagnosis:
         found = diagnose(self, point, self.curvature(point)) if self.hessian.is_affordable else self._by_gradient(point)
-        if (
-            found.finding >= Finding.PLATEAU
-            and self.has_corners
-            and is_corner_minimum(self, point, self.low, self.high)
-        ):
-            return Diagnosis(Finding.MINIMUM, found.sizes)
+        may_be_corner = found.finding in (Finding.PLATEAU, Finding.SLOPE) and self.has_corners
+        if may_be_corner and steepest_step(self, point, self.low, self.high) is None:
+            return found._replace(finding=Finding.DEGENERATE)
         return found
 
     def _by_gradient(self, point: Array) -> Diagnosis:

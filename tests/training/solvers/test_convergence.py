@@ -124,7 +124,8 @@ def test_columns_that_the_data_cannot_determine_are_no_failure():
 def test_a_model_too_large_for_its_hessian_converges():
     random = np.random.default_rng(0)
     x, y = random.normal(size=(300, 700)), random.integers(2, size=300)
-    text = "input x: [N, 700]; input y: [N]; param w: [700]; loss = N * binary_cross_entropy(sigmoid(x @ w), y) + l2(w) / 2"
+    text = "input x: [N, 700]; input y: [N]; param w: [700]\n"
+    text += "loss = N * binary_cross_entropy(sigmoid(x @ w), y) + l2(w) / 2"
     history, found = fitted(text, {"x": x, "y": y})
     assert history.converged
     np.testing.assert_allclose(found, x.T @ (y - 1 / (1 + np.exp(-x @ found))), atol=1e-5)
