@@ -10,6 +10,7 @@ from graphdl.backends.native.runtime.profile import Timings
 from graphdl.graph import Array
 from graphdl.model import Model
 from graphdl.outputs.printing import nested_lists, score_text, values_to_text
+from graphdl.training.baseline import Baseline
 from graphdl.training.history import CrossValidation, History
 from graphdl.views.profile import profile_table, records
 from graphdl.views.text import table
@@ -27,6 +28,7 @@ class RunResult:
         model: The model, trained if it has a loss and parameters.
         rows: The number of rows in each set: "train", "validation" and "test".
         scores: The loss and the metrics of each set.
+        baseline: What a constant guess scores on the last of those sets, after training.
         outputs: The outputs by name, unless they were written to `outputs_file`.
         folder: The run folder, or None if nothing was trained.
         history: The history of training, or None if nothing was trained.
@@ -43,6 +45,7 @@ class RunResult:
     history: History | None = None
     params: dict[str, Array] = field(default_factory=dict)
     timings: Timings | None = None
+    baseline: Baseline | None = None
 
     @property
     def folds(self) -> CrossValidation | None:
@@ -57,6 +60,7 @@ class RunResult:
             fields |= {"optimizer": history.optimizer, "converged": history.converged, "epochs": history.epochs}
         fields["rows"] = self.rows or None
         fields |= {name: nested_lists(scores) for name, scores in self.scores.items()}
+        fields["baseline"] = self.baseline and {"set": self.baseline.set_name, **nested_lists(self.baseline.scores)}
         if folds := self.folds:
             details = {"deviation": nested_lists(folds.deviation), "folds": list(map(nested_lists, folds.scores))}
             fields["validation"] = nested_lists(folds.mean) | details
@@ -86,12 +90,18 @@ class RunResult:
         if folds := self.folds:
             cells = (f"{score_text(mean)} ± {folds.deviation[name]:.2g}" for name, mean in folds.mean.items())
             rows.insert(2, [f"validation ({len(folds.scores)} folds)", f"{folds.rows:,}", *cells])
+        if guess := self.baseline:
+            cells = (score_text(guess.scores[name]) if name in guess.scores else "" for name in self.scores["train"])
+            title = "constant guess" + f" ({guess.set_name})" * (len(self.scores) > 1)
+            rows.append([title, f"{self.rows[guess.set_name]:,}", *cells])
         return table(rows if self.rows else [[name, *scores] for name, _, *scores in rows], text_columns=1)
 
 
 def _outcome(history: History) -> str:
     if history.converged is None:
-        return f"trained for {counted(history.epochs, 'epoch')} by {history.optimizer}()"
+        trained = f"trained for {counted(history.epochs, 'epoch')} by {history.optimizer}()"
+        kept = f", and kept epoch {history.best_epoch}, the best on {history.held_out_rows:,} rows held out of training"
+        return trained + kept * bool(history.held_out_rows and history.best_epoch)
     if history.optimizer == "exact":
         return "solved by exact()"
     outcome = "converged" if history.converged else "did not converge"

@@ -25,6 +25,7 @@ from graphdl.outputs.record import RunRecord, data_checksum, write_record
 from graphdl.runs.folder import claimed_folder, resumed_folder, save_model
 from graphdl.runs.result import RunResult
 from graphdl.training import History, Progress
+from graphdl.training.baseline import ConstantGuess
 from graphdl.training.checkpoints import data_version_in, latest
 from graphdl.training.fitting import untrained_notices
 
@@ -147,6 +148,10 @@ def run_prepared(model: Model, prepared: Prepared, request: RunRequest) -> RunRe
     try:
         if graph.loss or graph.metrics:
             result.scores = {name: model.evaluate(dataset) for name, dataset in prepared.sets.items()}
+        if result.history is not None and result.history.epochs:
+            guess = ConstantGuess(model.bound.evaluator, prepared)
+            result.baseline = guess.baseline()
+            note(each for each in guess.notices(result.history, result.scores) if each not in result.history.notices)
         if result.folder:
             write_record(result.folder, _record(result.folder, request, prepared, result))
         outputs = model.predict(_all_rows(prepared, graph), names) if names else {}

@@ -20,10 +20,10 @@ _SCORE_COST_IN_EPOCHS = 0.25
 
 
 class EarlyStopping(Callback):
-    """Stops after `patience` epochs without a better loss, and goes back to the best epoch."""
+    """Stops after `patience` epochs and `least_steps` steps without a better loss, and goes back to the best epoch."""
 
-    def __init__(self, patience: int) -> None:
-        self._patience = patience
+    def __init__(self, patience: int, least_steps: int = 0) -> None:
+        self._patience, self._least_steps = patience, least_steps
 
     def on_epoch_end(self, trainer: Trainer, loss: float) -> None:
         assert trainer.runner is not None
@@ -31,8 +31,9 @@ class EarlyStopping(Callback):
             trainer.state.keep_as_best(trainer.runner.program.updates, loss)
 
     def should_stop(self, trainer: Trainer) -> bool:
-        state = trainer.state
-        return state.step - (state.best.step if state.best else 0) >= self._patience * trainer.steps_per_epoch
+        state, per_epoch = trainer.state, trainer.steps_per_epoch
+        epochs = max(self._patience, -(-self._least_steps // per_epoch))
+        return state.step - (state.best.step if state.best else 0) >= epochs * per_epoch
 
     def on_train_end(self, trainer: Trainer, history: History) -> None:
         state, losses = trainer.state, history["mean_batch_loss"]

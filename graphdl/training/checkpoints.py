@@ -59,13 +59,18 @@ def latest(folder: Path) -> Path | None:
     return next((path for path in (folder / CHECKPOINT_FILE, folder / LAST_STEP_FILE) if path.exists()), None)
 
 
-def data_version_in(folder: Path) -> int | None:
-    """The `data_version` of the run in a folder. None if it has no readable checkpoint, which `load` reports."""
-    with suppress(OSError, safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError):
+def facts_in(folder: Path) -> Mapping[str, str]:
+    """The fingerprint of the run in a folder. It is empty if there is no readable checkpoint, which `load` reports."""
+    with suppress(OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
         if path := latest(folder):
             with safetensors.safe_open(path, "numpy") as file:
-                return data_version(json.loads(file.metadata()["facts"]))
-    return None
+                return dict(json.loads(file.metadata()["facts"]))
+    return {}
+
+
+def data_version_in(folder: Path) -> int | None:
+    """The `data_version` of the run in a folder, if it has one."""
+    return data_version(facts) if (facts := facts_in(folder)) else None
 
 
 @dataclass

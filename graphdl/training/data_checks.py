@@ -1,16 +1,19 @@
-"""Running a model's data checks on sets of rows."""
+"""Checks of sets of rows against a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from graphdl._util.wording import counted
+from graphdl._util.wording import as_literal, counted
 from graphdl.backends import get_backend
-from graphdl.data import Dataset
+from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph import has_rows
+from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluation import Evaluation
 from graphdl.lang.elaborate.checks import DataCheck
+
+_MOST_SHOWN = 5
 
 
 def check_data(check: DataCheck, sets: Mapping[str, Dataset]) -> None:
@@ -24,3 +27,24 @@ def check_data(check: DataCheck, sets: Mapping[str, Dataset]) -> None:
             first = data.index[rows].min() if data.index is not None and has_rows(check.broken) else rows[0]
             found = f"that fails in {counted(rows.size, 'row')} of the {name} data, first in row {first + 1:,}"
             raise GraphdlError(f"{check.error.message}, but {found}", check.error.span, check.error.notes)
+
+
+def unseen_classes(graph: ModelGraph, data: Prepared) -> Iterator[str]:
+    """A notice for each held-out set that has a class of a target which no training row has."""
+
+    def classes(rows: Dataset, name: str) -> set[int]:
+        values = rows.arrays[name] if rows.index is None else rows.arrays[name][rows.index]
+        return set(np.flatnonzero(np.bincount(values.ravel())).tolist())
+
+    for name, spec in graph.header.inputs.items():
+        for part, held in data.sets.items() if name in graph.targets and spec.has_rows and spec.classes else ():
+            if part != "train" and (unseen := sorted(classes(held, name) - classes(data.train, name))):
+                labels = data.encoding.labels.get(str(spec.classes))
+                shown = ", ".join(as_literal(labels[each] if labels else each) for each in unseen[:_MOST_SHOWN])
+                is_last = data.splitter is not None and data.splitter.settings.split == "last"
+                yield (
+                    f"no training row has {name} = {shown}{', …' * (len(unseen) > _MOST_SHOWN)}, as some {part} rows "
+                    "do, so the model cannot get those right"
+                    + '; if the rows are sorted by class, use split = "random"'
+                    * is_last
+                )

@@ -61,6 +61,11 @@ def data_version(before: Mapping[str, str]) -> int:
     return versions.get(str(before.get(_DATA_VERSION, 1)), VERSION)
 
 
+def has_validation(before: Mapping[str, str]) -> bool:
+    """Whether a run had a validation set."""
+    return "validation: rows" in before
+
+
 def _model_facts(file: ModelFile) -> dict[str, Fact]:
     facts: dict[str, Fact] = {}
     consts: dict[str, ast.Definition] = {}

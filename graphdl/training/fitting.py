@@ -1,6 +1,7 @@
 """A fit from end to end: resuming, initial values, any cross-validation, and the trainer with its callbacks."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,14 +11,23 @@ from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
+from graphdl.training.baseline import ConstantGuess
 from graphdl.training.bound_model import BoundModel
 from graphdl.training.callbacks import Checkpointer, EarlyStopping, ProgressReporter
-from graphdl.training.checkpoints import Checkpoints
-from graphdl.training.fingerprint import fingerprint
+from graphdl.training.checkpoints import Checkpoints, facts_in
+from graphdl.training.data_checks import unseen_classes
+from graphdl.training.defaults import is_network
+from graphdl.training.fingerprint import fingerprint, has_validation
 from graphdl.training.history import CrossValidation, History, Progress
 from graphdl.training.optimizers import Optimizer
 from graphdl.training.settings import Settings
 from graphdl.training.trainer import Callback, Trainer
+
+# Of fewer rows than this, a share would say little and be missed.
+_LEAST_ROWS = 40
+_HELD_SHARE, _MOST_HELD_ROWS = 0.2, 5000
+# On few rows, ten epochs are too few steps for the loss to show its trend.
+_LEAST_PATIENCE_IN_STEPS = 200
 
 
 def fit(
@@ -32,8 +42,9 @@ def fit(
     chosen = model.resolve(settings)
     callbacks: list[Callback] = []
     resumed = None
+    watched = _with_rows_to_watch(model, data, chosen, folder)
     if folder:
-        checkpoints = Checkpoints(folder, partial(fingerprint, model.file, chosen, train_scores, data))
+        checkpoints = Checkpoints(folder, partial(fingerprint, model.file, chosen, train_scores, watched))
         callbacks.append(Checkpointer(checkpoints))
         resumed = checkpoints.load()
         # Loading has made sure that the text and the data are those of the run.
@@ -48,12 +59,29 @@ def fit(
     if folds and folds.epochs:
         chosen = replace(chosen, epochs=folds.epochs, patience=None)  # no rows are left for patience to watch
     if chosen.patience and isinstance(chosen.optimizer, Optimizer):
-        callbacks.append(EarlyStopping(chosen.patience))
+        is_default = watched is not data and "patience" not in chosen.given
+        callbacks.append(EarlyStopping(chosen.patience, _LEAST_PATIENCE_IN_STEPS * is_default))
     if progress:
         callbacks.append(ProgressReporter(progress))
-    history = Trainer(model.evaluator, data, chosen, callbacks, train_scores).fit(resumed)
-    history.notices[:0], history.folds = notices, folds
+    history = Trainer(model.evaluator, watched, chosen, callbacks, train_scores).fit(resumed)
+    history.notices[:0], history.folds = [*notices, *unseen_classes(model.graph, data)], folds
+    history.held_out_rows = watched.validation.rows if watched is not data and watched.validation else 0
+    # A fit of some epochs may be one of many, and a solver that converges has done all that the formula can.
+    if history.converged is None and "epochs" not in chosen.given:
+        history.notices += ConstantGuess(model.evaluator, data).notices(history, {})
     return history
+
+
+def _with_rows_to_watch(model: BoundModel, data: Prepared, settings: Settings, folder: Path | None) -> Prepared:
+    """The data, with a validation set held out of its training rows if a network has nothing else to stop it."""
+    if data.validation or data.folds or data.train.rows < _LEAST_ROWS or model.data_version == 1:
+        return data
+    # A run that is given more epochs goes on with the rows that it had.
+    is_needed = "epochs" not in settings.given or (folder and has_validation(facts_in(folder)))
+    if is_needed and isinstance(settings.optimizer, Optimizer) and is_network(model.graph):
+        with suppress(GraphdlError):  # such as one group, or one row of each class
+            return data.holding_out(min(_HELD_SHARE, _MOST_HELD_ROWS / data.train.rows))
+    return data
 
 
 def cross_validate(

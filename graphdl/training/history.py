@@ -66,6 +66,8 @@ class History(Mapping[str, Array]):
     columns: dict[str, Array] = field(default_factory=dict)
     # With patience, the epoch whose parameters were kept.
     best_epoch: int | None = None
+    # How many training rows were held out to find that epoch. The `validation_` columns are their scores.
+    held_out_rows: int = 0
     # What the user should know about the training, such as a loss that was still falling fast.
     notices: list[str] = field(default_factory=list)
     # The name of the optimiser that ran, such as "adam".

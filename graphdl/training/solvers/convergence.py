@@ -71,7 +71,8 @@ def diagnose(surface: Surface, point: Array, curvature: Curvature) -> Diagnosis:
     if not is_stationary or curvature.gradient.ravel()[has_no_curvature].any():
         return Diagnosis(Finding.SLOPE, sizes)
     change = max(_PROBE * scale, (1e3 * _ROUNDING * reach) ** 2, 1e-300)
-    worst = Diagnosis(Finding.MINIMUM, sizes)
+    curves_down = (curvature.values[~curvature.is_null] < 0).any()
+    worst = Diagnosis(Finding.DEGENERATE if curves_down else Finding.MINIMUM, sizes)
     for step, farthest in _doubtful_steps(point, curvature, change, sizes):
         finding = probe(surface, point, curvature.loss, step, change, farthest) if step.any() else Finding.MINIMUM
         is_loose = np.abs(step) > _LOOSE * sizes

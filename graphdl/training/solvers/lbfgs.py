@@ -1,5 +1,6 @@
 """Quasi-Newton descent. A small model gets BFGS, started from its Hessian, and a large one SciPy's L-BFGS-B."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,6 +24,8 @@ _LINE_SEARCH_TRIALS = 60
 # Wolfe's conditions: a step must gain this share of what the gradient promises, and flatten the gradient to this share.
 _GAIN, _FLATTENING = 0.1, 0.9
 _ROUNDING = 1e-15
+# Shares of the loss, by which a step of an entry's own size changes it
+_NO_EFFECT, _LEAST_DAMPING = 1e-8, 1e-3
 # A step off a corner changes the loss by about this share.
 _ASIDE = 1e-7
 # Losses this close may differ by the rounding of their terms alone.
@@ -50,17 +53,27 @@ def _descend(objective: Objective, point: Array, on_step: OnStep) -> None:
         is_going = on_step(point, loss) and not is_separated
         return is_going
 
-    is_small = objective.hessian.is_affordable
-    has_many_bounds = int((np.isfinite(objective.low) | np.isfinite(objective.high)).sum()) > _MANY_BOUNDS
-    for method in [_limited_memory] * (has_many_bounds or not is_small) + [_bfgs] * is_small:
-        # A fresh start shows whether the last one was stuck, or had arrived.
+    def repeat(method: Callable[[Objective, Array, OnStep], None]) -> None:
+        """A fresh start shows whether the last one was stuck, or had arrived."""
         before = np.inf
         while point.size and is_going and before - loss > 10 * _ROUNDING * abs(loss):
             before = loss
             method(objective, point, step)
-    if is_small and is_going and point.size:
-        _polish(objective, point, step)
-    if is_small and is_going and objective.has_corners and objective.diagnose(point).finding is Finding.SLOPE:
+
+    def is_on_slope() -> bool:
+        return is_small and is_going and bool(point.size) and objective.diagnose(point).finding is Finding.SLOPE
+
+    is_small = objective.hessian.is_affordable
+    if not is_small or (np.isfinite(objective.low) | np.isfinite(objective.high)).sum() > _MANY_BOUNDS:
+        repeat(_limited_memory)
+    if is_small and point.size:
+        repeat(partial(_bfgs, is_cautious=not objective.has_corners))
+        if is_on_slope():
+            # Caution holds back an entry whose size is not yet known.
+            repeat(partial(_bfgs, is_cautious=False))
+        if is_going and objective.diagnose(point).finding is Finding.MINIMUM:
+            _polish(objective, point, step)
+    if objective.has_corners and is_on_slope():
         descend_edges(objective, point, objective.low, objective.high, step)
 
 
@@ -99,7 +112,7 @@ def _least_curved(diagonal: Array, point: Array, gradient: Array, loss: float) -
     return np.asarray(np.where(np.abs(raised) > 1e-300, raised, (abs(loss) or 1) / np.where(point, point, 1) ** 2))
 
 
-def _bfgs(objective: Objective, point: Array, on_step: OnStep) -> None:
+def _bfgs(objective: Objective, point: Array, on_step: OnStep, is_cautious: bool) -> None:
     """With a weak Wolfe line search, BFGS also finds a minimum that lies on a corner (Lewis and Overton, 2013)."""
     loss, gradient = objective(point)
     least, sizes = loss, gradient
@@ -113,6 +126,13 @@ def _bfgs(objective: Objective, point: Array, on_step: OnStep) -> None:
     # Where the loss is nearly straight, as that of a saturated softmax is, the Hessian alone would ask for a huge step.
     np.fill_diagonal(hessian, _least_curved(hessian.diagonal(), point, sizes, loss))
     curvature = Curvature.of_hessian(loss, gradient, hessian, is_free)
+    own = np.maximum(np.abs(point), np.where(objective.start, np.abs(objective.start), 1))
+    has_no_effect = is_free & (hessian.diagonal() * own**2 < _NO_EFFECT * abs(loss))
+    if is_cautious and (has_no_effect.any() or (curvature.values[~curvature.is_null] < 0).any()):
+        # Far from a minimum, the Hessian is a poor guide. This keeps each entry's step near the entry's own size.
+        damping = max(np.abs(gradient * own * is_free).max(), _LEAST_DAMPING * abs(loss)) / own**2
+        np.fill_diagonal(hessian, np.copysign(np.abs(hessian.diagonal()) + damping, hessian.diagonal()))
+        curvature = Curvature.of_hessian(loss, gradient, hessian, is_free)
     values = np.maximum(np.abs(curvature.values), curvature.along**2 / (4 * abs(loss) or np.inf))
     weights = np.diag(np.where(curvature.is_null, 1, values)[0] ** -0.5)
     root = np.column_stack([curvature.direction(column[None]) for column in weights.T])

@@ -110,7 +110,7 @@ class Objective:
         found = diagnose(self, point, self.curvature(point)) if self.hessian.is_affordable else self._by_gradient(point)
         may_be_corner = found.finding in (Finding.PLATEAU, Finding.SLOPE) and self.has_corners
         if may_be_corner and steepest_step(self, point, self.low, self.high) is None:
-            return found._replace(finding=Finding.DEGENERATE)
+            return found._replace(finding=Finding.MINIMUM)
         return found
 
     def _by_gradient(self, point: Array) -> Diagnosis:

@@ -18,7 +18,7 @@ Descent = Callable[[Array, OnStep], None]
 
 _MOST_ROUNDS = 6
 _TRIAL_ITERATIONS = 100
-_PERTURBATIONS = (0.1, 0.01, 0.5)
+_PERTURBATIONS = (0.1, 0.01, 0.5, 0.3, 0.2, 0.3, 0.5, 1)
 # A new start must end this share of the loss lower, or it has only found the same minimum again.
 _GAIN = 1e-9
 # Each entry of a point with at most so many is tried at other orders of magnitude.
@@ -89,8 +89,11 @@ class Search:
 
     def _perturbed(self, diagnosis: Diagnosis) -> Iterator[Array]:
         """Random points nearby, which break the symmetry of a saddle."""
-        for share in _PERTURBATIONS:
-            yield self._inside(self.point + share * diagnosis.sizes * self._random.normal(size=self.point.shape))
+        # A size that comes from a curvature which is only rounding error would be huge.
+        modest = np.minimum(diagnosis.sizes, np.maximum(np.abs(self.point), 1))
+        steps = [share * modest for share in _PERTURBATIONS]
+        steps += [share * diagnosis.sizes for share in _PERTURBATIONS[:3] if (diagnosis.sizes > 10 * modest).any()]
+        return (self._inside(self.point + step * self._random.normal(size=step.shape)) for step in steps)
 
     def _rescaled(self, diagnosis: Diagnosis, settle: Callable[[Array], tuple[Array, float]] | None) -> Iterator[Array]:
         """The first start, with each entry in turn at its best order of magnitude."""

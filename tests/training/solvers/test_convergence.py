@@ -73,15 +73,19 @@ def test_a_maximum_between_two_peaks_is_left(solver):
     assert abs(found[0]) == pytest.approx(2, abs=0.01)
 
 
-def test_a_mixture_that_starts_with_equal_parts_is_split():
-    y = np.append(stats.norm.ppf(np.linspace(0.01, 0.99, 40), -3, 0.5), stats.norm.ppf(np.linspace(0.01, 0.99, 80), 4))
+@pytest.mark.parametrize("seed", range(8))
+def test_a_mixture_that_starts_with_equal_parts_is_split(seed):
+    random, unit = np.random.default_rng(seed), 10.0 ** (seed % 4 - 1)
+    means = np.array([3.0, 9.0]) - random.uniform(0, 8)
+    parts = [stats.norm.ppf(np.linspace(0.01, 0.99, random.integers(40, 90)), mean) for mean in means]
+    y = np.concatenate(parts) * unit
     history, found = fitted(
         """input y: [N]; param w: [2]; param m: [2]; param s: [2]
         loss = -sum(logsumexp(log_softmax(w) - s - ((y[:, none] - m) / exp(s)) ** 2 / 2, axis=1))""",
         {"y": y},
     )
     assert history.converged
-    np.testing.assert_allclose(sorted(found[2:4]), [-3, 4], atol=1e-3)
+    np.testing.assert_allclose(sorted(found[2:4] / unit), means, atol=0.01)
 
 
 @both_solvers
