@@ -43,30 +43,32 @@ torch.onnx.export(net, (torch.zeros(2, 19),), "theirs.onnx", dynamo=False)
 """
 
 
-def _python(folder: Path, *words: object) -> Callable[[], object]:
+def python_command(folder: Path, *words: object) -> Callable[[], object]:
     command = [sys.executable, *map(str, words)]
     return partial(subprocess.run, command, cwd=folder, env=tuned(), check=True, capture_output=True)
 
 
-def _graphdl(folder: Path, line: str) -> Callable[[], object]:
-    return _python(folder, "-m", "graphdl", *line.split())
+def graphdl_command(folder: Path, line: str) -> Callable[[], object]:
+    return python_command(folder, "-m", "graphdl", *line.split())
 
 
 def _on_text(line: str, layers: int, folder: Path) -> Jobs:
     (folder / "m.dlm").write_text(deep_text(layers))
-    return _graphdl(folder, line), None
+    return graphdl_command(folder, line), None
 
 
 def _export(layers: int, folder: Path) -> Jobs:
     graphdl.loads(deep_text(layers)).save(folder / "m.safetensors")
-    return _graphdl(folder, "export m.safetensors -o m.onnx"), _python(folder, "-c", _TORCH_EXPORT, layers)
+    return graphdl_command(folder, "export m.safetensors -o m.onnx"), python_command(
+        folder, "-c", _TORCH_EXPORT, layers
+    )
 
 
 def _import(layers: int, folder: Path) -> Jobs:
     _export(layers, folder)[1]()
 
     def job() -> None:
-        _graphdl(folder, "import theirs.onnx -o new.dlm")()
+        graphdl_command(folder, "import theirs.onnx -o new.dlm")()
         for path in folder.glob("new.*"):
             path.unlink()
 
@@ -78,12 +80,12 @@ def _on_table(line: str, rows: int, folder: Path) -> Jobs:
     table(rows).to_csv(folder / "t.csv", index=False)
     command = line.split()[0]
     if command != "run":
-        _graphdl(folder, "run m.dlm --data t.csv --out saved")()
+        graphdl_command(folder, "run m.dlm --data t.csv --out saved")()
     if command == "report":
-        return _graphdl(folder, line), None
+        return graphdl_command(folder, line), None
     if command != "run":
-        _python(folder, "-c", _PIPELINE, "run")()
-    return _graphdl(folder, line), _python(folder, "-c", _PIPELINE, command)
+        python_command(folder, "-c", _PIPELINE, "run")()
+    return graphdl_command(folder, line), python_command(folder, "-c", _PIPELINE, command)
 
 
 def _storage(is_saving: bool, width: int, folder: Path) -> Jobs:
