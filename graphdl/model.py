@@ -28,6 +28,7 @@ from graphdl.lang.elaborate.literals import from_python
 from graphdl.outputs.paths import DIAGRAM_SUFFIXES, PREDICTION_SUFFIXES, REPORT_SUFFIXES, as_path
 from graphdl.outputs.protected import ProtectedFiles, replacing
 from graphdl.outputs.record import FitRecord
+from graphdl.state.covariance import Covariance
 from graphdl.state.variables import Variables
 from graphdl.storage import is_saved_model
 from graphdl.training import BoundModel, History, Progress
@@ -37,6 +38,7 @@ from graphdl.training.history import printer
 
 if TYPE_CHECKING:
     from graphdl.views.check import CheckResult
+    from graphdl.views.estimates import Summary
 
 # Stands for the path of a model that has no file, in messages and titles.
 _NO_PATH = Path("<text>")
@@ -154,6 +156,32 @@ class Model:
     def state(self) -> MutableMapping[str, Array]:
         """The `state` variables by name, to read and write."""
         return Variables("state", lambda: self._sized().graph.state, self.bound.state, self.bound.initialise)
+
+    @property
+    def errors(self) -> dict[str, Array] | None:
+        """The standard errors of the `params`, with NaN for an entry that has none. None if there is no covariance."""
+        if (found := self._covariance()) is None:
+            return None
+        return found.errors_of({name: self.bound.state.variables[name] for name in self.declarations.params})
+
+    @property
+    def covariance(self) -> Array | None:
+        """The covariance of all entries of the `params` in their order, with NaN and None as for `errors`."""
+        return None if (found := self._covariance()) is None else found.matrix()
+
+    @reports_out_of_memory
+    def summary(self) -> "Summary":
+        """Make the table of the parameters, and of the outputs that depend on them alone.
+
+        Returns:
+            The text that `graphdl run` prints. Its `estimates` has each row's `value`, `error`, `low` and `high`.
+        """
+        from graphdl.views.estimates import summarise
+
+        with self._lock:
+            if not self.bound.is_fitted:
+                raise GraphdlError("the model has not been fitted, so it has no summary", notes=["call fit first"])
+            return summarise(self.bound.evaluator, self.bound.encoding)
 
     @property
     def labels(self) -> dict[str, list[Any]]:
@@ -488,6 +516,12 @@ class Model:
             self._warned.update(notices)
         else:
             warn(notices)
+
+    def _covariance(self) -> Covariance | None:
+        """The covariance, with a warning of each reason for which errors are missing."""
+        found = self.bound.state.covariance
+        warn(found.notices)
+        return found if isinstance(found, Covariance) else None
 
     def _sized(self, data: object = None) -> BoundModel:
         with self._lock:

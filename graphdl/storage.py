@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from graphdl.graph.model import Call, ModelGraph
 
 FORMAT = 2
 FILE_NAME = "model.safetensors"
+# No name in a model can start so.
+_COVARIANCE = "@covariance."
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class SavedModel:
     precision: str
     # Parameters, state and statistics by name.
     tensors: Mapping[str, Array]
+    # What a solver found of the parameters' covariance: its description, and its tensors by name.
+    covariance: Mapping[str, Any] = field(default_factory=dict)
+    covariance_tensors: Mapping[str, Array] = field(default_factory=dict)
     # Whether the file agreed with its checksum.
     is_intact: bool = True
 
@@ -49,7 +54,10 @@ def write(path: Path, model: SavedModel) -> None:
         "fitted": json.dumps(model.is_fitted),
         "precision": model.precision,
     }
-    write_tensors(path, model.tensors, metadata)
+    if model.covariance:
+        metadata["covariance"] = json.dumps(model.covariance)
+    added = {_COVARIANCE + name: tensor for name, tensor in model.covariance_tensors.items()}
+    write_tensors(path, {**model.tensors, **added}, metadata)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
@@ -99,34 +107,34 @@ def read(path: Path) -> SavedModel:
     except OSError as error:
         raise GraphdlError(f"cannot read {path}: {error.strerror or error}") from None
     except safetensors.SafetensorError as error:
-        raise _damaged(path, f"it is cut short, or is no safetensors file ({error})") from None
+        raise damaged(path, f"it is cut short, or is no safetensors file ({error})") from None
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        raise _damaged(path, "its description of the model cannot be read") from None
+        raise damaged(path, "its description of the model cannot be read") from None
 
 
 def check(path: Path, model: SavedModel, graph: ModelGraph) -> None:
     """The labels and tensors must be exactly those that the saved source declares."""
     for size in model.encoding.sizes.keys() - model.encoding.labels.keys():
         if any(spec.classes == size for spec in graph.header.inputs.values()):
-            raise _damaged(path, f"it lacks the labels of {size}")
+            raise damaged(path, f"it lacks the labels of {size}")
     expected = {name: (each.node, model.precision) for name, each in {**graph.params, **graph.state}.items()}
     if model.is_fitted:
         expected |= {name: (each.node, "float64") for name, each in graph.fitted.items()}
     for name in sorted(expected.keys() ^ model.tensors.keys()):
-        raise _damaged(path, f"it lacks the tensor {name}" if name in expected else f"its model has no tensor {name}")
+        raise damaged(path, f"it lacks the tensor {name}" if name in expected else f"its model has no tensor {name}")
     for name, (node, dtype) in expected.items():
         array = model.tensors[name]
         if (array.shape, array.dtype.name) != (node.shape, dtype):
-            raise _damaged(path, f"{name} is {array.dtype} {show(array.shape)}, not {dtype} {show(node.shape)}")
+            raise damaged(path, f"{name} is {array.dtype} {show(array.shape)}, not {dtype} {show(node.shape)}")
     check_intact(path, model)
 
 
 def check_intact(path: Path, model: SavedModel) -> None:
     if not model.is_intact:
-        raise _damaged(path, "its contents do not match their checksum")
+        raise damaged(path, "its contents do not match their checksum")
 
 
-def _damaged(path: Path, reason: str) -> GraphdlError:
+def damaged(path: Path, reason: str) -> GraphdlError:
     return GraphdlError(f"the saved model {path} is damaged: {reason}")
 
 
@@ -148,7 +156,10 @@ def _from_metadata(metadata: Mapping[str, str], tensors: dict[str, Array]) -> Sa
     if not (sources and is_text and isinstance(is_fitted, bool) and precision in ("float32", "float64")):
         raise ValueError
     overrides = {name: _from_json(value) for name, value in json.loads(metadata["overrides"]).items()}
-    return SavedModel(sources, overrides, Encoding.from_json(metadata["encoding"]), is_fitted, precision, tensors)
+    encoding, covariance = Encoding.from_json(metadata["encoding"]), dict(json.loads(metadata.get("covariance", "{}")))
+    added = {name.removeprefix(_COVARIANCE): x for name, x in tensors.items() if name.startswith(_COVARIANCE)}
+    own = {name: x for name, x in tensors.items() if not name.startswith(_COVARIANCE)}
+    return SavedModel(sources, overrides, encoding, is_fitted, precision, own, covariance, added)
 
 
 def _to_json(value: Any) -> Any:

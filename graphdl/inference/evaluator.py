@@ -1,5 +1,6 @@
 """Computing a graph's values from a train state."""
 
+import math
 from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,12 +8,15 @@ from typing import Any, TypeVar
 
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, has_rows, variables
+from graphdl.graph import Array, Node, as_node, has_rows, variables
 from graphdl.graph.cache import derived
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluation import Evaluation
+from graphdl.inference.intervals import covariance_arguments, interval_formula, reads_covariance
 from graphdl.ops import Role
+from graphdl.ops.uncertainty import intervals_in
 from graphdl.state import TrainState
+from graphdl.state.covariance import NoCovariance
 from graphdl.transforms import gradients
 from graphdl.transforms.requirements import require_inputs, require_sizes
 
@@ -44,14 +48,19 @@ class Evaluator:
         def make() -> Evaluation:
             nodes = roots()
             require_sizes(list(nodes.values()))
-            return Evaluation(nodes, self.state.backend, self.state.precision, given)
+            formulas = {x: interval_formula(x, self.graph, given or {}) for x in intervals_in(list(nodes.values()))}
+            return Evaluation(nodes, self.state.backend, self.state.precision, {**formulas, **(given or {})})
 
         return self.cached(key, make)
 
     def scores(self) -> Evaluation:
-        """The loss and the metrics."""
-        loss = {} if self.graph.loss is None else {"loss": self.graph.loss}
-        return self.evaluation("scores", lambda: {**loss, **self.graph.metrics})
+        """The loss and the metrics. One that reads an interval is NaN while there is no covariance."""
+        loss, metrics = {} if self.graph.loss is None else {"loss": self.graph.loss}, self.graph.metrics
+        waiting = self.cached("metrics of intervals", lambda: [x for x in metrics if intervals_in([metrics[x]])])
+        if waiting and isinstance(self.state.covariance, NoCovariance):
+            unknown = dict.fromkeys(waiting, as_node(math.nan))
+            return self.evaluation("scores with no covariance", lambda: {**loss, **metrics, **unknown})
+        return self.evaluation("scores", lambda: {**loss, **metrics})
 
     def gradients(self) -> Evaluation:
         """The loss as `@loss`, and its gradient by each parameter."""
@@ -72,6 +81,8 @@ class Evaluator:
         if any(node.attrs["role"] in (Role.PARAM, Role.STATE) for node in lacking):
             self.initialise()
             values = self.state.arguments()
+        if lacking and reads_covariance(evaluation.variables):
+            values |= covariance_arguments(evaluation.variables, self.state.covariance)
         for node in lacking:
             if node.attrs["role"] is Role.FITTED and node.attrs["name"] not in values:
                 message = "this needs a statistic of the training rows, but the model has not been fitted"

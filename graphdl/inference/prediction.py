@@ -13,6 +13,7 @@ from graphdl.graph.cache import derived
 from graphdl.graph.model import Input, ModelGraph
 from graphdl.inference.blanks import NO_CLASS, NO_INTEGER, blanked, flagging_nan
 from graphdl.inference.evaluator import Evaluator
+from graphdl.inference.intervals import reads_covariance
 from graphdl.ops import variable
 from graphdl.ops.control import class_count
 from graphdl.state.initialisation import require_memory
@@ -56,6 +57,8 @@ class Prediction:
         spec = graph.header.inputs.get(keys[0]) if tuple(keys) == self.needed and len(keys) == 1 else None
         # The one input, if its arrays are used as they are.
         self._plain_input = spec.name if spec and spec.has_rows and not (spec.classes or spec.window) else None
+        if reads_covariance(self._evaluation.variables):
+            self._plain_input = None  # each call must see that the covariance is still that of the parameters
         self._usual: tuple[str, Any, tuple[int, ...], Executable] | None = None
 
     def read(self, source: object) -> tuple[Dataset, list[str]]:

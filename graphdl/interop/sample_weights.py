@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Dim, N, Node, bind, located, size_names, walk
+from graphdl.graph import Array, Dim, N, Node, bind, located, walk
 from graphdl.graph.model import Input, ModelGraph, Variable
 from graphdl.graph.walk import with_expansion
 from graphdl.lang import ModelFile
 from graphdl.model import Model
 from graphdl.ops.leaves import variable
-from graphdl.ops.structural import contract, raw_reshape, reduce, spread
 from graphdl.training import BoundModel, History
+from graphdl.transforms.row_weights import entries_per_row, with_row_weights
 from graphdl.transforms.stages import is_row_count
 
 _WEIGHTS, _MEAN = "sample weight", "mean sample weight"
@@ -81,25 +81,6 @@ def _weighted_primitive(node: Node, operands: tuple[Node, ...], weights: Node, m
     if is_row_count(node):
         # A count such as N - 1 is its constant part and a multiple of N.
         rest: Dim = bind(attrs["of"], {"N": 0})
-        _entries_per_row(attrs["of"] - rest, node)
+        entries_per_row(attrs["of"] - rest, node)
         return (node - rest) * mean + rest
-    if node.op is reduce and node.combiner == "sum":
-        summed = attrs["axes"]
-    elif node.op is contract:
-        summed = [axis for axis, label in enumerate(attrs["left"]) if label not in attrs["result"]]
-    else:
-        return node.with_operands(*operands)
-    x, *others = operands
-    for axis in summed:
-        if "N" in size_names(x.shape[axis]):
-            along = raw_reshape(spread(weights, (N, _entries_per_row(x.shape[axis], node)), (1,)), (x.shape[axis],))
-            x = x * spread(along, x.shape, tuple(other for other in range(x.rank) if other != axis))
-    return node.with_operands(x, *others)
-
-
-def _entries_per_row(count: Dim, node: Node) -> Dim:
-    entries: Dim = bind(count, {"N": 1})
-    if entries * N != count:
-        message = f"sample_weight cannot be applied here: {count} entries cannot be shared out among N rows"
-        raise GraphdlError(message, node.origin.span)
-    return entries
+    return with_row_weights(node, operands, weights)

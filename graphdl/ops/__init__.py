@@ -20,6 +20,7 @@ from graphdl.ops import (
     statistics,
     structural,
     trigonometry,
+    uncertainty,
 )
 from graphdl.ops.define import EXAMPLE_SHAPES
 from graphdl.ops.leaves import Role, variable
@@ -46,5 +47,6 @@ __all__ = [
     "statistics",
     "structural",
     "trigonometry",
+    "uncertainty",
     "variable",
 ]

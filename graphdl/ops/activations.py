@@ -8,7 +8,7 @@ from typing import Any
 from graphdl.graph import Node
 from graphdl.graph.interval import NOT_NEGATIVE, ZERO_TO_ONE, exactly
 from graphdl.graph.rules import always
-from graphdl.ops.arithmetic import abs_, erf, exp, expm1, int_rules, log, log1p, where
+from graphdl.ops.arithmetic import abs_, erf, exp, expm1, int_rules, log, log1p, maximum, where
 from graphdl.ops.define import composite, elementwise
 from graphdl.ops.reductions import max_, sum_
 
@@ -81,7 +81,8 @@ def silu(x: Node) -> Node:
 )
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`, without overflow."""
-    return relu(x) + log1p(exp(-abs_(x)))
+    # Unlike relu, maximum has a slope of a half at 0, which forward mode needs.
+    return maximum(x, 0) + log1p(exp(-abs_(x)))
 
 
 @composite(

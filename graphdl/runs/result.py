@@ -1,6 +1,7 @@
 """The result of a run, and its text and JSON forms."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ from graphdl._util.wording import counted
 from graphdl.backends.native.runtime.profile import Timings
 from graphdl.graph import Array
 from graphdl.model import Model
-from graphdl.outputs.printing import nested_lists, score_text, values_to_text
+from graphdl.outputs.printing import nested_lists, score_text, values_to_text, with_nulls
 from graphdl.training.baseline import Baseline
 from graphdl.training.history import CrossValidation, History
+from graphdl.views.estimates import Estimate, Summary, is_worth_listing
 from graphdl.views.profile import profile_table, records
 from graphdl.views.text import table
 
@@ -33,6 +35,8 @@ class RunResult:
         folder: The run folder, or None if nothing was trained.
         history: The history of training, or None if nothing was trained.
         params: The parameters as training left them.
+        errors: Their standard errors, or None if they have none.
+        summary: The table of estimates, or None for a network or a large model.
         timings: The time of each native kernel, with `profile=True`.
     """
 
@@ -44,6 +48,8 @@ class RunResult:
     folder: Path | None = None
     history: History | None = None
     params: dict[str, Array] = field(default_factory=dict)
+    errors: dict[str, Array] | None = None
+    summary: Summary | None = None
     timings: Timings | None = None
     baseline: Baseline | None = None
 
@@ -67,16 +73,20 @@ class RunResult:
         if history is not None:
             small = {name: value for name, value in self.params.items() if value.size <= _LARGEST_PARAM_IN_JSON}
             fields["params"] = nested_lists(small)
+            fields["errors"] = self.errors and nested_lists({name: self.errors[name] for name in small})
+        if self.summary:
+            rows = self.summary.estimates.items()
+            fields["estimates"] = {name: with_nulls(_fields_of(row)) for name, row in rows}
+            fields["notes"] = self.summary.notes
         fields |= {"outputs": nested_lists(self.outputs), "profile": self.timings and records(self.timings)}
         return json.dumps({key: value for key, value in fields.items() if value is not None}, allow_nan=False)
 
     def __str__(self) -> str:
-        # All or none are shown, as a network's biases mean nothing without its weights.
-        are_small = all(value.size <= _LARGEST_PARAM_IN_TEXT for value in self.params.values())
+        shown = self.summary.outputs if self.summary else ()
         sections = [
             self._score_table() if self.scores else "",
-            values_to_text(self.params) if are_small and len(self.params) <= _MOST_PARAMS_IN_TEXT else "",
-            values_to_text(self.outputs),
+            self.summary or values_to_text(self.params if _are_few(self.params) else {}),
+            values_to_text({name: value for name, value in self.outputs.items() if name not in shown}),
             profile_table(self.timings) if self.timings else "",
             f"wrote the outputs to {self.outputs_file}" if self.outputs_file else "",
             f"{_outcome(self.history)}; saved in {self.folder}" if self.folder and self.history is not None else "",
@@ -95,6 +105,24 @@ class RunResult:
             title = "constant guess" + f" ({guess.set_name})" * (len(self.scores) > 1)
             rows.append([title, f"{self.rows[guess.set_name]:,}", *cells])
         return table(rows if self.rows else [[name, *scores] for name, _, *scores in rows], text_columns=1)
+
+
+def summary_of(model: Model, history: History) -> Summary | None:
+    """The table that a run shows: after a solver, or else if a formula has too many parameters to show as arrays."""
+    params = {name: model.bound.state.variables[name] for name in model.declarations.params}
+    if history.converged is None and _are_few(params):
+        return None
+    return model.summary() if is_worth_listing(model.bound.evaluator) else None
+
+
+def _are_few(params: Mapping[str, Array]) -> bool:
+    """All or none are shown, as a network's biases mean nothing without its weights."""
+    return len(params) <= _MOST_PARAMS_IN_TEXT and all(x.size <= _LARGEST_PARAM_IN_TEXT for x in params.values())
+
+
+def _fields_of(estimate: Estimate) -> dict[str, Any]:
+    numbers = {key: getattr(estimate, key) for key in ("value", "error", "low", "high")}
+    return numbers | {"reason": estimate.reason} if estimate.reason else numbers
 
 
 def _outcome(history: History) -> str:

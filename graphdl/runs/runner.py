@@ -19,14 +19,22 @@ from graphdl.graph.model import ModelGraph
 from graphdl.lang.elaborate.lints import no_results_error
 from graphdl.model import Model, load, names_in
 from graphdl.outputs.paths import HISTORY_FILE, PREDICTION_SUFFIXES, RECORD_FILE, as_path
-from graphdl.outputs.predictions import check_destination, class_labels, require_values, write_outputs
+from graphdl.outputs.predictions import (
+    check_destination,
+    class_labels,
+    prediction_shapes,
+    require_values,
+    write_outputs,
+)
 from graphdl.outputs.protected import ProtectedFiles
 from graphdl.outputs.record import RunRecord, data_checksum, write_record
 from graphdl.runs.folder import claimed_folder, resumed_folder, save_model
-from graphdl.runs.result import RunResult
+from graphdl.runs.result import RunResult, summary_of
+from graphdl.state.covariance import Covariance
 from graphdl.training import History, Progress
 from graphdl.training.baseline import ConstantGuess
 from graphdl.training.checkpoints import data_version_in, latest
+from graphdl.training.defaults import is_network
 from graphdl.training.fitting import untrained_notices
 
 
@@ -124,6 +132,8 @@ def run_prepared(model: Model, prepared: Prepared, request: RunRequest) -> RunRe
     """Run a model on data that it has prepared."""
     graph, backend, file, out = model.declarations, model.bound.state.backend, request.file, request.out
     names = _output_names(graph, request.outputs, without_rows=model.trainable and not file)
+    if file and names and model.trainable and file.suffix.lower() in (".csv", ".parquet"):
+        names = list(prediction_shapes(graph, request.outputs, wants_rows=True))
     shapes = {name: graph.values[name].shape for name in names}
     if file or out:
         protected = ProtectedFiles.of(request.path, model.bound.file, [request.data, request.inputs])
@@ -139,7 +149,11 @@ def run_prepared(model: Model, prepared: Prepared, request: RunRequest) -> RunRe
     result = RunResult(model, {name: dataset.rows for name, dataset in prepared.sets.items() if dataset.rows})
     if model.trainable:
         result.folder, result.history = _train(model, prepared, request)
-        result.params = dict(model.params)
+        result.params, result.summary = dict(model.params), summary_of(model, result.history)
+        covariance = model.bound.state.covariance
+        result.errors = covariance.errors_of(result.params) if isinstance(covariance, Covariance) else None
+        if result.history.converged and not result.summary and not is_network(graph):
+            note(covariance.notices)
     else:
         has_warned = bool(model.fit(prepared).notices)
         if out or graph.params:

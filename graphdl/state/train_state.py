@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphdl import storage
 from graphdl.backends import Backend, Buffer
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, show
 from graphdl.graph.model import Variable
 from graphdl.ops.random import SEED, STEP
+from graphdl.state.covariance import CHANGED, NOT_SOLVED, Covariance, NoCovariance
 from graphdl.state.initialisation import initial_values
 from graphdl.state.log import FitLog
 
@@ -49,6 +51,9 @@ class TrainState:
         self.best_loss = math.inf
         # The state before the fit's first step. Each fit fills the same memory, which is quicker than asking for more.
         self.start = Snapshot()
+        self._covariance: Covariance | NoCovariance = NOT_SOLVED
+        # The checksum of the variables that it belongs to. A caller may write into their arrays at any time.
+        self._covariance_of: str | None = None
         self._optimizer_key: Hashable = None
         self._random_key = _random_key(seed)
         # Steps over all fits, from which their random numbers follow
@@ -67,6 +72,20 @@ class TrainState:
     def arrays(self) -> dict[str, Array]:
         """The variables and statistics, to be read before training goes on."""
         return {name: self.backend.read(buffer) for name, buffer in self.variables.items()} | self.statistics
+
+    @property
+    def covariance(self) -> Covariance | NoCovariance:
+        """That of the parameters as they are now, or the reason why there is none."""
+        return CHANGED if self._covariance_of and self._covariance_of != self.checksum() else self._covariance
+
+    def set_covariance(self, found: Covariance | NoCovariance, checksum: str | None = None) -> None:
+        """Keep it for as long as the variables have this checksum, by default their present one."""
+        self._covariance = found
+        self._covariance_of = (checksum or self.checksum()) if isinstance(found, Covariance) else None
+
+    def checksum(self) -> str:
+        """Of the variables' values, in whichever precision."""
+        return storage.checksum({name: self.backend.read(x).astype(np.float64) for name, x in self.variables.items()})
 
     def initialise(self, declared: Mapping[str, Variable], seed: int | None = None) -> None:
         """Give their initial values to the variables that have none."""
@@ -135,6 +154,7 @@ class TrainState:
     def begin_fit(self, optimizer_key: Hashable, optimizer_state: Iterable[tuple[str, Node]] = ()) -> None:
         """Reset the progress. The optimiser state goes on if its key is the same, and else starts from zeros."""
         self.step, self.log, self.best, self.best_loss = 0, FitLog(), None, math.inf
+        self.set_covariance(NOT_SOLVED)
         if optimizer_key != self._optimizer_key:
             self._optimizer_key, self.start = optimizer_key, Snapshot()
             self.optimizer_state = {

@@ -17,7 +17,7 @@ from graphdl.inference.evaluator import Evaluator
 from graphdl.inference.prediction import Prediction
 from graphdl.lang import ModelFile
 from graphdl.lang.elaborate import checks
-from graphdl.state import TrainState
+from graphdl.state import TrainState, covariance
 from graphdl.state.initialisation import require_memory
 from graphdl.training.data_checks import check_data
 from graphdl.training.defaults import resolved
@@ -71,6 +71,13 @@ class BoundModel:
         graph = model._adopt(saved.encoding).graph
         storage.check(path, saved, graph)
         model.state.load(saved.tensors, graph.variables)
+        if saved.covariance:
+            entries = sum(saved.tensors[name].size for name in graph.params)
+            try:
+                found = covariance.from_saved(saved.covariance, saved.covariance_tensors, entries)
+            except ValueError:
+                raise storage.damaged(path, "its covariance does not suit its parameters") from None
+            model.state.set_covariance(found, str(saved.covariance.get("checksum")))
         return model
 
     def save(self, path: Path) -> None:
@@ -79,6 +86,9 @@ class BoundModel:
         saved = storage.SavedModel(
             file.sources, file.overrides, self.encoding, self.is_fitted, state.precision, state.arrays()
         )
+        if (found := state.covariance) != covariance.NOT_SOLVED:
+            description, tensors = covariance.to_saved(found, state.checksum)
+            saved = replace(saved, covariance=description, covariance_tensors=tensors)
         storage.write(path, saved)
 
     def clone(self, file: ModelFile | None = None) -> "BoundModel":

@@ -43,6 +43,8 @@ class Settings:
     # The path of a saved model to start from, and patterns of the names to leave as they are.
     init: str | None = None
     freeze: tuple[str, ...] = ()
+    # The kind of standard errors that a solver gives
+    errors: str = "classical"
     # The keys that the user gave
     given: frozenset[str] = frozenset()
     # The model that `init` names, if this fit starts from it
@@ -92,6 +94,9 @@ _KEYS = {
     "patience": _whole(1, _MOST_EPOCHS),
     "clip": _POSITIVE,
     "precision": _Kind('"float32" or "float64"', lambda value: isinstance(value, str) and value in PRECISIONS, str),
+    "errors": _Kind(
+        '"classical" or "robust"', lambda value: isinstance(value, str) and value in ("classical", "robust"), str
+    ),
     "init": _Kind(
         "the path of a saved model",
         lambda value: isinstance(value, str | os.PathLike) and "\0" not in str(value),

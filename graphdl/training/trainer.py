@@ -17,6 +17,7 @@ from graphdl.training.optimizers import Optimizer
 from graphdl.training.settings import Settings, name_of
 from graphdl.training.solvers import Problem, Solver
 from graphdl.training.step_runner import StepRunner
+from graphdl.training.uncertainty import estimate_covariance
 
 
 class Callback:
@@ -153,6 +154,8 @@ class Trainer:
 
     def _step_history(self) -> History:
         history = self._history(mean_batch_loss=self.state.log.mean_losses(slice(self.epochs_begun)))
+        if "errors" in self.settings.given:
+            history.notices.append("standard errors need a solver, such as lbfgs(), so errors is ignored")
         watched = history.get("validation_loss", history["mean_batch_loss"])
         if self.state.step == self.last_step and is_falling_fast(watched):
             history.notices.append(
@@ -179,10 +182,12 @@ class Trainer:
                 callback.on_steps_end(self)
             history = self._history()
             history.notices, history.converged = problem.notices, is_converged
+            covariance = estimate_covariance(problem, self.evaluator.graph, settings, is_converged)
         finally:
             state.end_fit(state.step)
             state.make_trainable(precision)
             state.keep_within_bounds(self.evaluator.graph.params)
+        state.set_covariance(covariance)
         return self._finish(history)
 
     def _accept(self, params: Mapping[str, Array], loss: float | None) -> None:

@@ -3,17 +3,17 @@
 A node's tangent has the node's shape and one more axis, with a position for each entry of the parameter.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from functools import reduce as fold
 from operator import attrgetter
 
-from graphdl.graph import Kind, Node, bind, located, product, walk
+from graphdl.graph import Kind, Node, bind, located, product, variables, walk
 from graphdl.ops import affine, variable
 from graphdl.ops.arithmetic import add, equal
 from graphdl.ops.leaves import iota
-from graphdl.ops.shapes import stack, zeros
+from graphdl.ops.shapes import concat, stack, zeros
 from graphdl.ops.structural import append_axis, broadcast, contract, raw_reshape, spread, view
 from graphdl.transforms.autodiff import gradients
 from graphdl.transforms.least_squares import param_dependents
@@ -90,6 +90,16 @@ def jacobian(roots: Sequence[Node], param: Node, separation: Separation) -> list
                 if found := [part for part in parts if part is not None]:
                     tangents[node] = broadcast(fold(add, found), (*node.shape, count))
     return [tangents.get(root) for root in roots]
+
+
+def slopes(root: Node, params: Mapping[str, Node]) -> Node:
+    """The tangent of a primitive by all entries of these parameters, one after another."""
+    read, whole = variables([root]), Separation(1, {})
+    tangents = [
+        (jacobian([root], read[name], whole)[0] if name in read else None) or zeros((*root.shape, width(param, whole)))
+        for name, param in params.items()
+    ]
+    return concat(tangents, -1) * 1.0
 
 
 def _columns(node: Node, position: int, long_axes: list[int]) -> Node | None:

@@ -29,21 +29,34 @@ def may_be_linear_least_squares(loss: Node) -> bool:
 
 def residuals(loss: Node) -> list[Node]:
     """Primitives whose squares add up to the loss, less a constant. The error names a term that is no square."""
+    found = []
+    for factor, weight, term in _squares(loss):
+        with located(term.origin):
+            check = require(weight >= 0, "this square has a negative or undefined weight in the loss")
+            found.append(broadcast(factor * (sqrt(weight) + check), weight.shape))
+    return to_primitives(found)
+
+
+def weighted_squares(loss: Node) -> list[tuple[Node, Node]]:
+    """For each of the `residuals`, what is squared and its weight."""
+    return [(factor, weight) for factor, weight, _ in _squares(loss)]
+
+
+def _squares(loss: Node) -> list[tuple[Node, Node, Node]]:
     order = walk([loss], through_expansion)
     varying = param_dependents(order)
     for node in order:
         if node.op is stop_gradient and node in varying:
             raise GraphdlError("a least-squares solver cannot follow stop_gradient of a parameter", node.origin.span)
-    terms, varying = _terms(loss)
+    terms, varying = weighted_terms(loss)
     found = []
     for term, weight in terms.items():
         with located(term.origin):
             factors, weight = _factors(term, weight, varying)
             if len(factors) != 2 or factors[0] is not factors[1]:
                 raise GraphdlError("this term of the loss is not a sum of squares", term.origin.span)
-            check = require(weight >= 0, "this square has a negative or undefined weight in the loss")
-            found.append(broadcast(factors[0] * (sqrt(weight) + check), weight.shape))
-    return to_primitives(found)
+            found.append((factors[0], weight, term))
+    return found
 
 
 def linear_params(roots: Sequence[Node], params: Iterable[Node]) -> list[Node]:
@@ -65,7 +78,7 @@ def first_nonlinear(roots: Sequence[Node], params: Container[Node] | None = None
 def l1_weights(loss: Node) -> dict[str, Node]:
     """For each parameter with an L1 penalty, what the absolute value of each entry is multiplied by in the loss."""
     weights: dict[str, Node] = {}
-    for term, weight in _terms(loss)[0].items():
+    for term, weight in weighted_terms(loss)[0].items():
         if term.op is abs_ and (param := skip_movement(term.operands[0])).is_variable:
             name, (share,) = param.attrs["name"], gradients(term.operands[0], [param], weight)
             weights[name] = weights[name] + share if name in weights else share
@@ -77,7 +90,7 @@ def param_dependents(order: Sequence[Node]) -> set[Node]:
     return dependents(order, in_role(Role.PARAM), lambda node: () if node.op is is_nan else through_expansion(node))
 
 
-def _terms(loss: Node) -> tuple[dict[Node, Node], set[Node]]:
+def weighted_terms(loss: Node) -> tuple[dict[Node, Node], set[Node]]:
     """Terms with weights that read no parameter, such that the loss is a constant plus each `sum(weight * term)`."""
     order = walk(to_primitives([loss]))
     varying = param_dependents(order)

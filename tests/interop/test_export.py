@@ -64,7 +64,7 @@ def test_the_gallery_agrees_with_onnxruntime_and_comes_back(path, tmp_path):
     )
 
 
-LACKING = {"solve": "solve_matrices", "auc": "roc_areas"}
+LACKING = {"solve": "solve_matrices", "auc": "roc_areas", "interval": "interval"}
 EXAMPLES = {op.name: op.example for op in OPS.values() if op.example and not op.name.startswith("random_")}
 
 

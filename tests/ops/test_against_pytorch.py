@@ -101,7 +101,7 @@ REFERENCES = {
 
 def test_every_example_has_a_reference():
     names = {name for name, op in OPS.items() if op.example and op.group != "Images"}  # test_images.py has those
-    assert names - RANDOM - IN_SCIKIT_LEARN == set(REFERENCES)
+    assert names - RANDOM - IN_SCIKIT_LEARN - {"interval"} == set(REFERENCES)
 
 
 @pytest.mark.parametrize("name", REFERENCES)

@@ -12,7 +12,7 @@ from graphdl.ops.shapes import concat, index, reshape
 from graphdl.transforms import gradients
 from graphdl.transforms.gradient_check import check_gradients
 
-WITH_EXAMPLES = [op for op in OPS.values() if op.example]
+WITH_EXAMPLES = [op for op in OPS.values() if op.example and op.name != "interval"]
 
 
 def first_derivatives(y, wrt):
@@ -70,7 +70,9 @@ def test_the_examples_reach_every_gradient_rule(expression, monkeypatch):
         gradients(first_derivatives(y, wrt), wrt)
     gradients(*normalised(3))
     gradients(*expression("grad(grad(grad(lgamma(v), v), v), v)"))
-    assert {(op.name, position) for op in OPS.values() for position in rule_positions(op)} - reached == set()
+    assert {(op.name, position) for op in OPS.values() for position in rule_positions(op)} - reached == {
+        ("interval", 0)  # which only refuses
+    }
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from graphdl.interop.onnx_out.writer import Writer
 from graphdl.model import Model
 from graphdl.ops import Role
 from graphdl.ops.random import random_normal, random_uniform
+from graphdl.ops.uncertainty import intervals_in
 from graphdl.transforms import evaluate
 from graphdl.transforms.requirements import require_sizes
 from graphdl.transforms.substitutions import Substitutions
@@ -37,6 +38,10 @@ def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
     outputs = bound.graph.outputs if asked is None else {name: named_value(bound.graph, name) for name in asked}
     if not outputs:
         raise GraphdlError("there is nothing to export: the model has no output", notes=["mark a value with `output`"])
+    for name, node in outputs.items():
+        for call in intervals_in([node]):
+            notes = [f"to leave out {name}, name the other outputs with --output NAME"]
+            raise GraphdlError("ONNX has no op for interval", call.origin.span, notes)
     require_sizes(list(outputs.values()))
     bound.initialise()
     for name, node in variables(outputs.values()).items():

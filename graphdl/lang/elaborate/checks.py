@@ -23,6 +23,7 @@ from graphdl.ops.random import SEED
 from graphdl.ops.reductions import argmax, max_, sum_
 from graphdl.ops.shapes import concat, stack
 from graphdl.ops.structural import raw_reshape
+from graphdl.ops.uncertainty import AFTER_FIT, intervals_in
 from graphdl.transforms import evaluate
 from graphdl.transforms.autodiff import reachable_gradients
 
@@ -129,7 +130,12 @@ def _softmax_of_one(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlErr
         )
 
 
-_CHECKS = (_wrong_bounds, _swapped_arguments, _softmax_of_one)
+def _interval_in_training(graph: ModelGraph, order: list[Node]) -> Iterator[GraphdlError]:
+    for node in intervals_in([*filter(None, [graph.loss]), *graph.updates.values()]):
+        yield GraphdlError("interval cannot be part of the loss or of an update", node.origin.span, [AFTER_FIT])
+
+
+_CHECKS = (_interval_in_training, _wrong_bounds, _swapped_arguments, _softmax_of_one)
 
 
 class DataCheck(NamedTuple):

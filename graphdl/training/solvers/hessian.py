@@ -36,8 +36,12 @@ class Hessian:
         return 0 if self._exact else 1e-8
 
     def __call__(self, params: Mapping[str, Array]) -> Array:
-        if not self._exact:
-            return self._by_differences(params)
+        matrix = self._by_tangents(params) if self._exact else self._by_differences(params)
+        self._problem.latest_hessian = params, matrix
+        return matrix
+
+    def _by_tangents(self, params: Mapping[str, Array]) -> Array:
+        assert self._exact
         found, sizes = self._exact(self._problem.arguments(params), self._problem.train), self._sizes
         blocks = [
             [found.get(f"{a} {b}", np.zeros(height * width)).reshape(height, width) for b, width in sizes.items()]

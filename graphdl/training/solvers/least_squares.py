@@ -106,7 +106,9 @@ class LeastSquares:
         height, columns = matrices[0].shape
         whole = np.zeros((len(matrices), max(size, height), columns))
         whole[:, :height] = matrices
-        return Factors(whole[:, :size, :size], whole[:, :size, size:], np.sum(whole[..., size:] ** 2), sum(heights))
+        found = Factors(whole[:, :size, :size], whole[:, :size, size:], np.sum(whole[..., size:] ** 2), sum(heights))
+        problem.latest_factors = point.copy(), found
+        return found
 
     def _add(
         self, term: str, root: Node, chunk: dict[str, Array], shared: IncrementalQR, own: list[IncrementalQR]

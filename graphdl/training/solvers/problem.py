@@ -12,6 +12,7 @@ from graphdl.graph import Array, Node, through_expansion, walk
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops.control import if_training
 from graphdl.ops.random import STEP
+from graphdl.training.solvers.incremental_qr import Factors
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Problem:
         self.evaluator, self.train, self._on_accept = evaluator, train, on_accept
         self.loss: Node = evaluator.graph.loss
         self.notices: list[str] = []
+        # The last that were computed, each after its point. The standard errors need them again.
+        self.latest_factors: tuple[Array, Factors] | None = None
+        self.latest_hessian: tuple[Mapping[str, Array], Array] | None = None
         arrays, params = evaluator.state.arrays(), evaluator.graph.params
         self.start = {name: arrays[name] for name in params}
         # The lower and the upper bounds of every entry

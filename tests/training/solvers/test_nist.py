@@ -29,7 +29,7 @@ def fitted(name, backend, body, columns=("x",), **settings):
     history = model.fit(**settings)
     assert history.converged
     assert history.notices == []
-    return np.concatenate([value.ravel() for value in model.params.values()])
+    return [np.concatenate([value.ravel() for value in each.values()]) for each in (model.params, model.errors)]
 
 
 def table(name):
@@ -49,7 +49,10 @@ def digits(found, certified):
 def test_linear(backend, loss, name, inputs, degree, wanted):
     bias = "b = 0" if name == "NoInt1" else "param b = 0"
     body = f"{bias}\nparam w: [{inputs * degree}]\noutput p = polynomial(x, {degree}) @ w + b\nloss = {loss}(p, y)"
-    found = digits(fitted(name, backend, body, [f"x{i}" for i in range(inputs)]), table(name)[:, 0])
+    values, errors = fitted(name, backend, body, [f"x{i}" for i in range(inputs)])
+    # Wampler1 has no noise, and so its certified deviations are 0.
+    np.testing.assert_allclose(errors, table(name)[:, 1], rtol=1e-5, atol=1e-8 * (name == "Wampler1"))
+    found = digits(values, table(name)[:, 0])
     print(f"{name} {backend} {loss}: {found:.1f} digits")
     assert found >= wanted
 
@@ -62,6 +65,8 @@ def test_linear(backend, loss, name, inputs, degree, wanted):
 def test_nonlinear(backend, start, name, formula, wanted):
     params = "".join(f"param b{i} = {value}\n" for i, value in enumerate(table(name)[:, start], 1))
     body = f"{params}output p = {formula}\nloss = sse(p, y)"
-    found = digits(fitted(name, backend, body, optimizer="levenberg_marquardt()"), table(name)[:, 2])
+    values, errors = fitted(name, backend, body)
+    assert digits(errors, table(name)[:, 3]) >= 5
+    found = digits(values, table(name)[:, 2])
     print(f"{name} {backend} start {start + 1}: {found:.1f} digits")
     assert found >= wanted

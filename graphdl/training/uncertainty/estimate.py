@@ -1,0 +1,129 @@
+"""The choice of the kind of errors that suits a loss."""
+
+import numpy as np
+
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, bind, product, variables
+from graphdl.graph.model import ModelGraph
+from graphdl.ops.uncertainty import intervals_in
+from graphdl.state.covariance import Covariance, NoCovariance
+from graphdl.training.defaults import is_network
+from graphdl.training.settings import Settings
+from graphdl.training.solvers import Problem
+from graphdl.training.solvers.curvature import Curvature
+from graphdl.training.solvers.hessian import Hessian
+from graphdl.training.solvers.least_squares import read_residuals
+from graphdl.training.uncertainty import losses
+from graphdl.training.uncertainty.sandwich import sandwich
+from graphdl.training.uncertainty.solution import Inverse, NoErrors, Solution
+from graphdl.training.uncertainty.squares import SquaresFit
+
+MOST_ENTRIES = 1000
+# The most rows times the square of the entries, which is a few seconds' work.
+_MOST_WORK = 1e11
+# An eigenvalue of the scaled Hessian below this share of the largest has too few digits to give an error.
+_NULL_EIGENVALUE = 1e-11
+
+
+def estimate_covariance(
+    problem: Problem, graph: ModelGraph, settings: Settings, is_converged: bool
+) -> Covariance | NoCovariance:
+    """The covariance of the parameters that the state holds now. `graph` is the model with nothing frozen."""
+    entries = sum(bind(product(each.node.shape), {}) for each in graph.params.values())
+    if not is_converged:
+        return NoCovariance("the fit did not converge")
+    if entries > MOST_ENTRIES:
+        return NoCovariance(f"the model has more than {MOST_ENTRIES:,} parameters")
+    if problem.train.rows * entries**2 > _MOST_WORK:
+        return NoCovariance(f"{entries:,} parameters on {problem.train.rows:,} rows would take too long")
+    if is_network(problem.evaluator.graph) and not ("errors" in settings.given or intervals_in(graph.roots)):
+        return NoCovariance('the model is a network, which gets them only with interval or errors = "robust"')
+    try:
+        with np.errstate(all="ignore"):
+            return _covariance(Solution(problem, graph), settings.errors == "robust")
+    except NoErrors as error:
+        return NoCovariance(str(error))
+    except GraphdlError as error:
+        return NoCovariance(error.message)
+
+
+def _covariance(solution: Solution, is_robust: bool) -> Covariance:
+    if solution.params.keys().isdisjoint(variables([solution.loss])):
+        raise NoErrors("the loss reads no parameter")
+    try:
+        roots = read_residuals(solution.loss)
+    except GraphdlError:
+        return _of_any_loss(solution, is_robust)
+    return _of_squares(solution, SquaresFit(solution, roots), is_robust)
+
+
+def _of_squares(solution: Solution, fit: SquaresFit, is_robust: bool) -> Covariance:
+    inverse, freedom = fit.inverse, int(fit.degrees_of_freedom.min())
+    if fit.is_classical and not is_robust:
+        factor, method = fit.classical_factor(), "classical"
+    else:
+        factor, count = sandwich(solution, inverse, fit.row_losses)
+        observations = int(fit.observations.min())
+        if solution.train.groups is None:
+            factor, method = factor * (observations / freedom) ** 0.5, "robust (HC1)"
+        else:
+            factor, method = _clustered(factor, count, observations, freedom)
+        freedom = min(freedom, count - 1) if solution.train.groups is None else count - 1
+        if freedom < 1:
+            raise NoErrors("there is only one row")
+    return Covariance(factor, inverse.null_directions, solution.on_bound, solution.frozen, fit.noise, method, freedom)
+
+
+def _of_any_loss(solution: Solution, is_robust: bool) -> Covariance:
+    loss = solution.loss
+    if any(map(np.any, solution.totals("penalties", lambda: losses.penalty_weights(loss)).values())):
+        raise NoErrors(losses.PENALTY)
+    scale = _likelihood_scale(solution)
+    if scale is None and losses.has_corners(loss):
+        raise NoErrors("the loss has corners, where its curvature says nothing of the errors")
+    inverse = _inverse_hessian(solution)
+    if scale is not None and not is_robust:
+        factor, method = inverse.factor * scale**0.5, "classical"
+    else:
+        factor, count = sandwich(solution, inverse, lambda: losses.row_losses(loss))
+        rows, method = solution.train.rows, "robust (HC0)"
+        freedom = rows - int(solution.is_free.sum()) + inverse.null_directions.shape[1]
+        if freedom < 1:
+            raise NoErrors("there are no more rows than parameters")
+        if solution.train.groups is not None:
+            factor, method = _clustered(factor, count, rows, freedom)
+    no_noise = np.zeros((0, 0))
+    return Covariance(factor, inverse.null_directions, solution.on_bound, solution.frozen, no_noise, method, None)
+
+
+def _clustered(factor: Array, groups: int, observations: int, freedom: int) -> tuple[Array, str]:
+    """The factor with the usual correction for few groups, and the name of the method."""
+    if groups < 2:
+        raise NoErrors("all rows are in one group")
+    return factor * (groups / (groups - 1) * (observations - 1) / freedom) ** 0.5, f"clustered in {groups:,} groups"
+
+
+def _likelihood_scale(solution: Solution) -> float | None:
+    """The multiple of a negative log-likelihood that the loss is, or None if it is none."""
+    parts = solution.totals("likelihoods", lambda: losses.likelihood_parts(solution.loss))
+    if any(np.any(value) for name, value in parts.items() if name.startswith("fractions")):
+        return None
+    slopes = {name: slope for name, slope in parts.items() if name.startswith("slope")}
+    scales = [float(slope / np.sum(parts[name.replace("slope", "count")])) for name, slope in slopes.items()]
+    return scales[0] if scales and scales[0] > 0 and np.allclose(scales, scales[0], 1e-9, 0) else None
+
+
+def _inverse_hessian(solution: Solution) -> Inverse:
+    problem, reached = solution.problem, variables([solution.loss])
+    params = {name: value for name, value in solution.params.items() if name in reached}
+    hessian, (point, matrix) = Hessian(problem, list(params)), problem.latest_hessian or ({}, np.zeros(0))
+    if list(point) != list(params) or not all(np.array_equal(point[name], params[name]) for name in params):
+        matrix = hessian(params)
+    positions = np.concatenate([solution.positions[name].ravel() for name in params])
+    is_free = solution.is_free[positions]
+    matrix = np.where(is_free & is_free[:, None], matrix, 0)
+    if not np.isfinite(matrix).all():
+        raise NoErrors("the curvature of the loss is not finite")
+    noise = max(10 * hessian.noise, _NULL_EIGENVALUE)
+    curvature = Curvature.of_hessian(0, np.zeros(len(matrix)), matrix, is_free, noise)
+    return solution.whole(positions, Inverse.of(curvature))

@@ -1,0 +1,93 @@
+"""What the form of a loss says about its errors: its likelihoods, penalties and corners, and each row's share of it."""
+
+from collections.abc import Container, Sequence
+
+from graphdl.graph import N, Node, as_node, dependents, product, rewrite, size_names, through_expansion, walk
+from graphdl.graph.walk import with_expansion
+from graphdl.ops import Role, variable
+from graphdl.ops.activations import relu
+from graphdl.ops.arithmetic import abs_, floor, maximum, minimum, multiply, not_equal, power, sign, sqrt, where
+from graphdl.ops.leaves import in_role
+from graphdl.ops.losses import binary_cross_entropy, cross_entropy, huber, poisson
+from graphdl.ops.structural import contract, full, raw_reshape
+from graphdl.training.uncertainty.solution import NoErrors
+from graphdl.transforms import Rows, analyse_rows, gradients, to_primitives
+from graphdl.transforms.least_squares import param_dependents, weighted_terms
+from graphdl.transforms.row_weights import summed_axes, with_row_weights
+
+PENALTY = "the loss has a penalty, which biases the parameters"
+_LIKELIHOODS = (binary_cross_entropy, cross_entropy, poisson)
+_CORNERS = (abs_, maximum, minimum, relu, sign, where)
+# Other functions of the parameters alone, such as `log(σ)`, are parts of a likelihood.
+_PENALTIES = (*_CORNERS, contract, multiply, power, sqrt)
+
+
+def likelihood_parts(loss: Node) -> dict[str, Node]:
+    """For each built-in likelihood in the loss, its `slope` in the loss and the `count` of what it is the mean of.
+
+    `fractions` marks row weights that are no counts. It is empty if anything else in the loss reads a parameter.
+    """
+    order = walk([loss], lambda node: () if node.op in _LIKELIHOODS else node.operands)
+    varying = param_dependents(walk([loss], with_expansion))
+    calls = [node for node in order if node.op in _LIKELIHOODS and node in varying]
+    if any(map(in_role(Role.PARAM), order)):
+        return {}
+    parts = {}
+    for at, (call, slope) in enumerate(zip(calls, gradients(loss, calls), strict=True)):
+        p, y, *weights = call.operands
+        count = as_node(product(p.shape[:-1] if call.op is cross_entropy else p.shape))
+        # Class weights have no rows, and make it the likelihood of other data.
+        if y in varying or any(each in varying or not size_names(each.shape) for each in weights):
+            return {}
+        for each in weights:
+            count = each * (count / product(each.shape))
+            parts[f"fractions {at}"] = not_equal(each, floor(each))
+        parts |= {f"slope {at}": slope, f"count {at}": count}
+    return parts
+
+
+def penalty_weights(loss: Node) -> dict[str, Node]:
+    """For each penalty, where its weight is not 0."""
+    terms = weighted_terms(loss)[0]
+    of_data = dependents(walk([*terms, *terms.values()]), in_role(Role.INPUT))
+
+    def is_penalty(term: Node) -> bool:
+        is_size = term.op is abs_ or (term.op is multiply and term.operands[0] is term.operands[1])
+        return term.op in _PENALTIES and term not in of_data and (is_size or terms[term] not in of_data)
+
+    weights = (terms[term] for term in filter(is_penalty, terms))
+    return {str(at): raw_reshape(not_equal(x, 0), (product(x.shape),)) for at, x in enumerate(weights)}
+
+
+def is_corner(node: Node, varying: Container[Node]) -> bool:
+    """Whether its slope may jump as the parameters move."""
+    is_choice = node.op in _CORNERS or node.op.is_comparison or node.combiner in ("max", "min")
+    return is_choice and any(x in varying for x in (node.operands[:1] if node.op is where else node.operands))
+
+
+def has_corners(loss: Node) -> bool:
+    """Ops with gradient rules of their own are smooth, whatever they are written in, and so is Huber's loss."""
+
+    def reads(node: Node) -> Sequence[Node]:
+        return through_expansion(node) if node.op.gradients is None and node.op is not huber else node.operands
+
+    varying = param_dependents(walk([loss], with_expansion))
+    return any(is_corner(node, varying) for node in walk([loss], reads))
+
+
+def row_losses(loss: Node) -> Node:
+    """Each row's share of the loss, up to a term that all rows have: the slope of the loss by the row's weight."""
+    (root,) = to_primitives([loss])
+    analysis = analyse_rows([root])
+    varying = param_dependents(list(analysis))
+    sums = {node for node, info in analysis.items() if info.kind is Rows.REDUCTION and node in varying}
+    if analysis[root].kind is Rows.MIXING or not all(map(summed_axes, sums)):
+        raise NoErrors("the loss mixes rows, so they are not independent")
+    if not sums:
+        raise NoErrors("the loss is no sum over rows of data")
+    weights = variable("@row weights", (N,))
+
+    def weighted(node: Node, operands: tuple[Node, ...]) -> Node:
+        return with_row_weights(node, operands, weights) if node in sums else node.with_operands(*operands)
+
+    return to_primitives(gradients(rewrite([root], weighted)[0], [weights]), given={weights: full((N,), 1)})[0]

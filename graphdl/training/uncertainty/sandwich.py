@@ -1,0 +1,57 @@
+"""The sandwich estimate: the inverse Hessian on both sides of the spread of the rows' gradients."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphdl.graph import Array, N, Node
+from graphdl.training.uncertainty.solution import Inverse, NoErrors, Solution
+from graphdl.transforms import to_primitives
+from graphdl.transforms.jacobian import slopes
+
+
+def sandwich(solution: Solution, inverse: Inverse, row_losses: Callable[[], Node]) -> tuple[Array, int]:
+    """The factor of the covariance, with no correction for a small sample, and the number of rows or of groups."""
+    groups = _groups(solution)
+
+    def roots() -> dict[str, Node]:
+        found = slopes(to_primitives([row_losses()])[0], solution.nodes)
+        return {"gradients" if found.shape[0] == N else "gradients of some rows": found}
+
+    size = inverse.factor.shape[1]
+    products, total, rows = np.zeros((size, size)), np.zeros(size), 0
+    sums = np.zeros((0 if groups is None else groups.max(initial=0) + 1, size))
+    for chunk in filter(None, solution.stream("gradients of the rows", roots, solution.size)):
+        # In these units the Hessian is the identity, so products lose no digits.
+        gradients = next(iter(chunk.values())) @ inverse.factor
+        if groups is None:
+            products += gradients.T @ gradients
+        elif "gradients" in chunk:
+            _add_by_group(sums, groups[rows : rows + len(gradients)], gradients)
+        else:
+            raise NoErrors("the loss mixes rows, so they cannot be clustered")
+        total, rows = total + np.ones(len(gradients)) @ gradients, rows + len(gradients)
+    if groups is None:
+        products -= np.outer(total, total) / rows
+    else:
+        sums -= np.outer(np.bincount(groups), total / rows)
+        products = sums.T @ sums
+    if not np.isfinite(products).all():
+        raise NoErrors("the slopes of the loss are not finite")
+    values, vectors = np.linalg.eigh(products)
+    return inverse.factor @ vectors * np.sqrt(values.clip(0)), rows if groups is None else len(sums)
+
+
+def _groups(solution: Solution) -> Array | None:
+    """The group of each training row, numbered from 0 with no gaps."""
+    train = solution.train
+    if train.groups is None:
+        return None
+    groups = train.groups if train.index is None else train.groups[train.index]
+    return np.asarray(np.cumsum(np.bincount(groups) > 0)[groups] - 1)
+
+
+def _add_by_group(sums: Array, groups: Array, values: Array) -> None:
+    """`np.add.at` is quick only with one axis."""
+    width = sums.shape[1]
+    np.add.at(sums.reshape(-1), (groups[:, None] * width + np.arange(width)).ravel(), values.ravel())

@@ -1,0 +1,118 @@
+"""The parameters as a reader wants them: by name, in the units of the data, and as contrasts with a first category."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from graphdl.graph import Array
+from graphdl.graph.model import ModelGraph
+from graphdl.state.covariance import Covariance
+from graphdl.views.estimates.columns import Column, ColumnNamer
+from graphdl.views.estimates.predictors import CLASS, Predictors, Weights
+
+
+@dataclass
+class Block:
+    """The coefficients of one parameter. Each is a linear function of all entries of the model's parameters."""
+
+    # In the parameter's shape, with one more axis: the slope by each entry, and last a constant
+    slopes: Array
+    # The position of the entry that each stands for, or -1 for a first category, which is not shown
+    entries: Array
+    # What the positions along some axes stand for
+    columns: dict[int, list[Column]] = field(default_factory=dict)
+    is_unscaled: bool = False
+
+    def index(self, at: tuple[int, ...]) -> str:
+        """Such as `[age, species=Gentoo]`. An axis of one entry is left out unless it has a name."""
+        parts = []
+        for axis, position in enumerate(at):
+            names = [column.name for column in self.columns.get(axis, [])]
+            if names and all(names) and len(set(names)) == len(names):
+                parts.append(names[position])
+            elif self.entries.shape[axis] > 1:
+                parts.append(str(position))
+        return f"[{', '.join(parts)}]" if parts else ""
+
+
+class Coefficients:
+    def __init__(
+        self, graph: ModelGraph, values: Mapping[str, Array], namer: ColumnNamer, covariance: Covariance | None
+    ) -> None:
+        self._covariance = covariance
+        self.point = np.concatenate([*(values[name].ravel() for name in graph.params), [1.0]])
+        identity, start = np.eye(len(self.point)), 0
+        self.blocks: dict[str, Block] = {}
+        for name in graph.params:
+            entries = start + np.arange(values[name].size).reshape(values[name].shape)
+            self.blocks[name], start = Block(identity[entries].copy(), np.array(entries)), start + entries.size
+        # The names of the first categories and classes that others are contrasts with
+        self.references: list[str] = []
+        if graph.loss is None:
+            return
+        predictors = Predictors(graph.loss, namer)
+        for name, (axis, columns) in predictors.output_axes().items():
+            self.blocks[name].columns[axis] = columns
+            self._contrast(self.blocks[name], axis, None)
+        found = {name: weights for name, each in graph.params.items() if (weights := predictors.weights(each.node))}
+        for name, weights in found.items():
+            self.blocks[name].columns[weights.axis] = weights.columns
+        for bias in dict.fromkeys(weights.bias for weights in found.values()):
+            self._sum({name: weights for name, weights in found.items() if weights.bias == bias}, bias)
+
+    def _sum(self, members: Mapping[str, Weights], bias_name: str | None) -> None:
+        """Rewrite the weights of one sum, and its bias."""
+        bias = self.blocks[bias_name] if bias_name else None
+        sizes = {self.blocks[name].entries.size // len(weights.columns) for name, weights in members.items()}
+        if bias and sizes != {bias.entries.size}:
+            bias = None
+        if bias:
+            for name, weights in members.items():
+                _undo_scaling(self.blocks[name], weights, bias)
+            _apply_unscale([(self.blocks[name], x.axis) for name, x in members.items()], weights, bias)
+        for name, weights in members.items():
+            self._contrast(self.blocks[name], weights.axis, bias)
+
+    def _contrast(self, block: Block, axis: int, bias: Block | None) -> None:
+        """Take the first category from the others, wherever the data determines only such differences."""
+        slopes, entries = np.moveaxis(block.slopes, axis, 0), np.moveaxis(block.entries, axis, 0)
+        for factor, members in groupby(enumerate(block.columns[axis]), lambda each: each[1].factor):
+            first, *others = (at for at, _ in members)
+            if factor is None or self._covariance is None or self._is_any_determined(slopes[first], entries[first]):
+                continue
+            differences = slopes[others] - slopes[first]
+            # Until the categories are contrasts too, no difference between two classes may be determined.
+            if factor == CLASS or not others or self._is_any_determined(differences, entries[others]):
+                if bias:
+                    bias.slopes += slopes[first].reshape(bias.slopes.shape)
+                slopes[others], entries[first] = differences, -1
+                self.references.append(block.columns[axis][first].name or "class 0")
+
+    def _is_any_determined(self, slopes: Array, entries: Array) -> bool:
+        assert self._covariance is not None
+        return bool(self._covariance.is_determined(slopes[entries >= 0][:, :-1]).any())
+
+
+def _undo_scaling(block: Block, weights: Weights, bias: Block) -> None:
+    slopes = np.moveaxis(block.slopes, weights.axis, 0)
+    for at, column in enumerate(weights.columns):
+        if (column.offset, column.scale) != (0, 1):
+            slopes[at] /= column.scale
+            bias.slopes -= column.offset * slopes[at].reshape(bias.slopes.shape)
+            block.is_unscaled = bias.is_unscaled = True
+
+
+def _apply_unscale(blocks: list[tuple[Block, int]], weights: Weights, bias: Block) -> None:
+    """Put a sum in the units of its target."""
+    if ((weights.gain == 1).all() and not weights.shift.any()) or weights.gain.size not in (1, bias.entries.size):
+        return
+    gain, shift = (np.broadcast_to(x, bias.entries.size) for x in (weights.gain, weights.shift))
+    for block, axis in blocks:
+        slopes = np.moveaxis(block.slopes, axis, 0)
+        slopes *= gain.reshape(*slopes.shape[1:-1], 1)
+        block.is_unscaled = True
+    bias.slopes *= gain.reshape(*bias.entries.shape, 1)
+    bias.slopes[..., -1] += shift.reshape(bias.entries.shape)
+    bias.is_unscaled = True

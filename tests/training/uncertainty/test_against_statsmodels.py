@@ -1,0 +1,232 @@
+"""Estimates, errors and bands, against statsmodels and lmfit."""
+
+import numpy as np
+import pytest
+
+import graphdl
+
+sm = pytest.importorskip("statsmodels.api")
+pd = pytest.importorskip("pandas")
+smf = pytest.importorskip("statsmodels.formula.api")
+
+RANDOM = np.random.default_rng(0)
+ROWS = 3000
+X = RANDOM.normal(size=(ROWS, 3)) * [1, 30, 0.01] + [0, 100, 0]
+SHOP = RANDOM.integers(25, size=ROWS)
+SCORE = X @ [0.5, -0.02, 20] + 2 + RANDOM.normal(size=25)[SHOP] / 3
+TABLE = pd.DataFrame(X, columns=list("abc")).assign(
+    shop=SHOP,
+    u=RANDOM.uniform(0.2, 3, ROWS),
+    times=RANDOM.integers(1, 5, ROWS),
+    y=SCORE + RANDOM.normal(size=ROWS) * (1 + abs(X[:, 0])),
+    flag=1.0 * (RANDOM.logistic(size=ROWS) < SCORE),
+    count=RANDOM.poisson(np.exp(SCORE)),
+    sex=RANDOM.choice(["female", "male"], ROWS),
+    site=RANDOM.choice(["east", "north", "west"], ROWS),
+    kind=np.array(list("pqr"))[(np.outer(SCORE, [0, 1, -1]) + RANDOM.gumbel(size=(ROWS, 3))).argmax(1)],
+)
+DESIGN = np.column_stack([X, np.ones(ROWS)])
+LINEAR = 'input x: [N, 3] from ["a", "b", "c"]; param w: [3] = 0; param b = 0; output s = x @ w + b\n'
+# By name: the rest of the model, and the same in statsmodels
+MODELS = {
+    "ordinary": ("input y: [N]; loss = mse(s, y)", lambda: sm.OLS(TABLE.y, DESIGN)),
+    "weighted": (
+        "input y: [N]; input u: [N]; loss = sum(u * (y - s) ** 2) / sum(u)",
+        lambda: sm.WLS(TABLE.y, DESIGN, TABLE.u),
+    ),
+    "logistic": (
+        "input flag: [N]; loss = 7 * N * binary_cross_entropy(sigmoid(s), flag)",
+        lambda: sm.Logit(TABLE.flag, DESIGN),
+    ),
+    "poisson": ("input count: [N]; loss = poisson(exp(s), count)", lambda: sm.Poisson(TABLE["count"], DESIGN)),
+}
+
+
+def fitted(text, data=TABLE, backend="numpy", **settings):
+    model = graphdl.loads(text, backend=backend)
+    assert model.fit(data, **settings).converged
+    return model
+
+
+def solved(model, **options):
+    return model.fit(**options) if isinstance(model, sm.WLS) else model.fit(disp=0, tol=1e-12, **options)
+
+
+def column(model, key):
+    return [getattr(row, key) for row in model.summary().estimates.values()]
+
+
+def assert_table(model, expected, order=slice(None)):
+    ends = np.asarray(expected.conf_int()).reshape(-1, 2)
+    wanted = {"value": expected.params, "error": expected.bse, "low": ends[:, 0], "high": ends[:, 1]}
+    for key, numbers in wanted.items():
+        np.testing.assert_allclose(column(model, key), np.asarray(numbers).ravel("F")[order], rtol=1e-6, err_msg=key)
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.parametrize("kind", ["classical", "robust", "clustered"])
+@pytest.mark.parametrize("name", MODELS)
+def test_regression(name, kind, backend):
+    text, reference = MODELS[name]
+    text += '\noutput band = interval(s, 0.9)\ndata { group = "shop" }' if kind != "robust" else ""
+    model = fitted(LINEAR + text, backend=backend, errors="classical" if kind == "classical" else "robust")
+    is_squares = name in ("ordinary", "weighted")
+    options = {
+        "classical": {},
+        "robust": {"cov_type": "HC1" if is_squares else "HC0"},
+        "clustered": {"cov_type": "cluster", "cov_kwds": {"groups": SHOP}},
+    }
+    expected = solved(reference(), use_t=is_squares, **options[kind])
+    assert_table(model, expected)
+    np.testing.assert_allclose(model.covariance, expected.cov_params(), rtol=1e-6)
+    np.testing.assert_allclose(np.append(model.errors["w"], model.errors["b"]), expected.bse, rtol=1e-6)
+    assert kind in model.summary().notes[0]
+    if kind != "robust":
+        band = expected.t_test(DESIGN[:9]).conf_int(0.1)
+        np.testing.assert_allclose(model.predict({"x": X[:9]})["band"], band, rtol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.parametrize("name", ["ordinary", "weighted"])
+def test_the_band_for_a_new_measurement(name, backend):
+    text, reference = MODELS[name]
+    model = fitted(f"{LINEAR}{text}\noutput new = interval(x @ w + b, 0.99, observation=true)", backend=backend)
+    weights = TABLE.u[:9].to_numpy() if name == "weighted" else None
+    expected = reference().fit().get_prediction(DESIGN[:9], weights=weights).conf_int(obs=True, alpha=0.01)
+    np.testing.assert_allclose(model.predict(TABLE[:9])["new"], expected, rtol=1e-8)
+
+
+def test_clusters_are_those_of_the_training_rows():
+    model = graphdl.loads(LINEAR + MODELS["ordinary"][0] + '\ndata { group = "shop", test = 0.3 }', backend="numpy")
+    sets = model.prepare(TABLE)
+    model.fit(sets, errors="robust")
+    rows = sets.train.index
+    reference = sm.OLS(TABLE.y[rows], DESIGN[rows])
+    assert_table(model, reference.fit(cov_type="cluster", cov_kwds={"groups": SHOP[rows]}, use_t=True))
+
+
+def test_rows_of_weight_0_are_no_measurements():
+    table, kept = TABLE.assign(times=1 * (TABLE.times > 2)), TABLE.times > 2
+    expected = sm.OLS(TABLE.y[kept], DESIGN[kept]).fit()
+    for loss in ("sum(times * (s - y) ** 2)", "mean(where(times, s - y, 0) ** 2)"):
+        assert_table(fitted(f"{LINEAR}input y: [N]; input times: [N]; loss = {loss}", table), expected)
+
+
+def test_whole_row_weights_are_counts_and_others_get_the_sandwich():
+    text = LINEAR + "input flag: [N]; input {0}: [N]; loss = binary_cross_entropy(sigmoid(s), flag, row_weights={0})"
+    binomial = sm.families.Binomial()
+    assert_table(fitted(text.format("times")), solved(sm.GLM(TABLE.flag, DESIGN, binomial, freq_weights=TABLE.times)))
+    expected = solved(sm.GLM(TABLE.flag, DESIGN, binomial, var_weights=TABLE.u), cov_type="HC0")
+    assert_table(fitted(text.format("u")), expected)
+
+
+@pytest.mark.parametrize("loss", ["mean(exp(s) - count * s)", "1e6 * sum(exp(s) - count * s) + 0 * l2(w)"])
+def test_a_likelihood_written_by_hand_gets_the_sandwich_at_any_scale(loss):
+    expected = solved(MODELS["poisson"][1](), cov_type="HC0")
+    assert_table(fitted(f"{LINEAR}input count: [N]; loss = {loss}"), expected)
+
+
+@pytest.mark.parametrize(
+    "loss", ["rmse(s, y)", "mse(s, y) / σ ** 2 / 2 + log(σ)", "sse(s, y) / σ ** 2 + 2 * N * log(σ)", "log(sse(s, y))"]
+)
+def test_a_function_of_sums_gets_the_sandwich(loss):
+    model = fitted(f"{LINEAR}input y: [N]; param σ = 1 in [0.01, inf]; loss = {loss}")
+    expected = sm.OLS(TABLE.y, DESIGN).fit(cov_type="HC0")
+    np.testing.assert_allclose(model.errors["w"], expected.bse[:3], rtol=1e-6)
+    if "σ" in loss:
+        squares = expected.resid**2
+        assert model.errors["σ"] == pytest.approx(squares.std(ddof=0) / 2 / np.sqrt(squares.mean() * ROWS), rel=1e-6)
+
+
+def test_the_sandwich_of_hubers_loss():
+    model = fitted(LINEAR + "input y: [N]; loss = huber(s, y)")
+    residuals = model.predict(TABLE)["s"] - TABLE.y.to_numpy()
+    inner, scores = DESIGN[abs(residuals) <= 1], DESIGN * residuals.clip(-1, 1)[:, None]
+    bread = np.linalg.inv(inner.T @ inner)
+    np.testing.assert_allclose(model.covariance, bread @ scores.T @ scores @ bread, rtol=1e-6)
+
+
+def test_a_score_of_exactly_0_has_its_gradient():
+    text = "input y: [N]; param b = 0; loss = binary_cross_entropy(sigmoid(b + 0 * y), y)"
+    assert fitted(text, {"y": np.arange(100) % 2}, errors="robust").errors["b"] == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    "prediction",
+    [
+        "param w: [F]; param b = 0; s = x @ w + b",
+        "param w: [F]; param b = 0; s = b + sum(minmax(x) * w, -1)",
+        "s = x |> zscore |> dense(1) |> reshape([N]) |> unscale(y)",
+    ],
+)
+def test_categories_are_contrasts_in_the_units_of_the_data(prediction):
+    model = fitted(f'input x: [N, F] from ["sex", "site", "a", "b"]; input y: [N]\n{prediction}\nloss = mse(s, y)')
+    assert_table(model, smf.ols("y ~ sex + site + a + b", TABLE).fit(), [1, 2, 3, 4, 5, 0])
+    names = [name.removeprefix("dense_1.") for name in model.summary().estimates]
+    assert names == ["w[sex=male]", "w[site=north]", "w[site=west]", "w[a]", "w[b]", "b"]
+    assert "contrasts with sex=female, site=east" in model.summary()
+    weights, _ = model.errors.values()
+    assert np.isnan(weights).ravel().tolist() == [True] * 5 + [False] * 2
+
+
+@pytest.mark.parametrize("effect", ["e[site]", "one_hot(site, S) @ e"])
+def test_the_effects_of_a_class_input(effect):
+    head = "input site: [N] of S; input a: [N]; input count: [N]; param e: [S] = 0; param k = 0\n"
+    model = fitted(f"{head}param b = 0; loss = poisson(exp({effect} + k * a + b), count)")
+    assert_table(model, solved(smf.poisson("count ~ site + a", TABLE)), [1, 2, 3, 0])
+    assert list(model.summary().estimates) == ["e[site=north]", "e[site=west]", "k", "b"]
+    model = fitted(f"{head}loss = poisson(exp({effect} + k * a), count)")
+    assert_table(model, solved(smf.poisson("count ~ 0 + site + a", TABLE)))
+
+
+@pytest.mark.parametrize("errors", ["classical", "robust"])
+def test_softmax_regression_is_contrasts_with_the_first_class(errors):
+    text = 'input x: [N, F] from ["sex", "a"]; input kind: [N] of C; output p = x |> zscore |> dense(C) |> softmax\n'
+    model = fitted(text + "loss = cross_entropy(p, kind); output band = interval(p)", errors=errors)
+    table = TABLE.assign(kind=pd.factorize(TABLE.kind, sort=True)[0])
+    expected = solved(smf.mnlogit("kind ~ sex + a", table), cov_type="HC0" if errors == "robust" else "nonrobust")
+    assert_table(model, expected, [1, 4, 2, 5, 0, 3])
+    assert list(model.summary().estimates)[1::3] == ["dense_1.w[sex=male, kind=r]", "dense_1.b[kind=q]"]
+    found = model.predict(TABLE[:5])
+    assert (found["band"][..., 0] < found["p"]).all() and (found["p"] < found["band"][..., 1]).all()
+
+
+def test_each_of_several_targets_has_its_own_variance():
+    text = 'input x: [N, 3] from ["a", "b", "c"]; input y: [N, 2] from ["y", "count"]; p = dense(x, 2)\n'
+    text += "loss = mse(p, y); output new = interval(p, observation=true)\n"
+    model = fitted(text + 'w = params("*.w")[0]; output gap = w[0, 0] - w[0, 1]')
+    for at, target in enumerate(("y", "count")):
+        expected = sm.OLS(TABLE[target], DESIGN).fit()
+        np.testing.assert_allclose(model.errors["dense_1.w"][:, at], expected.bse[:3], rtol=1e-8)
+        band = expected.get_prediction(DESIGN[:4]).conf_int(obs=True)
+        np.testing.assert_allclose(model.predict({"x": X[:4]})["new"][:, at], band, rtol=1e-8)
+    estimates = model.summary().estimates
+    assert estimates["gap"].error == pytest.approx(sm.OLS(TABLE.y - TABLE["count"], DESIGN).fit().bse.iloc[0])
+    assert "dense_1.w[a, count]" in estimates
+
+
+@pytest.mark.parametrize("errors", ["classical", "robust"])
+def test_a_regression_on_the_row_before(errors):
+    y = TABLE.y.to_numpy()
+    model = fitted("input y: [N]; param φ = 0; param c = 0; loss = mse(φ * y[:-1] + c, y[1:])", errors=errors)
+    reference = sm.OLS(y[1:], sm.add_constant(y[:-1], prepend=False))
+    assert_table(model, reference.fit(cov_type="HC1" if errors == "robust" else "nonrobust", use_t=True))
+
+
+@pytest.mark.parametrize("optimizer", ["levenberg_marquardt()", "lbfgs()"])
+def test_a_weighted_curve_against_lmfit(optimizer):
+    lmfit = pytest.importorskip("lmfit")
+    t = np.linspace(0, 10, 40)
+    deviation = 0.05 + t / 100
+    y = 5 * np.exp(-0.4 * t) + deviation * np.random.default_rng(1).normal(size=40)
+    text = """input t: [N]; input y: [N]; input σ: [N]; param a = 1; param k = 1
+        output ŷ = a * exp(-k * t); output half_life = log(2) / k; output band = interval(ŷ, 0.95)
+        loss = sum(((ŷ - y) / σ) ** 2)"""
+    model = fitted(text, {"t": t, "y": y, "σ": deviation}, optimizer=optimizer)
+    curve = lmfit.Model(lambda t, a, k: a * np.exp(-k * t))
+    params = curve.make_params(a=1, k=1)
+    params.add("half_life", expr="log(2) / k")
+    expected = curve.fit(y, params, t=t, weights=1 / deviation, fit_kws={"xtol": 1e-14, "ftol": 1e-14})
+    np.testing.assert_allclose(column(model, "error"), [x.stderr for x in expected.params.values()], rtol=1e-4)
+    band = model.predict({"t": t})["band"]
+    np.testing.assert_allclose(np.diff(band)[:, 0] / 2, expected.eval_uncertainty(sigma=0.95), rtol=1e-3)
