@@ -83,6 +83,16 @@ def test_the_models_in_the_tutorial(capsys):
     assert capsys.readouterr().out.endswith("['red']\n")
 
 
+def test_the_tables_of_estimates(capsys):
+    page = "docs/uncertainty.md"
+    Path("tea.dlm").write_text(*blocks(page, "dlm"), "utf-8")
+    run(*blocks(page, "sh"))
+    assert blocks(page, "text")[0] in capsys.readouterr().out
+    exec(*blocks(page, "python"), {})
+    run("graphdl run models/linear_exact.dlm")
+    assert blocks("docs/tutorial.md", "text")[1] in capsys.readouterr().out
+
+
 def test_the_tutorial_and_the_list_of_models_name_every_model():
     for model in ROOT.glob("models/*.dlm"):
         assert model.name in (ROOT / "models/README.md").read_text("utf-8")

@@ -81,6 +81,27 @@ def test_curve_fit(graphdl, backend):
     np.testing.assert_allclose([found["room"], found["start"], found["τ"]], best, rtol=1e-6)
 
 
+def test_dose_response(graphdl, backend):
+    def law(dose, bottom, top, ec50, hill):
+        return bottom + (top - bottom) / (1 + (ec50 / dose) ** hill)
+
+    best, covariance = optimize.curve_fit(law, table("dnase")["dose"], table("dnase")["density"], [0, 2, 4, 1])
+    found = graphdl(f"run dose_response.dlm --json --backend {backend.name}").json
+    np.testing.assert_allclose(list(found["params"].values()), best, rtol=1e-4)
+    np.testing.assert_allclose(list(found["errors"].values()), np.sqrt(covariance.diagonal()), rtol=1e-4)
+
+
+def test_poisson_regression(graphdl):
+    formula, pandas = pytest.importorskip("statsmodels.formula.api"), pytest.importorskip("pandas")
+    model = formula.poisson("breaks ~ wool + tension", pandas.read_csv("data/warpbreaks.csv"))
+    expected = model.fit(disp=0, cov_type="HC0")
+    found = graphdl("run poisson.dlm --json").json["estimates"]
+    for at, name in enumerate(["b", "w[wool=B]", "w[tension=L]", "w[tension=M]"]):
+        wanted = [expected.params.iloc[at], expected.bse.iloc[at]]
+        assert [found[name]["value"], found[name]["error"]] == pytest.approx(wanted)
+    assert found["wool_ratio"]["value"] == pytest.approx(np.exp(expected.params.iloc[1]))
+
+
 def test_scalers(graphdl, backend):
     found = graphdl(f"run scalers.dlm --json --backend {backend.name}").json["outputs"]
     r = found["standard_covariance"][0][1]

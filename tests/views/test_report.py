@@ -212,3 +212,32 @@ def test_the_ticks_of_a_flat_curve_differ():
 def test_a_diagram_that_is_too_large_is_left_out(monkeypatch):
     monkeypatch.setattr("graphdl.views.diagram._MOST_EDGES", 2)
     assert "<h2>Diagram</h2><p>Left out: up to 2 arrows" in report()
+
+
+@pytest.mark.parametrize(
+    ("loss", "bands"),
+    [("sse(fit, y)", 2), ("sum(((fit - y) / σ) ** 2)", 1), ("poisson(fit, y)", 1), ("sse(fit, y) + l2(k)", 0)],
+)
+def test_a_curve_has_its_bands(loss, bands):
+    x = np.linspace(0, 2, 25)
+    rows = np.column_stack([x, np.random.default_rng(0).poisson(np.exp(1 + x)), 1 + x])
+    np.savetxt("curve.csv", rows, delimiter=",", header="x,y,σ", comments="", encoding="utf-8")
+    inputs = "input x: [N]; input y: [N]" + "; input σ: [N]" * ("σ" in loss)
+    text = f"{inputs}; param a = 1; param k = 1; output fit = a * exp(k * x); loss = {loss}"
+    Path("curve.dlm").write_text(text, "utf-8")
+    assert graphdl("run curve.dlm --data curve.csv --out curve --backend numpy") == 0
+    page = report("curve", "curve/report.html")
+    assert page.count('<g id="FillBetweenPolyCollection') == bands
+    header, _, k = cells(page, "Parameters")
+    assert header[1:] == ["estimate", "std. error", "95% interval"][: 3 if bands else 1]
+    if bands:
+        assert float(k[2]) == pytest.approx(load("curve").errors["k"], rel=1e-3)
+
+
+def test_the_names_of_coefficients_stay_text():
+    text = 'input x: [N, F] from rest; input y: [N] from 1; loss = mse(dense(x, 1), y); data { train = "rows.csv" }'
+    Path("line.dlm").write_text(text)
+    assert graphdl("run line.dlm --out line --backend numpy") == 0
+    page = report("line", "line/report.html")
+    assert "<script>" not in page and "<i>" not in page
+    assert {"dense_1.w[<i>$a$]", "dense_1.w[kind=<script>]"} <= {row[0] for row in cells(page, "Parameters")}

@@ -71,7 +71,8 @@ class ColumnNamer:
         """The entries of a `fitted` statistic."""
         source = source_of(node)
         is_statistic = source.attrs.get("role") is Role.FITTED and source.shape == opened(node).shape
-        return self.statistics[source.attrs["name"]].ravel() if is_statistic else None
+        found = self.statistics.get(source.attrs["name"]) if is_statistic else None
+        return None if found is None else found.ravel()
 
     def _traced(self, node: Node, width: int, depth: int) -> list[Column]:
         if node.is_variable:

@@ -82,7 +82,7 @@ class ReportData:
         pairs += [
             ("", p, y)
             for p in sorted(graph.outputs.values(), key=_is_decision, reverse=True)
-            for y in map(graph.inputs.get, graph.targets)
+            for y in map(graph.inputs.get, sorted(graph.targets, key=lambda name: name not in graph.ground_truth))
             if y and p.shape == y.shape
         ]
         for name, p, y in pairs:

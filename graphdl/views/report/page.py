@@ -11,6 +11,7 @@ from pygments.formatters import HtmlFormatter
 from graphdl.errors import GraphdlError
 from graphdl.lang.tooling.highlight import DlmLexer
 from graphdl.views.diagram import diagram, render
+from graphdl.views.estimates import is_worth_listing, summarise
 from graphdl.views.report.data import ReportData
 from graphdl.views.report.layers import layer_sections
 from graphdl.views.report.markup import Section, figure, inline, legend, number, plot_style, table, text
@@ -97,7 +98,12 @@ def _curves(report: ReportData) -> Iterator[Section]:
 
 def _parameters(report: ReportData) -> Iterator[Section]:
     values = {name: report.evaluator.state.arrays()[name] for name in report.graph.params}
-    if 0 < sum(value.size for value in values.values()) <= _MOST_PARAMETER_ENTRIES:
+    if is_worth_listing(report.evaluator):
+        summary = summarise(report.evaluator, report.encoding)
+        caption = " ".join(f"{note[0].upper()}{note[1:]}." for note in summary.notes)
+        cells = summary.cells
+        yield Section("Parameters", table(cells if any(row[-1] for row in cells) else [x[:-1] for x in cells]), caption)
+    elif 0 < sum(value.size for value in values.values()) <= _MOST_PARAMETER_ENTRIES:
         rows = [
             [f"{name}{list(at) if at else ''}", f"{entry:.6g}"]
             for name, x in values.items()

@@ -1,6 +1,7 @@
 """Report sections that compare predictions with targets."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from matplotlib.axis import Axis, XAxis
@@ -8,8 +9,11 @@ from matplotlib.colors import ListedColormap
 
 from graphdl._util.wording import printable, shortened
 from graphdl.data import Dataset
-from graphdl.graph import Array, Node
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Node, has_rows
 from graphdl.ops.define import skip_movement
+from graphdl.ops.uncertainty import interval
+from graphdl.state.covariance import Covariance
 from graphdl.views.report.data import Comparison, ReportData, Task, row_inputs, row_width, sampled
 from graphdl.views.report.images import as_images, image_grid
 from graphdl.views.report.markup import Section, figure, inline, legend, table
@@ -20,6 +24,11 @@ _MOST_TARGETS = 4
 _MOST_TICKS = 15
 _LONGEST_TICK = 15
 _GRID = 160
+_BAND_CAPTIONS = (
+    "",
+    "The band is the 95% confidence interval of the curve. ",
+    "The dark band is the 95% confidence interval of the curve, and the light one that of a new measurement. ",
+)
 
 
 def prediction_sections(report: ReportData) -> Iterator[Section]:
@@ -88,13 +97,33 @@ def _set_class_ticks(report: ReportData, comparison: Comparison, *axes: Axis) ->
             axis.set_ticks(ticks, shown, rotation=90 * is_crowded)
 
 
-def _predict_at(report: ReportData, comparison: Comparison, points: Array) -> Array:
-    arrays, start = dict(report.held_out_set[1].arrays), 0
+def _predict_at(report: ReportData, comparison: Comparison, points: Array, value: Node | None = None) -> Array:
+    """The prediction, or another value of the same features."""
+    given = report.held_out_set[1].arrays
+    arrays, start = (
+        {name: given[name] for name, x in report.graph.inputs.items() if name in given and not has_rows(x)},
+        0,
+    )
     for name, node in row_inputs(comparison.predicted).items():
         stop = start + row_width(node)
         part = points[:, start:stop].round() if node.attrs["classes"] else points[:, start:stop]
         arrays[name], start = np.ascontiguousarray(part).reshape(-1, *node.shape[1:]), stop
-    return report.values([comparison.predicted], Dataset(arrays, len(points)))[0]
+    return report.values([value or comparison.predicted], Dataset(arrays, len(points)))[0]
+
+
+def _bands(report: ReportData, comparison: Comparison, points: Array) -> list[Array]:
+    """The 95% bands of the curve and of a new measurement, as far as the fit gives them: `[points, targets, 2]`."""
+    bands = []
+    with suppress(GraphdlError):
+        for observation in (False, True) if isinstance(report.evaluator.state.covariance, Covariance) else ():
+            limits = _predict_at(report, comparison, points, interval(comparison.predicted, 0.95, observation))
+            bands.append(limits.reshape(len(points), -1, 2))
+    return bands
+
+
+def _spans_decades(values: Array) -> bool:
+    """Whether most values would crowd the left edge of a linear axis, as doses do."""
+    return bool(values.min() > 0 and values.max() > 100 * values.min() and np.median(values) < values.max() / 8)
 
 
 def _dot_area(data: Dataset) -> int:
@@ -158,7 +187,10 @@ def _fit(report: ReportData, comparison: Comparison, is_curve: bool) -> Section:
             axes[2 * at + 1].scatter(
                 across, actual[:, at] - predicted[:, at], s=_dot_area(data), alpha=0.7, linewidths=0
             )
-    line = _grid_points(np.concatenate(seen)[:, 0], 400, 0)[:, None]
+    across = np.concatenate(seen)[:, 0]
+    is_log = is_curve and _spans_decades(across)
+    line = (np.geomspace(across.min(), across.max(), 400) if is_log else _grid_points(across, 400, 0))[:, None]
+    bands = _bands(report, comparison, line) if is_curve else []
     curve = _predict_at(report, comparison, line).reshape(len(line), -1) if is_curve else None
     for at, name in enumerate(names):
         fit, residuals = axes[2 * at : 2 * at + 2]
@@ -168,9 +200,15 @@ def _fit(report: ReportData, comparison: Comparison, is_curve: bool) -> Section:
         else:
             low, high = fit.get_ylim()
             fit.plot(line[:, 0], curve[:, at], color="black", linewidth=1.3)
+            for limits, shade in zip(bands, (0.25, 0.1), strict=False):
+                fit.fill_between(line[:, 0], *limits[:, at].T, color="black", alpha=shade, linewidth=0, zorder=0)
             fit.set_ylim(np.clip(fit.get_ylim(), 1.3 * low - 0.3 * high, 1.3 * high - 0.3 * low))
         for each in (fit, residuals):
-            each.locator_params("x", nbins=5)
+            if is_log:
+                each.set_xscale("log")
+                each.xaxis.set_major_formatter("{x:.4g}")
+            else:
+                each.locator_params("x", nbins=5)
             if is_curve:
                 _set_class_ticks(report, comparison, each.xaxis)
         residuals.axhline(0, color="black", linewidth=1)
@@ -179,7 +217,8 @@ def _fit(report: ReportData, comparison: Comparison, is_curve: bool) -> Section:
         residuals.set(xlabel=across_name, ylabel="actual less predicted")
     legend(axes[1], dots[:: len(names)], list(report.sets), loc="upper left", bbox_to_anchor=(1, 1))
     title = "Fitted curve and residuals" if is_curve else "Fit and residuals"
-    return Section(title, inline(drawing), "A pattern among the residuals is something that the model has missed.")
+    caption = "A pattern among the residuals is something that the model has missed."
+    return Section(title, inline(drawing), _BAND_CAPTIONS[len(bands)] + caption)
 
 
 def _reconstructions(report: ReportData, comparison: Comparison) -> Section | None:
