@@ -35,6 +35,7 @@ from graphdl.training import BoundModel, History, Progress
 from graphdl.training.checkpoints import data_version_in, held, latest
 from graphdl.training.fitting import fit
 from graphdl.training.history import printer
+from graphdl.transforms.row_positions import reads_positions
 
 if TYPE_CHECKING:
     from graphdl.views.check import CheckResult
@@ -548,8 +549,17 @@ class Model:
             evaluation = choose(evaluator)
             needed = [*evaluation.inputs, *evaluator.row_counter(evaluation, data if isinstance(data, Mapping) else ())]
             dataset, notices = encode(
-                data, bound.header, bound.encoding, needed, keep_rows=False, answers=bound.graph.ground_truth
+                data,
+                bound.header,
+                bound.encoding,
+                needed,
+                keep_rows=False,
+                answers=bound.graph.ground_truth,
+                is_series=reads_positions(bound.graph.loss),
             )
             self._note(notices, data)
         bound.check({"given": dataset})
-        return bound.evaluator.compute(choose(bound.evaluator), dataset)
+        evaluator = bound.evaluator
+        if choose is Evaluator.gradients:
+            evaluator, dataset = evaluator.for_loss(dataset)
+        return evaluator.compute(choose(evaluator), dataset)

@@ -59,11 +59,12 @@ def test_the_groups_on_the_data_page_train(capsys):
     assert re.search(r"^test +8 ", capsys.readouterr().out, re.MULTILINE)
 
 
-def test_the_window_on_the_data_page_trains(capsys):
-    Path("sales.dlm").write_text(blocks("docs/data.md", "dlm")[2], "utf-8")
+@pytest.mark.parametrize(("block", "rows"), [(2, 10), (3, 13)])
+def test_the_series_on_the_data_page_train(capsys, block, rows):
+    Path("sales.dlm").write_text(blocks("docs/data.md", "dlm")[block], "utf-8")
     Path("sales.csv").write_text("sales\n" + "".join(f"{day % 7}\n" for day in range(64)))
     run("graphdl run sales.dlm")
-    assert re.search(r"^test +10 ", capsys.readouterr().out, re.MULTILINE)
+    assert re.search(rf"^test +{rows} ", capsys.readouterr().out, re.MULTILINE)
 
 
 def test_the_models_in_the_tutorial(capsys):

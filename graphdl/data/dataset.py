@@ -1,7 +1,12 @@
 """Rows that are ready for a model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 
+import numpy as np
+
+from graphdl.data.row_order import RowOrder
 from graphdl.graph import Array
 
 
@@ -18,11 +23,33 @@ class Dataset:
     rows: int
     # The int64 row numbers that belong to this set, in order, so that a split copies nothing. None is all rows.
     index: Array | None = None
-    # For prediction: true for each of the `rows` that has no result, as its window lacks a neighbour. None is none.
-    blank: Array | None = None
+    # By input: true for each row of its array that has a gap or lacks a neighbour, and so no prediction
+    blank: dict[str, Array] | None = None
     # With `data.group`: the int64 group of each row of the arrays, so a set's own are `groups[index]`
     groups: Array | None = None
+    # The groups and times of the rows of the arrays, if they have any or `is_series`
+    order: RowOrder | None = None
+    # Whether the loss reads rows by position. The set then lists them in `order`, and is taken whole.
+    is_series: bool = False
+    # For a series: the first place where its source skips a row or starts another group, in words
+    interruption: str | None = None
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether it is a series in which some row does not follow from the one before."""
+        if self.interruption is None or self.order is None:
+            return False
+        return bool((np.diff(self.order.places[self.row_numbers()]) != 1).any())
+
+    def row_numbers(self) -> Array:
+        return np.arange(self.rows, dtype=np.int64) if self.index is None else self.index
 
     def with_rows(self, index: Array) -> "Dataset":
         """Another set of rows of the same arrays."""
         return replace(self, rows=len(index), index=index)
+
+
+def any_of(flags: Iterable[Array]) -> Array | None:
+    """Which rows are flagged in any of the arrays, or None if no row is."""
+    found = reduce(np.logical_or, flags, np.zeros(1, bool))
+    return found if found.any() else None

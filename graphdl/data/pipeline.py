@@ -34,8 +34,6 @@ class Prepared:
     notices: list[str]
     # If `data.train` is image files, the file of each of its rows
     files: Sequence[Path] = ()
-    # Which rows of `data.train`, held out or not, have no prediction, as a window lacks a neighbour
-    blank: Array | None = None
     folds: Sequence[Fold] = ()
     # The `source` and `inputs` that it was read from, for a resumed run that must read them by earlier rules
     read_from: tuple[object, Mapping[str, Any]] | None = field(default=None, repr=False, compare=False)
@@ -49,7 +47,7 @@ class Prepared:
         train = self.train
         total = train.rows if train.index is None else int(train.index.max()) + 1
         splitter = self.splitter or Splitter(DataSettings(), RowOrder(total, train.groups))
-        sets, _ = splitter.split(_row_numbers(train.index, train.rows), {"validation": share})
+        sets, _ = splitter.split(train.row_numbers(), {"validation": share})
         return replace(self, train=train.with_rows(sets["train"]), validation=train.with_rows(sets["validation"]))
 
     @property
@@ -69,14 +67,16 @@ def prepare(
     encoding: Encoding | None = None,
     answers: Collection[str] = (),
     version: int = VERSION,
+    is_series: bool = False,
 ) -> Prepared:
     """Read, split and encode a model's data.
 
     Paths in the model file start at `folder`. `source` replaces `data.train` and `inputs` replaces single inputs of
     it; their paths start at the working folder. A given `encoding` is reused, and nothing is learnt. Like the
     targets, the `answers` are never filled. `version` chooses the rules of reading where there is no `encoding`.
+    `is_series` says that the loss reads rows by position.
     """
-    settings = read_settings(header, encoding.version if encoding else version)
+    settings = read_settings(header, encoding.version if encoding else version, is_series)
     inputs = inputs or {}
     read_from = source, inputs
     check_input_names(inputs, header, None)
@@ -98,7 +98,7 @@ def prepare(
     if encoding is None:
         reading.learn(indices["train"])
     arrays = reading.arrays()
-    sets = {key: _dataset(arrays, reading, index) for key, index in indices.items()}
+    sets = {key: reading.dataset(arrays, index) for key, index in indices.items()}
     encoding, notices = _completed(encoding, reading.encoding()), reading.notices()
     notices += [f"skipped {counted(skipped, 'row')} whose windows reach into held-out rows"] * bool(skipped)
 
@@ -112,21 +112,20 @@ def prepare(
         reader = opener(key, encoding)
         theirs = reader.open(other, needed, strict=True)
         held_out = read(theirs, encoding=encoding, order_columns=reader.order_columns(other, theirs, required=False))
-        sets[key] = _dataset(arrays | held_out.arrays(), held_out, held_out.order.in_time(held_out.kept))
+        sets[key] = held_out.dataset(arrays | held_out.arrays(), held_out.rows())
         notices += held_out.notices()
     files = next((supply.files for supply in supplies.values() if supply.files), ())
     if settings.has_windows and settings.split == "random" and (len(indices) > 1 or settings.folds):
         notices.append('with `split = "random"`, windows of training rows hold held-out values, so scores may flatter')
-    blank = reading.lacking(header.inputs.keys() - targets)
     folds = _folds(reading.splitter(), sets["train"], read_main) if settings.folds else ()
     validation, test = sets.get("validation"), sets.get("test")
     return Prepared(
-        sets["train"], validation, test, encoding, notices, files, blank, folds, read_from, reading.splitter(arrays)
+        sets["train"], validation, test, encoding, notices, files, folds, read_from, reading.splitter(arrays)
     )
 
 
 def _folds(splitter: Splitter, training: Dataset, afresh: Callable[..., Preprocessor]) -> list[Fold]:
-    rows = _row_numbers(training.index, training.rows)
+    rows = training.row_numbers()
     folds = splitter.folds(rows)
 
     def fold(number: int, align: Callable[[Encoding], Encoding] | None) -> Prepared:
@@ -137,7 +136,7 @@ def _folds(splitter: Splitter, training: Dataset, afresh: Callable[..., Preproce
         if align and (aligned := align(reading.encoding())) != reading.encoding():
             reading = afresh(encoding=replace(aligned, sizes={}))
             arrays = reading.arrays()
-        train, validation = (_dataset(arrays, reading, index) for index in (others, held))
+        train, validation = (reading.dataset(arrays, index) for index in (others, held))
         return Prepared(train, validation, None, reading.encoding(), [], splitter=splitter)
 
     return [partial(fold, number) for number in range(splitter.settings.folds)]
@@ -146,16 +145,12 @@ def _folds(splitter: Splitter, training: Dataset, afresh: Callable[..., Preproce
 def _split(reading: Preprocessor, settings: DataSettings) -> tuple[Mapping[str, Array | None], int]:
     """The rows of each set, and how many were skipped between them."""
     shares = {key: settings.fraction(key) for key in ("test", "validation") if settings.fraction(key)}
-    rows = reading.order.in_time(reading.kept)
+    rows = reading.rows()
     if not shares:
         return {"train": rows}, 0
     if not reading.total:
         raise GraphdlError("there are no rows to hold out: no input starts with N", settings.span(next(iter(shares))))
-    return reading.splitter().split(_row_numbers(rows, reading.total), shares)
-
-
-def _row_numbers(index: Array | None, count: int) -> Array:
-    return np.arange(count, dtype=np.int64) if index is None else index
+    return reading.splitter().split(np.arange(reading.total, dtype=np.int64) if rows is None else rows, shares)
 
 
 def _completed(given: Encoding | None, found: Encoding) -> Encoding:
@@ -167,10 +162,6 @@ def _completed(given: Encoding | None, found: Encoding) -> Encoding:
     return replace(given, sizes=found.sizes, labels=found.labels, dtypes=found.dtypes)
 
 
-def _dataset(arrays: dict[str, Array], reading: Preprocessor, index: Array | None) -> Dataset:
-    return Dataset(arrays, reading.total if index is None else len(index), index, groups=reading.order.groups)
-
-
 def encode(
     source: object,
     header: Header,
@@ -179,21 +170,25 @@ def encode(
     *,
     keep_rows: bool,
     answers: Collection[str] = (),
+    is_series: bool = False,
 ) -> tuple[Dataset, list[str]]:
     """The `needed` inputs from new data, encoded as in training, and the notices. No path in the header is opened.
 
-    With `keep_rows`, which is for prediction, no row is dropped and arrays may hold NaN.
+    With `keep_rows`, which is for prediction, no row is dropped and arrays may hold NaN. `is_series` says that
+    what is to be computed reads rows by position.
     """
-    if keep_rows and encoding is not None and type(source) is dict:
+    if keep_rows and encoding is not None and type(source) is dict and not is_series:
         ready = _as_they_are(source, header, encoding, needed)
         if ready is not None:
             return ready, []
-    reading = _read(source, header, encoding, needed, keep_rows, answers, encoding.version if encoding else VERSION)
-    dataset, notices = _dataset(reading.arrays(), reading, reading.kept), reading.notices()
-    if keep_rows and (blank := reading.lacking(needed)) is not None:
-        notice = f"left {counted(int(blank.sum()), 'row')} blank, without the neighbours for a window"
-        return replace(dataset, blank=blank), [*notices, notice]
-    return dataset, notices
+    settings = read_settings(header, encoding.version if encoding else VERSION)
+    # Nothing is split here, so a series has no setting to refuse.
+    settings = replace(settings, is_series=is_series and settings.version > 1)
+    reading = _read(source, header, settings, encoding, needed, keep_rows, answers)
+    dataset = reading.dataset(
+        reading.arrays(), reading.rows() if settings.is_series and not keep_rows else reading.kept
+    )
+    return dataset, reading.notices() + (reading.blanks[1] if keep_rows else [])
 
 
 def array_sizes(
@@ -205,7 +200,7 @@ def array_sizes(
     """
     if needed is None:
         needed = [name for name in header.inputs if not isinstance(source, Mapping) or name in source]
-    reading = _read(source, header, None, needed, True, (), version)
+    reading = _read(source, header, read_settings(header, version), None, needed, True, ())
     reading.arrays()
     found = reading.encoding()
     return Encoding(found.sizes, found.labels, version=version)
@@ -214,19 +209,18 @@ def array_sizes(
 def _read(
     source: object,
     header: Header,
+    settings: DataSettings,
     known: Encoding | None,
     needed: Collection[str],
     keep_rows: bool,
     answers: Collection[str],
-    version: int,
 ) -> Preprocessor:
-    settings = read_settings(header, version)
     names = [name for name in header.inputs if name in needed]
     reader = SourceReader(header, settings, known, keep_rows=keep_rows)
     supplies = reader.open(source, names)
-    # Only windows need the order, and later data that lacks the columns is one series as it stands.
-    has_windows = any(header.inputs[name].window for name in names)
-    columns = reader.order_columns(source, supplies, required=False) if has_windows else {}
+    # Only windows and series need the order, and later data that lacks the columns is one series as it stands.
+    is_ordered = settings.is_series or any(header.inputs[name].window for name in names)
+    columns = reader.order_columns(source, supplies, required=False) if is_ordered else {}
     known = known or Encoding({size: len(order) for size, order in settings.labels.items()}, dict(settings.labels))
     return Preprocessor(
         supplies, header, settings, known, known.targets, answers=answers, keep_rows=keep_rows, order_columns=columns
@@ -239,7 +233,7 @@ def _as_they_are(source: dict[str, Any], header: Header, encoding: Encoding, nee
     for name in needed:
         spec, array, entry = header.inputs[name], source.get(name), memo.get(name)
         if entry is None or entry[0] is not spec:
-            plain = spec.has_rows and spec.classes is None and spec.window is None
+            plain = spec.has_rows and spec.classes is None and spec.window is None and not encoding.array_columns(name)
             entry = memo[name] = spec, bind(spec.shape[1:], encoding.sizes) if plain else None
         if type(array) is not np.ndarray:
             return None

@@ -42,6 +42,17 @@ class RowOrder:
             return None if (self.times[1:] >= self.times[:-1]).all() else np.argsort(self.times, kind="stable")
         return rows[np.argsort(self.times[rows], kind="stable")]
 
+    def in_series(self, rows: Array | None) -> Array | None:
+        """The rows of one series after another. None is all rows, in the order of the source."""
+        if self.groups is None:
+            return self.in_time(rows)
+        return self.series if rows is None else rows[np.argsort(self.places[rows])]
+
+    def between(self, first: int, last: int) -> Array:
+        """The rows of a series from one to another, with both."""
+        start, end = self.places[[first, last]] % (2 * self.count)
+        return self.series[start : end + 1]
+
     def neighbours(self, offset: int) -> Array:
         """For each row, the one that is so many steps later in its series, or else the series' first or last."""
         offset = max(-self.count, min(offset, self.count))

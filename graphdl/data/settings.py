@@ -30,7 +30,7 @@ class DataSettings:
     ignore: Sequence[str | int] = ()
     categorical: Sequence[str | int] = ()
     labels: Mapping[str, list[Label]] = field(default_factory=dict)
-    missing: str = "fill"
+    missing: str = "mark"
     separator: str | None = None
     decimal: str | None = None
     header: bool | None = None
@@ -41,12 +41,14 @@ class DataSettings:
     # The count in `validation = folds(5)`, or 0
     folds: int = 0
     has_windows: bool = False
+    # Whether the model reads rows by position
+    is_series: bool = False
     version: int = VERSION
 
     @property
     def reads_neighbours(self) -> bool:
         """Whether the rows are steps of a series."""
-        return self.has_windows
+        return self.has_windows or self.is_series
 
     @property
     def order_columns(self) -> dict[str, str | int]:
@@ -118,7 +120,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda value: isinstance(value, Mapping) and all(map(list_of(_is_cell), value.values())),
         'a map such as {C: ["no", "yes"]}',
     ),
-    "missing": (_one_of("fill", "drop", "error"), '"fill", "drop" or "error"'),
+    "missing": (_one_of("mark", "fill", "drop", "error"), '"mark", "fill", "drop" or "error"'),
     "separator": (
         lambda value: isinstance(value, str) and len(value.encode()) == 1 and value not in '"\r\n\0',
         'one ASCII character, or "\\t" for a tab',
@@ -132,7 +134,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def read_settings(header: Header, version: int = VERSION) -> DataSettings:
+def read_settings(header: Header, version: int = VERSION, is_series: bool = False) -> DataSettings:
     """Check all that can be checked without the data. No file is opened."""
     for spec in header.inputs.values():
         if spec.window is not None and not spec.has_rows:
@@ -144,11 +146,18 @@ def read_settings(header: Header, version: int = VERSION) -> DataSettings:
         values["folds"] = values.pop("validation").args[0]
     if any(spec.window for spec in header.inputs.values()):
         values = {"split": "last", "has_windows": True, **values}
-    if values.get("time", False) is not False:
+    is_series &= version > 1
+    if is_series or values.get("time", False) is not False:
         values = {"split": "last", **values}
-    settings = DataSettings(header.data, version=version, **values)
+    if version == 1:
+        values = {"missing": "fill", **values}
+    settings = DataSettings(header.data, is_series=is_series, version=version, **values)
     if settings.fraction("validation") + settings.fraction("test") >= 1:
         raise GraphdlError("validation and test together leave no rows for training", settings.span("test"))
+    splits = settings.folds or settings.fraction("validation") or settings.fraction("test")
+    if is_series and splits and settings.split == "random" and settings.order_columns.keys() != {"group"}:
+        message = 'the loss reads rows by their position, so `split = "random"` would tear them from their neighbours'
+        raise GraphdlError(message, settings.span("split"), ["leave `split` out, and the last rows are held out"])
     for key in ("train", "validation", "test"):
         if isinstance(values.get(key), Mapping) and settings.span(key):
             check_input_names(values[key].keys() - settings.order_columns.values(), header, settings.span(key))

@@ -175,6 +175,9 @@ class Op:
     is_logical: bool = False
     # It gives positions along an axis of its operand, as argmax does.
     gives_index: bool = False
+    # Along its `axis`, it depends on the order of the entries as a running sum does, or forgets it as a sort does.
+    reads_order: bool = False
+    sorts: bool = False
     # For a loss or a metric `f(prediction, target)`: whether it is maximised. None for any other op.
     greater_is_better: bool | None = None
     # For a comparison, a loss or a metric: swapping its first two operands changes nothing.

@@ -2,17 +2,20 @@
 
 import threading
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphdl.backends import Backend
 from graphdl.data import Dataset
-from graphdl.graph import Array, Executable, Node, bind, has_rows, product
+from graphdl.graph import Array, Executable, Node, bind, has_rows, product, walk
 from graphdl.graph.cache import derived
+from graphdl.inference.broken_series import broken_error, terms_of, whole_terms
 from graphdl.inference.passes import Passes
 from graphdl.transforms import NumPyFunction
 from graphdl.transforms.integers import WRAPPED
+from graphdl.transforms.row_positions import reads_positions
 from graphdl.transforms.stages import FIRST_ROW
 
 _MOST_CHUNK_ROWS = 1024
@@ -34,12 +37,16 @@ class Evaluation:
         self.primitives = passes.primitives
         fitting = max(1, _CHUNK_ENTRIES // max(1, passes.row_entries))
         self.chunk = min(_MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
+        self._roots, self._given = roots, given
         self._backend = backend
         self._precision = precision
         self._executables: dict[tuple[object, ...], Executable] = {}
+        self._parts: dict[tuple[object, ...], Evaluation] = {}
         self._lock = threading.Lock()
 
     def __call__(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
+        if data.interruption and self._meets_break(data):
+            return {name: self._by_terms(root, values, data) for name, root in self._roots.items()}
         if data.rows <= self.chunk and (executable := self.in_one_step(data.arrays)):
             return executable.run({**values, **data.arrays, **self._rows(data, 0, data.rows)}, data.rows)
         stages, known = self._passes.stages, self._after_passes(values, data)
@@ -60,6 +67,8 @@ class Evaluation:
         Unless they are `compiled`, they come from NumPy and are not copied, so an axis that only repeats has a stride
         of 0. If any result mixes rows, they all come at once.
         """
+        if self._meets_break(data):
+            raise broken_error(list(self._roots.values()), data)
         (chunked, once), known = self._passes.streamed, self._after_passes(values, data)
 
         def results(formulas: NumPyFunction, start: int, stop: int) -> dict[str, Array]:
@@ -81,6 +90,23 @@ class Evaluation:
             if passes.is_one_step and passes.stages.chunked
             else None
         )
+
+    def _meets_break(self, data: Dataset) -> bool:
+        return data.is_broken and any(map(reads_positions, self._roots.values()))
+
+    def _by_terms(self, root: Node, values: Mapping[str, Array], data: Dataset) -> Array:
+        """A value on a broken series."""
+        if reads_positions(root):
+            # Terms are new nodes, which nothing is given for.
+            if not (self._given.keys().isdisjoint(walk([root])) and (terms := terms_of([root]))):
+                raise broken_error([root], data)
+            root, data = terms.roots[0], whole_terms(terms, data, partial(self._part, values=values, data=data))
+        return self._part({"value": root}, values, data)["value"]
+
+    def _part(self, roots: Mapping[str, Node], values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
+        if (key := tuple(roots.items())) not in self._parts:
+            self._parts[key] = Evaluation(roots, self._backend, self._precision, self._given)
+        return self._parts[key](values, data)
 
     def _after_passes(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
         """The values, the inputs, and the sizes and reductions of the whole set."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, as_node, has_rows, variables
 from graphdl.graph.cache import derived
 from graphdl.graph.model import ModelGraph
+from graphdl.inference.broken_series import broken_error, terms_of, whole_terms
 from graphdl.inference.evaluation import Evaluation
 from graphdl.inference.intervals import covariance_arguments, interval_formula, reads_covariance
 from graphdl.ops import Role
@@ -73,6 +74,30 @@ class Evaluator:
             return {"@loss": loss, **dict(zip(params, found, strict=True))}
 
         return self.evaluation("gradients", lambda: derived("gradients", roots, [loss], *params))
+
+    def for_loss(self, data: Dataset) -> "tuple[Evaluator, Dataset]":
+        """What to differentiate the loss on. On a broken series, that is its whole terms."""
+        if not data.is_broken:
+            return self, data
+        found = self.by_terms(data)
+        if found is None:
+            raise broken_error(list(filter(None, [self.graph.loss])), data)
+        return found
+
+    def by_terms(self, data: Dataset) -> "tuple[Evaluator, Dataset] | None":
+        """A loss over lags as one with a row for each term, and those rows. None for any other loss."""
+        graph = self.graph
+        assert graph.loss is not None
+        terms = self.cached("terms", partial(terms_of, [graph.loss, *graph.updates.values()]))
+        if terms is None:
+            return None
+        loss, *values = terms.roots
+        inputs = {**graph.inputs, **{node.attrs["name"]: node for node in (*terms.lags, *terms.totals)}}
+        graph = replace(
+            graph, loss=loss, updates=dict(zip(graph.updates, values, strict=True)), inputs=inputs, metrics={}
+        )
+        rows = whole_terms(terms, data, lambda roots: self.compute(self.evaluation("statistics", lambda: roots), data))
+        return Evaluator(graph, self.state, self.initialise, self.cached("by terms", dict)), rows
 
     def compute(self, evaluation: Evaluation, data: Dataset) -> dict[str, Array]:
         require_inputs(evaluation.variables, data.arrays)

@@ -2,21 +2,26 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphdl.data import Dataset, Encoding, encode
+from graphdl.data.dataset import any_of
 from graphdl.errors import GraphdlError, did_you_mean
-from graphdl.graph import Array, Executable, N, Node
+from graphdl.graph import Array, Executable, N, Node, variables
 from graphdl.graph.cache import derived
 from graphdl.graph.model import Input, ModelGraph
 from graphdl.inference.blanks import NO_CLASS, NO_INTEGER, blanked, flagging_nan
+from graphdl.inference.evaluation import Evaluation
 from graphdl.inference.evaluator import Evaluator
+from graphdl.inference.incomplete import in_series, on_complete_rows
 from graphdl.inference.intervals import reads_covariance
 from graphdl.ops import variable
 from graphdl.ops.control import class_count
 from graphdl.state.initialisation import require_memory
+from graphdl.transforms.row_positions import reads_positions
 
 
 class Prediction:
@@ -37,7 +42,9 @@ class Prediction:
         flagged = derived("blanks", lambda: _flagged(roots, given), roots.values(), *roots, *given)
         self._evaluator = evaluator
         self._encoding = encoding
-        self._evaluation = evaluator.evaluation((*roots, None, *supplied), lambda: {**roots, **flagged}, given)
+        self._roots, self._given = {**roots, **flagged}, given
+        self._evaluation = self._evaluation_of(list(roots))
+        self._positional = [name for name, node in roots.items() if reads_positions(node)]
         if not self._evaluation.variables.keys().isdisjoint(graph.variables):
             require_memory(graph.variables, evaluator.state.variables, evaluator.state.precision)
         # The data reads a supplied value as it reads an input. Its variable's name cannot clash with a parameter's.
@@ -56,7 +63,8 @@ class Prediction:
         self._fills = {name: NO_CLASS for name, labels in self._labels.items() if _lacks(labels, NO_CLASS)}
         spec = graph.header.inputs.get(keys[0]) if tuple(keys) == self.needed and len(keys) == 1 else None
         # The one input, if its arrays are used as they are.
-        self._plain_input = spec.name if spec and spec.has_rows and not (spec.classes or spec.window) else None
+        is_plain = spec and spec.has_rows and not (spec.classes or spec.window or encoding.array_columns(spec.name))
+        self._plain_input = spec.name if spec and is_plain else None
         if reads_covariance(self._evaluation.variables):
             self._plain_input = None  # each call must see that the covariance is still that of the parameters
         self._usual: tuple[str, Any, tuple[int, ...], Executable] | None = None
@@ -69,6 +77,7 @@ class Prediction:
             self.needed,
             keep_rows=True,
             answers=self._evaluator.graph.ground_truth,
+            is_series=bool(self._positional),
         )
 
     def again(self, source: Any) -> dict[str, Array] | None:
@@ -89,13 +98,40 @@ class Prediction:
             if source not in data.arrays:
                 raise GraphdlError(f"there is no data for the input {source}", self._header.inputs[source].span)
         given = {name: data.arrays[source] for name, source in self._sources.items()}
+        if data.blank or (data.order and self._positional):
+            blank = {name: data.blank[x] for name, x in self._sources.items() if data.blank and x in data.blank}
+            return self._part_by_part(replace(data, arrays=given, blank=blank))
         results = self._labelled(self._evaluator.compute(self._evaluation, Dataset(given, data.rows, data.index)))
         if self._plain_input and (executable := self._evaluation.in_one_step(given)):
             array = given[self._plain_input]
             self._usual = self._plain_input, array.dtype, array.shape[1:], executable
-        if data.blank is not None:
-            results |= {name: self._blanked(name, results[name], data.blank) for name in self._by_row}
         return results
+
+    def _evaluation_of(self, names: Sequence[str]) -> Evaluation:
+        key = (*names, None, *(each.attrs["name"] for each in self._given.values()))
+        return self._evaluator.evaluation(key, lambda: {name: self._roots[name] for name in names}, self._given)
+
+    def _part_by_part(self, data: Dataset) -> dict[str, Array]:
+        """Each output is blank only where one of its own inputs is. Outputs that are alike are computed together."""
+        blank = data.blank or {}
+        parts: dict[tuple[str | None, tuple[str, ...]], dict[str, Node]] = {}
+        for name, node in self._roots.items():
+            read = variables([self._evaluation.primitives[name]])
+            key = name if name in self._positional else None, tuple(each for each in blank if each in read)
+            parts.setdefault(key, {})[name] = node
+        results: dict[str, Array] = {}
+        flags: dict[str, Array] = {}
+        for (positional, inputs), roots in parts.items():
+            compute = partial(self._evaluator.compute, self._evaluation_of(list(roots)))
+            lacking = any_of(blank[name] for name in inputs)
+            if positional:
+                results |= in_series(compute, roots, replace(data, blank={name: blank[name] for name in inputs}))
+            else:
+                results |= compute(data) if lacking is None else on_complete_rows(compute, roots, data, lacking)
+            if lacking is not None and (lacking := lacking[data.row_numbers()]).any():
+                flags |= {name: lacking for name in roots if name in self._by_row}
+        results = self._labelled({name: results[name] for name in self._roots})
+        return results | {name: self._blanked(name, results[name], rows) for name, rows in flags.items()}
 
     def _labelled(self, results: dict[str, Array]) -> dict[str, Array]:
         for name, labels in self._labels.items():

@@ -22,7 +22,7 @@ h = x |> zscore |> dense(hidden) |> relu
 {}
 train {{ optimizer = adam(lr=0.01), epochs = 50 }}
 """
-_FLOATS = [np.float64, np.float32]
+_ACCEPTED = {"dtype": [np.float64, np.float32], "allow_nd": True, "ensure_all_finite": "allow-nan"}
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -75,9 +75,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _output(self, x: Any) -> Array:
         check_is_fitted(self)
-        x = validate_data(self, x, dtype=_FLOATS, allow_nd=True, reset=False)
+        x = validate_data(self, x, reset=False, **_ACCEPTED)
         first = next(iter(self.model_.declarations.outputs))
         return np.asarray(self.model_.predict({self.input_: x}, [first])[first]).reshape(len(x), -1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
 
 def _weighted_rows(x: Array, y: Array, sample_weight: Any) -> tuple[Array, Array, Array | None]:
@@ -97,7 +102,7 @@ class GraphdlClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     _default = _NETWORK.format("input y: [N] of C\noutput p = h |> dense(C) |> softmax\nloss = cross_entropy(p, y)")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, dtype=_FLOATS, allow_nd=True)
+        x, y = validate_data(self, X, y, **_ACCEPTED)
         check_classification_targets(y)
         x, y, weights = _weighted_rows(x, y, sample_weight)
         self.classes_, indices = np.unique(y, return_inverse=True)
@@ -107,6 +112,8 @@ class GraphdlClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         scores = self._output(X)
+        if (blank := np.isnan(scores).any(1)).any() and np.isnan(np.asarray(X, float)[blank.argmax()]).any():
+            raise ValueError(f"row {blank.argmax()} of X has a NaN that the model has not learnt to fill, so no class")
         scores = np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
         if scores.shape[1] != len(self.classes_) or scores.min() < 0 or not np.allclose(scores.sum(1), 1, atol=1e-3):
             message = f"the first output must hold a probability for each of the {len(self.classes_)} classes"
@@ -124,7 +131,7 @@ class GraphdlRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     _default = _NETWORK.format("input y: [N, K]\noutput p = unscale(dense(h, K), y)\nloss = mse(p, y)")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, dtype=_FLOATS, allow_nd=True, multi_output=True, y_numeric=True)
+        x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_ACCEPTED)
         x, y, weights = _weighted_rows(x, y, sample_weight)
         self.is_column_ = y.ndim == 1
         return self._fit(x, y.reshape(len(y), -1).astype(np.float64), weights)

@@ -29,8 +29,10 @@ def fit_weighted(model: Model, data: Mapping[str, Array], weights: Array, **sett
     """A trained copy of a model that has not been fitted, and its history."""
     sets = model.prepare(data).sets
     model.bound.check(sets)
+    rows = sets["train"].index
+    mean = np.array((weights if rows is None else weights[rows]).mean())
     trained = Model(BoundModel.of(_WeightedFile(model.bound.file), model.bound.state.backend, is_new=False))
-    history = trained.fit({**data, _WEIGHTS: weights, _MEAN: np.array(weights.mean())}, **settings)
+    history = trained.fit({**data, _WEIGHTS: weights, _MEAN: mean}, **settings)
     # A copy is built from the model's text, so it takes no weights.
     return copy.copy(trained), history
 

@@ -23,6 +23,7 @@ from graphdl.outputs.paths import HISTORY_FILE
 from graphdl.outputs.protected import replacing
 from graphdl.outputs.record import FitRecord, RunRecord, data_checksum, read_record
 from graphdl.training import BoundModel, read_settings
+from graphdl.transforms.row_positions import reads_positions
 from graphdl.views.report.data import ReportData
 from graphdl.views.report.page import report_page
 
@@ -112,6 +113,7 @@ def _run_sets(
             inputs=inputs,
             encoding=model.encoding,
             answers=graph.ground_truth,
+            is_series=reads_positions(graph.loss),
         ).sets
         if data_checksum(sets) == record.data_checksum:
             return sets
@@ -127,7 +129,13 @@ def _add_given_data(report: ReportData, model: BoundModel, data: object, inputs:
     if not isinstance(data, Dataset):
         source = merged_source(graph, data, inputs)
         data, notices = datasets.encode(
-            source, model.header, model.encoding, graph.inputs, keep_rows=False, answers=graph.ground_truth
+            source,
+            model.header,
+            model.encoding,
+            graph.inputs,
+            keep_rows=False,
+            answers=graph.ground_truth,
+            is_series=reads_positions(graph.loss),
         )
         report.notices += notices
     _add_sets(report, {"given": data})

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -240,4 +240,4 @@ def _all_rows(prepared: Prepared, graph: ModelGraph) -> Dataset:
     """The rows of `data.train` in their own order, with those that were held out or dropped."""
     train = prepared.train
     counts = [len(train.arrays[name]) for name, declared in graph.header.inputs.items() if declared.has_rows]
-    return Dataset(train.arrays, counts[0] if counts else 0, blank=prepared.blank)
+    return replace(train, rows=counts[0] if counts else 0, index=None)

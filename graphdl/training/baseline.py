@@ -1,7 +1,8 @@
 """What a constant guess scores, and the likely cause when a model does no better."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class ConstantGuess:
     """A model with each prediction replaced by the training rows' mean, class frequencies or, under `mae`, median."""
 
     def __init__(self, evaluator: Evaluator, data: Prepared) -> None:
+        evaluator, data = _unbroken(evaluator, data)
         self._evaluator, self._data, graph = evaluator, data, evaluator.graph
         assert graph.loss is not None
         self._targets = {p: y for p, y in comparisons(graph.loss) if _is_by_row(p) and _is_by_row(y)}
@@ -127,6 +129,15 @@ class ConstantGuess:
         if stride > 1:
             train = train.with_rows((np.arange(train.rows) if train.index is None else train.index)[::stride])
         return self._evaluator.compute(Evaluation({"": node}, get_backend("numpy"), "float64"), train)[""]
+
+
+def _unbroken(evaluator: Evaluator, data: Prepared) -> tuple[Evaluator, Prepared]:
+    """If any set is a broken series, the guess is scored on the whole terms of each."""
+    if not any(each.is_broken for each in data.sets.values()):
+        return evaluator, data
+    terms = {name: found for name, each in data.sets.items() if (found := evaluator.by_terms(each))}
+    sets: dict[str, Any] = {name: rows for name, (_, rows) in terms.items()}
+    return terms["train"][0] if terms else evaluator, replace(data, **sets)
 
 
 def _typical(values: Array, prediction: Node, target: Node, by_median: bool) -> Array:

@@ -1,11 +1,29 @@
 """Which rows each step takes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from graphdl.backends import Backend
 from graphdl.data import Dataset
+from graphdl.errors import GraphdlError
 from graphdl.graph import Array
+from graphdl.inference.evaluator import Evaluator
 from graphdl.training.settings import Settings
+
+
+def for_steps(evaluator: Evaluator, train: Dataset, settings: Settings) -> tuple[Evaluator, Dataset, Settings]:
+    """What steps are taken on. A series is one batch, unless `batch` is given and can be a number of its terms."""
+    if not train.is_series:
+        return evaluator, train, settings
+    if "batch" not in settings.given or (settings.batch or train.rows) >= train.rows:
+        return *evaluator.for_loss(train), replace(settings, batch=None)
+    if found := evaluator.by_terms(train):
+        return *found, settings
+    written = evaluator.graph.header.train.get("batch")
+    message = f"the loss reads rows by their position, so it cannot be cut into batches of {settings.batch:,}"
+    span = written.span if written and written.value == settings.batch else None
+    raise GraphdlError(message, span, ["leave `batch` out, and each step takes all the rows"])
 
 
 class Batches:
@@ -19,7 +37,7 @@ class Batches:
         rounded = -(-self.size // grain) * grain
         self.capacity = min(settings.batch or rounded, rounded)
         self.per_epoch = -(-data.rows // self.size) if data.rows else 1
-        self._rows = np.arange(data.rows, dtype=np.int64) if data.index is None else data.index
+        self._rows = data.row_numbers()
         self._seed = settings.seed if settings.shuffle and self.per_epoch > 1 else None
         # The epoch that the last call ended in, which the next one is likely to go on with.
         self._latest = (-1, self._rows)

@@ -1,6 +1,6 @@
 """A model file bound to data: the encoding of that data, the graph with its sizes, and the train state."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from graphdl.training.data_checks import check_data
 from graphdl.training.defaults import resolved
 from graphdl.training.settings import Settings, read_settings
 from graphdl.training.warm_start import WarmStart
+from graphdl.transforms.row_positions import reads_positions
 
 
 class BoundModel:
@@ -126,6 +127,8 @@ class BoundModel:
             self.evaluator.cached("checks", lambda: checks.check(graph))
             for each in self.evaluator.cached("data checks", lambda: checks.data_checks(graph)) if sets else ():
                 check_data(each, sets or {})
+            for data in (sets or {}).values():
+                self.evaluator.for_loss(data)  # a held-out series that cannot be scored is found before training
 
     def prepare(
         self, data: object, inputs: Mapping[str, Any] | None = None, settings: Settings | None = None
@@ -193,16 +196,18 @@ class BoundModel:
     def _read(self, source: object, inputs: Mapping[str, Any] | None, start: WarmStart | None) -> Prepared:
         known = self.encoding if self.is_fitted else None
 
-        def read(targets: Collection[str] = (), answers: Collection[str] = ()) -> Prepared:
-            given: dict[str, Any] = {"source": source, "inputs": inputs, "encoding": known, "answers": answers}
+        def read(graph: ModelGraph | None = None) -> Prepared:
+            given: dict[str, Any] = {"source": source, "inputs": inputs, "encoding": known}
+            given |= {"answers": graph.ground_truth, "is_series": reads_positions(graph.loss)} if graph else {}
+            targets = graph.targets if graph else ()
             return datasets.prepare(self.header, targets, self.file.folder, version=self.data_version, **given)
 
         # Reading needs the targets, and finding the targets may need the sizes.
         graph = self.graph if self._evaluator else self.file.elaborate(read().encoding.sizes)
-        data = read(graph.targets, graph.ground_truth)
+        data = read(graph)
         if start and (aligned := start.aligned(data.encoding)) != data.encoding:
             known, notices = replace(aligned, sizes={}), data.notices
-            data = read(graph.targets, graph.ground_truth)
+            data = read(graph)
             data = replace(data, notices=list(dict.fromkeys([*notices, *data.notices])))
         return data
 

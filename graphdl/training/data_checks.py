@@ -1,6 +1,7 @@
 """Checks of sets of rows against a model."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def check_data(check: DataCheck, sets: Mapping[str, Dataset]) -> None:
     for name, data in sets.items():
         if not evaluation.inputs.keys() <= data.arrays.keys():
             continue
-        rows = np.flatnonzero(evaluation({}, data)["broken"])
+        rows = np.flatnonzero(evaluation({}, replace(data, interruption=None))["broken"])
         if rows.size:
             first = data.index[rows].min() if data.index is not None and has_rows(check.broken) else rows[0]
             found = f"that fails in {counted(rows.size, 'row')} of the {name} data, first in row {first + 1:,}"

@@ -11,7 +11,7 @@ from graphdl.graph import Array, Executable, Program, memory, variables
 from graphdl.graph.cache import derived
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops.random import SEED
-from graphdl.training.batches import Batches
+from graphdl.training.batches import Batches, for_steps
 from graphdl.training.freezing import with_frozen
 from graphdl.training.optimizers import RATE, Optimizer
 from graphdl.training.optimizers.schedules import rates
@@ -38,6 +38,7 @@ class StepRunner:
     """It takes the steps of one fit, in any portions. After the state is restored, it takes the same steps again."""
 
     def __init__(self, evaluator: Evaluator, train: Dataset, settings: Settings, optimizer: Optimizer) -> None:
+        evaluator, train, settings = for_steps(evaluator, train, settings)
         self._state = state = evaluator.state
         self._graph, self._lr, self._epochs = evaluator.graph, optimizer.lr, settings.epochs
         self.batches = Batches(train, settings, state.backend)

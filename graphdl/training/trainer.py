@@ -169,7 +169,7 @@ class Trainer:
         evaluator = (
             Evaluator(with_frozen(self.evaluator.graph, settings.freeze), state) if settings.freeze else self.evaluator
         )
-        problem = Problem(evaluator, self.train, self._accept)
+        problem = Problem(*evaluator.for_loss(self.train), self._accept)
         if ignored := ", ".join(settings.stepwise_keys):
             problem.notices.append(f"{name_of(solver)}() uses all rows until it is done, and ignores {ignored}")
         self.last_step = solver.most_iterations

@@ -9,7 +9,7 @@ from pathlib import Path
 from graphdl import storage
 from graphdl._util.wording import listed
 from graphdl.data import Encoding
-from graphdl.data.preprocessing.encoding import Feature
+from graphdl.data.preprocessing.encoding import GAP, Feature
 from graphdl.data.tables.labels import positions, value_of
 from graphdl.data.tables.parsing import Label
 from graphdl.errors import GraphdlError, SizeNeededError, Span
@@ -47,7 +47,11 @@ class WarmStart:
             for name, mine in own.features.items()
             if name not in own.targets and _covers(theirs.features.get(name, []), mine)
         }
-        return replace(own, labels=own.labels | labels, features=own.features | features)
+        # Arrays that have no gaps now need the columns that marked them.
+        arrays = (name for name in own.dtypes if name not in own.features)
+        features |= {name: theirs.features[name] for name in arrays if theirs.array_columns(name)}
+        tables = {name: theirs.tables[name] for name in features} | own.tables
+        return replace(own, tables=tables, labels=own.labels | labels, features=own.features | features)
 
     def apply(
         self, state: TrainState, graph: ModelGraph, encoding: Encoding, file: ModelFile, keep: Container[str] = ()
@@ -94,18 +98,20 @@ class WarmStart:
 
 
 def _covers(theirs: list[Feature], mine: list[Feature]) -> bool:
-    known = {feature.column: feature.categories for feature in theirs}
+    """Gaps that the saved model had no mark for are filled, as they are in later data."""
+    known = {feature.column: feature.categories for feature in theirs if not feature.is_marker}
     return known.keys() == {feature.column for feature in mine} and all(
         (known[feature.column] is None) == (feature.categories is None)
         and _are_among(feature.categories, known[feature.column])
         for feature in mine
+        if not feature.is_marker
     )
 
 
 def _are_among(mine: list[Label] | None, theirs: list[Label] | None) -> bool:
     """Text such as "07" matches a label that is the number 7, as it does in later data, if no two are merged so."""
     known = set(theirs or ())
-    matched = [label if label in known else value_of(label) for label in mine or ()]
+    matched = [label if label in known else value_of(label) for label in mine or () if label != GAP]
     found = positions(matched, theirs or [])
     return None not in found and len(set(found)) == len(found)
 

@@ -138,7 +138,7 @@ def test_images_keep_their_names(graphdl):
 
 
 def test_blank_rows_stay_rows():
-    data = Dataset({"x": np.array([[np.nan, 1], [3, 1]])}, 2, blank=np.array([True, False]))
+    data = Dataset({"x": np.array([[np.nan, 1], [3, 1]])}, 2, blank={"x": np.array([True, False])})
     outputs = api.load("saved").predict(data, ["guess", "code"])
     assert outputs["guess"].tolist() == ["", "=cat"]
     np.testing.assert_equal(outputs["code"], [[np.nan, np.nan], [3, 2]])

@@ -8,11 +8,15 @@ from graphdl.graph.model import Columns, Header, Input, Setting
 
 
 class Model:
-    """Declarations for a test. By default they are `x: [N, F] from rest` and the target `y: [N]`."""
+    """Declarations for a test. By default they are `x: [N, F] from rest` and the target `y: [N]`.
+
+    Gaps are filled unless `missing` is given, so that an array has the columns of its file and no others.
+    """
 
     def __init__(self, folder, *inputs, y="y", classes=None, **settings):
         rest = Input("x", (N, Size.named("F")), columns=Columns.REST)
         inputs = inputs or (rest, Input("y", (N,), classes, None if y == "y" else (y,)))
+        settings = {"missing": "fill", **settings}
         data = {key: value if isinstance(value, Setting) else Setting(value) for key, value in settings.items()}
         self.header = Header({spec.name: spec for spec in inputs}, data, {})
         self.folder = folder

@@ -24,8 +24,10 @@ def test_an_output_that_reads_the_answer_changes_no_fit(loss):
     assert model.evaluate(table) == model.evaluate([row for row in table if not np.isnan(row["y"])])
 
 
-def test_an_autoencoder_has_its_gaps_filled():
-    model = graphdl.loads("input y: [N]; param a = 1; output p = tanh(a * y); loss = mse(p, y)")
+def test_an_autoencoder_may_have_its_gaps_filled():
+    model = graphdl.loads(
+        "input y: [N]; param a = 1; output p = tanh(a * y); loss = mse(p, y)", consts={"data.missing": "fill"}
+    )
     assert model.prepare([{"y": y} for y in Y]).train.rows == len(Y)
 
 

@@ -90,7 +90,7 @@ def test_other_arrays_are_converted(model, given, kept):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_training_arrays_must_be_finite(model, bad):
-    x, model = np.zeros((70_000, 3), np.float32), model(Input("x", (N, 3)))
+    x, model = np.zeros((70_000, 3, 2), np.float32), model(Input("x", (N, 3, 2)))
     model.fit({"x": x})
     x[65_432, 2] = bad
     with pytest.raises(GraphdlError, match="the input x, row 65432"):
@@ -107,7 +107,7 @@ def test_training_arrays_must_be_finite(model, bad):
         ({"x": [[1]], "y": [1], "z": [1]}, None, 'no input "z"'),
         ({"x": [[1]], "y": ["cat"]}, None, "(?s)holds text.*of C"),
         ({"x": [[1j]], "y": [1]}, None, "holds complex"),
-        ({"x": [[None]], "y": [1]}, None, "row 0: nan"),
+        ({"x": [[None]], "y": [1]}, None, "no value in any training row"),
         ({"x": np.ma.masked_equal([[1]], 1), "y": [1]}, None, "masked"),
         ({"x": np.ones((0, 2)), "y": []}, None, "has no rows"),
         ({"x": [[1], [2]], "y": [0, 3]}, 3, "(?s)y, row 1: 3 is not a class.*of C"),

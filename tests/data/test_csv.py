@@ -225,8 +225,9 @@ def test_public_tables_match_pandas(model, public, name, target, ignore, options
         frame = pd.read_excel(path, engine="calamine").dropna(how="all").dropna(how="all", axis=1)
     else:
         frame = pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path, na_values="?", **options)
-    parts = []
+    parts, marks = [], []
     for _, column in frame.drop(columns=[target, *ignore, "...1"], errors="ignore").items():
+        marks.append(column.isna())
         if column.dtype.kind in "if":
             parts.append(column.fillna(column.median()))
         else:
@@ -242,7 +243,7 @@ def test_public_tables_match_pandas(model, public, name, target, ignore, options
         f"output guess = x @ w + b\nloss = mean((guess - y) ** 2)\ndata {{ train = '{path}', ignore = {ignore} }}"
     )
     fitted.fit()
-    design = np.column_stack([*parts, np.ones(len(frame))])
+    design = np.column_stack([*parts, *marks, np.ones(len(frame))])
     best = design @ np.linalg.lstsq(design, frame[target].to_numpy(float))[0]
     np.testing.assert_allclose(fitted.predict()["guess"], best, rtol=1e-7)
 

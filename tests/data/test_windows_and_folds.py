@@ -70,7 +70,9 @@ def test_folds_agree_with_scikit_learn():
     prepared = model.prepare({"a": a, "b": b, "y": y})
     splits = [(fold.train.index, fold.validation.index) for fold in (make(None) for make in prepared.folds)]
     assert sorted(np.concatenate([held for _, held in splits])) == list(range(50))
-    steps = pipeline.make_pipeline(impute.SimpleImputer(strategy="median"), linear_model.LinearRegression())
+    steps = pipeline.make_pipeline(
+        impute.SimpleImputer(strategy="median", add_indicator=True), linear_model.LinearRegression()
+    )
     x = np.c_[a, b]
     losses = -model_selection.cross_val_score(steps, x, y, cv=splits, scoring="neg_mean_squared_error")
     folds = model.fit(prepared).folds

@@ -69,6 +69,18 @@ class ArrayEncoder(InputEncoder):
     def rows(self) -> int:
         return len(self._data)
 
+    def has_nan(self) -> bool:
+        """Whether there is a NaN where none may be. `array` then need not search again."""
+        if self._finite:
+            try:
+                arrays.check_finite(self._data)
+            except CellError as fault:
+                if not np.isnan(self._data.flat[fault.row]):
+                    raise self._error(fault) from None
+                return True
+            self._finite = False
+        return False
+
     def labels(self, rows: Array | None) -> set[Label]:
         levels, codes = self._categories()
         if rows is not None and self.spec.has_rows:

@@ -15,10 +15,16 @@ from graphdl.data.settings import VERSION, list_of
 from graphdl.data.tables.parsing import Label
 from graphdl.errors import GraphdlError
 
+# The category or class of a missing value. No cell of a table is read as this label.
+GAP = ""
+
 
 @dataclass(frozen=True)
 class Feature:
-    """How one column of a table enters an input."""
+    """How one column of a table enters an input.
+
+    A column of numbers with gaps enters twice. The second time, after all columns, its only category is `GAP`.
+    """
 
     column: str
     # For a one-hot column: its categories, in order
@@ -30,9 +36,22 @@ class Feature:
     def width(self) -> int:
         return 1 if self.categories is None else len(self.categories)
 
+    @property
+    def is_marker(self) -> bool:
+        """Whether it only marks the gaps in a column of numbers."""
+        return self.categories == [GAP]
+
+    @property
+    def names(self) -> list[str]:
+        """One for each number that it gives."""
+        if self.categories is None:
+            return [self.column]
+        gap = "(missing)" if "missing" in self.categories else "missing"
+        return [f"{self.column}={gap if category == GAP else category}" for category in self.categories]
+
     def __str__(self) -> str:
-        if not self.categories:
-            return self.column
+        if not self.categories or self.is_marker:
+            return self.names[0]
         return f"{self.column} ({self.width} {'category' if self.width == 1 else 'categories'})"
 
 
@@ -60,11 +79,15 @@ class Encoding:
 
     def names(self, input_name: str) -> list[str]:
         """Of the numbers that an input takes from one row of its table."""
-        return [
-            name
-            for each in self.features.get(input_name, ())
-            for name in ([each.column] if each.categories is None else [f"{each.column}={x}" for x in each.categories])
-        ]
+        return [name for each in self.features.get(input_name, ()) for name in each.names]
+
+    def array_columns(self, input_name: str) -> list[str] | None:
+        """The columns that an array for this input stands for, if its gaps are to be filled as a table's are."""
+        features = self.features.get(input_name, [])
+        columns = [each.column for each in features if each.categories is None]
+        markers = sum(each.is_marker for each in features)
+        is_filled = markers or columns == columns_of_array(input_name, len(columns))
+        return columns if is_filled and len(columns) + markers == len(features) > 0 else None
 
     def agrees_with(self, other: Encoding) -> bool:
         """Whether both give the same meaning to each column and class index."""
@@ -94,6 +117,10 @@ class Encoding:
         _require(parts["features"].keys() == parts["tables"].keys(), "tables")
         features = {name: [Feature(**entry) for entry in entries] for name, entries in parts["features"].items()}
         return Encoding(**{**parts, "features": features})
+
+
+def columns_of_array(input_name: str, count: int) -> list[str]:
+    return [f"{input_name}[{position}]" for position in range(count)]
 
 
 def _require(holds: bool, part: str) -> None:

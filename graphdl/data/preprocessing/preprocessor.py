@@ -1,27 +1,33 @@
 """The inputs of one source, read together: which rows count, what they teach, and their arrays."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from graphdl._util.wording import counted, one_line
+from graphdl.data.dataset import Dataset, any_of
 from graphdl.data.preprocessing.arrays import STORAGE_TYPES
 from graphdl.data.preprocessing.column_selection import check_listed
 from graphdl.data.preprocessing.encoders import ArrayEncoder, InputEncoder
-from graphdl.data.preprocessing.encoding import Encoding
+from graphdl.data.preprocessing.encoding import GAP, Encoding, columns_of_array
+from graphdl.data.preprocessing.gaps import GapRule, gap_rule
 from graphdl.data.preprocessing.order_columns import TableColumn, read_order
 from graphdl.data.preprocessing.shapes import has_formula
 from graphdl.data.preprocessing.table_encoder import TableEncoder
 from graphdl.data.preprocessing.windows import Window
+from graphdl.data.readers.dataframes import from_matrix
 from graphdl.data.settings import DataSettings
 from graphdl.data.sources import RawInput
 from graphdl.data.splits import Splitter
 from graphdl.data.tables.labels import sort_labels
 from graphdl.data.tables.parsing import Label
-from graphdl.data.tables.table import Table
+from graphdl.data.tables.table import CellError, Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
-from graphdl.graph.model import Header
+from graphdl.graph.model import Header, Input
 
 # `dtype.name` takes microseconds, which a prediction for one row would feel.
 _DTYPE_NAMES = {dtype: dtype.name for dtype in STORAGE_TYPES}
@@ -42,7 +48,7 @@ class Preprocessor:
         keep_rows: bool = False,
         order_columns: Mapping[str, TableColumn] | None = None,
     ) -> None:
-        self._settings, self._targets = settings, targets
+        self._settings, self._targets, self._answers = settings, targets, answers
         self._sizes = dict(encoding.sizes) if encoding else {}
         self._labels = dict(encoding.labels if encoding else settings.labels)
         tables = {id(supply.data): supply.data for supply in supplies.values() if isinstance(supply.data, Table)}
@@ -53,28 +59,10 @@ class Preprocessor:
         self._feeds: dict[str, InputEncoder] = {}
         self._windows: dict[str, Window] = {}
         self._dtypes: dict[str, str] = {}
+        # The inputs whose arrays were read as tables only to drop rows. They teach nothing.
+        self._only_dropping: set[str] = set()
         for name in sorted(supplies, key=lambda name: has_formula(header.inputs[name])):
-            spec, supply = header.inputs[name], supplies[name]
-            if window := Window.over(spec, supply.data):
-                self._windows[name], spec = window, window.series(supply.data)
-            if isinstance(supply.data, Table):
-                features = encoding.features.get(name) if encoding else None
-                roles = {
-                    "own": supply.own,
-                    "target": name in targets,
-                    "answer": name in answers,
-                    "learning": encoding is None,
-                }
-                self._feeds[name] = TableEncoder(spec, supply.data, header, settings, features, **roles)
-            else:
-                self._feeds[name] = ArrayEncoder(
-                    spec,
-                    supply.data,
-                    supply.origin,
-                    self._sizes,
-                    finite=not keep_rows,
-                    version=settings.version,
-                )
+            self._feeds[name] = self._encoder(header.inputs[name], supplies[name], header, encoding, keep_rows)
         self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableEncoder)]
         taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
         self._forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
@@ -84,10 +72,38 @@ class Preprocessor:
             classes = feed.spec.classes
             feed.expect(self._labels.get(classes) if isinstance(classes, str) else classes)
         self.total = self._count_rows(may_be_none=keep_rows)
-        self.order, notices = read_order(order_columns or {}, self.total, settings)
+        self._order_columns = order_columns or {}
+        self.order, notices = read_order(self._order_columns, self.total, settings)
         self._notices += notices
         # The row numbers that are left after dropping. None is all of them.
         self.kept = self._drop_rows(keep_rows)
+
+    def _encoder(
+        self, spec: Input, supply: RawInput, header: Header, encoding: Encoding | None, keep_rows: bool
+    ) -> InputEncoder:
+        """An array with gaps is read as the table of its columns, so that one set of rules serves both."""
+        name, data, settings = spec.name, supply.data, self._settings
+        rule = gap_rule(spec, header, settings, {*self._targets, *self._answers})
+        features = encoding.features.get(name) if encoding else None
+        window = Window.over(spec, data)
+        if window:
+            self._windows[name], spec = window, window.series(data)
+        if not isinstance(data, Table):
+            is_flat = spec.has_rows and data.ndim in (1, 2) and data.dtype.kind in "biufO"
+            columns = encoding.array_columns(name) if encoding and is_flat else None
+            if columns is None or len(columns) != math.prod(data.shape[1:]):
+                sizes = dict(self._sizes)
+                feed = ArrayEncoder(spec, data, supply.origin, sizes, finite=not keep_rows, version=settings.version)
+                if not (is_flat and settings.version > 1 and feed.rows == len(data) and feed.has_nan()):
+                    self._sizes |= sizes
+                    return feed
+                columns, features = columns_of_array(name, math.prod(data.shape[1:])), None
+                if encoding or rule not in (GapRule.MARK, GapRule.FILL):
+                    self._only_dropping.add(name)
+            data = replace(from_matrix(data.reshape(len(data), len(columns)), supply.origin, settings), names=columns)
+            spec = replace(window.series(data) if window else spec, columns=tuple(columns))
+        roles = {"target": name in self._targets, "answer": name in self._answers, "learning": encoding is None}
+        return TableEncoder(spec, data, header, settings, features, own=supply.own, gap_rule=rule, **roles)
 
     def _count_rows(self, *, may_be_none: bool) -> int:
         feeds = [feed for feed in self._feeds.values() if feed.spec.has_rows]
@@ -108,7 +124,7 @@ class Preprocessor:
             check_totals(table, numeric, allow_sparse_rows=keep_rows)
 
     def _drop_rows(self, keep_rows: bool) -> Array | None:
-        lacking = None if keep_rows else self.lacking(self._windows)
+        lacking = None if keep_rows else any_of(map(self._lacking, self._windows))
         kept = None if lacking is None else ~lacking
         if kept is not None:
             first = self._feeds[next(iter(self._windows))]
@@ -118,28 +134,77 @@ class Preprocessor:
             skipped = counted(self.total - int(kept.sum()), "row")
             self._notices.append(f"{first.origin}: skipped {skipped} without the neighbours for a window")
         for feed in sorted(self._table_feeds, key=lambda feed: not feed.is_answer):
-            drops = not keep_rows and feed.spec.has_rows and (feed.is_answer or self._settings.missing == "drop")
-            if not drops and self._settings.missing != "error":
+            drops = not keep_rows and feed.gap_rule in (GapRule.DROP, GapRule.BLANK)
+            if not feed.has_gaps or not (drops or self._settings.missing == "error"):
                 continue
-            window = self._windows.get(feed.spec.name)
-            gaps = window.meets(feed.gaps(), self.order) if window else feed.gaps()
+            gaps = self._gaps(feed)
             if count := np.count_nonzero(gaps if kept is None else gaps & kept):
                 kept = ~gaps if kept is None else kept & ~gaps
                 name = feed.features[0].column if len(feed.features) == 1 else ""
                 why = f"no {one_line(name) or feed.spec.name}" if feed.is_answer else f"a gap in {feed.spec.name}"
                 self._notices.append(f"{feed.origin}: dropped {counted(int(count), 'row')} with {why}")
                 if not kept.any():
-                    raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped")
+                    notes = ['`missing = "fill"` fills the gaps'] * (
+                        self._settings.missing == "mark" and not feed.is_answer
+                    )
+                    raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped", notes=notes)
         return None if kept is None else np.flatnonzero(kept).astype(np.int64)
 
-    def lacking(self, names: Collection[str]) -> Array | None:
-        """Which rows lack a neighbour for a window of these inputs, if any do."""
-        flags = np.zeros(self.total, bool)
-        for name in self._windows.keys() & names:
-            flags |= self._windows[name].lacking(self.order)
-            if isinstance(feed := self._feeds[name], TableEncoder) and name not in self._targets:
-                flags |= self._windows[name].meets(feed.future(self._forecast, self.order), self.order)
-        return flags if flags.any() else None
+    def _gaps(self, feed: TableEncoder) -> Array:
+        """Which rows have a gap in the input, or in its window."""
+        window = self._windows.get(feed.spec.name)
+        return window.meets(feed.gaps(), self.order) if window else feed.gaps()
+
+    def _lacking(self, name: str) -> Array:
+        """Which rows lack a neighbour for the input's window."""
+        window, feed = self._windows[name], self._feeds[name]
+        flags = window.lacking(self.order)
+        if isinstance(feed, TableEncoder) and name not in self._targets:
+            flags |= window.meets(feed.future(self._forecast, self.order), self.order)
+        return flags
+
+    def rows(self) -> Array | None:
+        """The row numbers that are kept, in the order that sets list them in."""
+        return self.order.in_series(self.kept) if self._settings.is_series else self.order.in_time(self.kept)
+
+    def dataset(self, arrays: dict[str, Array], index: Array | None) -> Dataset:
+        order, is_series = self.order, self._settings.is_series
+        known = order if is_series or self._order_columns else None
+        rows, interruption = self.total if index is None else len(index), self._interruption if is_series else None
+        return Dataset(arrays, rows, index, self.blanks[0] or None, order.groups, known, is_series, interruption)
+
+    @cached_property
+    def _interruption(self) -> str | None:
+        """The first place at which the rows that are kept are not one series."""
+        rows, order = self.rows(), self.order
+        if rows is None or not len(breaks := np.flatnonzero(np.diff(order.places[rows]) != 1)):
+            return None
+        before, after = rows[breaks[0] : breaks[0] + 2]
+        if order.groups is not None and order.groups[before] != order.groups[after]:
+            return self._order_columns["group"].error(CellError(after, "another group begins")).message
+        row = int(order.between(before, after)[1])
+        for feed in self._table_feeds:
+            if feed.gap_rule in (GapRule.DROP, GapRule.BLANK):
+                window = self._windows.get(feed.spec.name)
+                for source in (order.neighbours(offset)[row] for offset in (window.offsets if window else [0])):
+                    if feed.gaps()[source]:
+                        return feed.gap_error(source).message
+        return f"row {row} lacks a neighbour for a window"
+
+    @cached_property
+    def blanks(self) -> tuple[dict[str, Array], list[str]]:
+        """For each input that lacks a value in some rows, which those are. Also what to say of them in prediction."""
+        blank = {name: flags for name in self._windows if (flags := self._lacking(name)).any()}
+        lacking, notices = any_of(blank.values()), []
+        if lacking is not None:
+            notices.append(f"left {counted(int(lacking.sum()), 'row')} blank, without the neighbours for a window")
+        for feed in self._table_feeds:
+            if feed.gap_rule is GapRule.BLANK and feed.has_gaps:
+                name, gaps = feed.spec.name, self._gaps(feed)
+                blank[name] = gaps | blank.get(name, False)
+                if not feed.is_answer and (count := np.count_nonzero(gaps if lacking is None else gaps & ~lacking)):
+                    notices.append(f"{feed.origin}: left {counted(int(count), 'row')} blank, with a gap in {name}")
+        return blank, notices
 
     def splitter(self, arrays: Mapping[str, Array] | None = None) -> Splitter:
         """Once the `arrays` are made, it takes the classes from those, which costs nothing."""
@@ -208,7 +273,9 @@ class Preprocessor:
             for feed in feeds:
                 feed.expect([label for label in labels if isinstance(label, str)])
             labels = set(map(str, gathered()))
-        return sort_labels(labels, version)
+        tables = [feed for feed in feeds if isinstance(feed, TableEncoder)]
+        has_gap = GAP not in labels and any(feed.marks_gaps(self._rows_of(feed)) for feed in tables)
+        return sort_labels(labels, version) + [GAP] * has_gap
 
     def arrays(self) -> dict[str, Array]:
         arrays = {name: self._array(feed) for name, feed in self._feeds.items()}
@@ -222,8 +289,9 @@ class Preprocessor:
 
     def encoding(self) -> Encoding:
         """What was learnt. It is complete once `arrays` has been called."""
-        features = {feed.spec.name: feed.features for feed in self._table_feeds}
-        tables = {feed.spec.name: list(feed.table.names) for feed in self._table_feeds}
+        feeds = [feed for feed in self._table_feeds if feed.spec.name not in self._only_dropping]
+        features = {feed.spec.name: [*feed.features, *feed.markers] for feed in feeds}
+        tables = {feed.spec.name: list(feed.table.names) for feed in feeds}
         version = self._settings.version
         dtypes = self._dtypes if version > 1 else {}
         return Encoding(self._sizes, self._labels, features, tables, sorted(self._targets), dtypes, version)

@@ -8,7 +8,8 @@ from graphdl._util.notices import Info
 from graphdl._util.wording import counted, listed, quoted, runs_shortened
 from graphdl.data.preprocessing import arrays, column_selection
 from graphdl.data.preprocessing.encoders import InputEncoder
-from graphdl.data.preprocessing.encoding import Feature
+from graphdl.data.preprocessing.encoding import GAP, Feature
+from graphdl.data.preprocessing.gaps import GapRule
 from graphdl.data.preprocessing.shapes import fit_shape
 from graphdl.data.row_order import RowOrder
 from graphdl.data.settings import DataSettings
@@ -25,6 +26,7 @@ MOST_ONE_HOT_NUMBERS = 500_000_000
 # A block of rows stays in the cache while its columns are written one after another.
 _BLOCK_ROWS = 4096
 _SHARE_ROWS = 16 * _BLOCK_ROWS
+_SAYS_ERROR = 'the model says `missing = "error"`'
 
 
 class TableEncoder(InputEncoder):
@@ -42,20 +44,25 @@ class TableEncoder(InputEncoder):
         target: bool,
         answer: bool,
         learning: bool,
+        gap_rule: GapRule,
     ) -> None:
         self.spec, self.origin, self.table, self.target = spec, table.origin, table, target
         self.is_answer = target or answer
         self.notices: list[str] = []
         self._settings = settings
+        self.markers = [feature for feature in features or () if feature.is_marker]
         if features is None:
             self._positions, self._one_hot = self._choose(header, own, learning)
             features = [Feature(table.names[position]) for position in self._positions]
+            # With nothing learnt, there is nothing to fill a gap with.
+            gap_rule = GapRule.BLANK if gap_rule is GapRule.MARK and not learning else gap_rule
         else:
+            features = [feature for feature in features if not feature.is_marker]
             self._positions = [table.find(feature.column, spec.span) for feature in features]
             self._one_hot = {at for at, f in zip(self._positions, features, strict=True) if f.categories is not None}
             if len(set(self._positions)) < len({feature.column for feature in features}):
                 raise GraphdlError(f"{self.origin} lacks one of two columns whose names differ only in case", spec.span)
-        self.features = features
+        self.features, self.gap_rule = features, gap_rule
         self._values: list[Array | Categories] = []
         self._has_missing: list[bool] = []
 
@@ -67,6 +74,10 @@ class TableEncoder(InputEncoder):
     def numeric_positions(self) -> set[int]:
         """The columns that are read as numbers."""
         return set(self._positions) - self._one_hot if self.spec.classes is None else set()
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(self._has_missing)
 
     @property
     def _cells(self) -> int:
@@ -127,13 +138,17 @@ class TableEncoder(InputEncoder):
     def gaps(self) -> Array:
         """Which rows have a gap. Under `missing = "error"` the first is refused."""
         found = np.zeros(self.rows, bool)
-        for position, values in zip(self._positions, self._values, strict=True):
-            gaps = _gaps(values)
-            if self._settings.missing == "error" and gaps.any():
-                fault = CellError(int(gaps.argmax()), "the value is missing", 'the model says `missing = "error"`')
-                raise self.table.error(position, fault)
-            found |= gaps
+        for values, has_missing in zip(self._values, self._has_missing, strict=True):
+            if has_missing:
+                found |= _gaps(values)
+        if self._settings.missing == "error" and found.any():
+            raise self.gap_error(int(found.argmax()), _SAYS_ERROR)
         return found
+
+    def gap_error(self, row: int, *notes: str) -> GraphdlError:
+        """An error that names the row's first gap."""
+        position = next(at for at, values in zip(self._positions, self._values, strict=True) if _gaps(values)[row])
+        return self.table.error(position, CellError(row, "the value is missing", *notes))
 
     def future(self, columns: Container[str], order: RowOrder) -> Array:
         """Which rows come after the last value of one of these columns. What is yet to come is no gap to fill."""
@@ -158,9 +173,23 @@ class TableEncoder(InputEncoder):
     def learn(self, rows: Array | None, labels: Sequence[Label] | int | None) -> None:
         """Take the categories and the fill values from the training rows."""
         self.features = map_in_threads(lambda at: self._learn(at, rows, labels), range(len(self._values)), self._cells)
-        names = list(map(str, self.features))
+        self.markers = [
+            Feature(feature.column, [GAP], [0.0])
+            for at, feature in enumerate(self.features)
+            if labels is None and feature.categories is None and self._marks(at, rows)
+        ]
+        names = list(map(str, [*self.features, *self.markers]))
         if len(names) > 1 or names[0] != self.spec.name:
             self.notices.insert(0, Info(f"{self.spec.name} takes {listed(runs_shortened(names), 60)}"))
+
+    def marks_gaps(self, rows: Array | None) -> bool:
+        """Whether these rows have a gap that is to be marked."""
+        return any(self._marks(at, rows) for at in range(len(self._values)))
+
+    def _marks(self, at: int, rows: Array | None) -> bool:
+        return (
+            self.gap_rule is GapRule.MARK and self._has_missing[at] and len(_among(_gaps(self._values[at]), rows)) > 0
+        )
 
     def _learn(self, at: int, rows: Array | None, labels: Sequence[Label] | int | None) -> Feature:
         name, values = self.features[at].column, self._values[at]
@@ -176,26 +205,33 @@ class TableEncoder(InputEncoder):
             if twins := near_twins(levels):
                 self._tell(name, f"{' and '.join(map(quoted, twins))} look alike, but count as two values")
             if labels is None:
-                total = int(counts.sum())
+                if self._marks(at, rows):
+                    levels, seen[GAP] = [*levels, GAP], len(_among(_gaps(values), rows))
+                total = sum(seen.values())
                 return Feature(name, levels, [seen[level] / total for level in levels])
             commonest = Categories([max(levels, key=seen.__getitem__)], np.zeros(1, np.int32))
             return Feature(name, None, [max(0, int(arrays.recode(commonest, labels)[0]))])
         raise GraphdlError(f"{self.origin}: column {quoted(name)} has no value in any training row", self.spec.span)
 
     def array(self, sizes: dict[str, int], labels: Sequence[Label] | int | None, rows: Array | None) -> Array:
-        widths = [feature.width for feature in self.features]
+        features = [*self.features, *self.markers]
+        widths = [feature.width for feature in features]
         try:
             shape = fit_shape(self.spec, (self.rows, sum(widths)), sizes, self.origin)
         except GraphdlError as error:
-            error.notes.append(f"it takes {listed(map(str, self.features), 30)}")
+            error.notes.append(f"it takes {listed(map(str, features), 30)}")
             raise
         if max(widths) > 1 and self.rows * sum(w for w in widths if w > 1) > MOST_ONE_HOT_NUMBERS:
             widest = self.features[widths.index(max(widths))]
             message = f"one-hot columns may come to {MOST_ONE_HOT_NUMBERS:,} numbers, but {quoted(widest.column)} has"
             note = "list it in `ignore`, or give it an input of classes of its own"
             raise GraphdlError(f"{message} {widest.width:,} categories in {self.rows:,} rows", self.spec.span, [note])
-        columns = [self._filled(at, labels, rows) for at in range(len(widths))]
+        columns = [self._filled(at, labels, rows) for at in range(len(self.features))]
         columns, dtype = self._typed(columns) if labels is None else (columns, "int32")
+        by_name = {feature.column: values for feature, values in zip(self.features, self._values, strict=True)}
+        if not by_name.keys() >= {marker.column for marker in self.markers}:
+            raise self._misfit()
+        columns += [_gaps(by_name[marker.column]) for marker in self.markers]
         result = np.empty((self.rows, sum(widths)), dtype)
         starts = np.cumsum([0, *widths]).tolist()
 
@@ -206,9 +242,9 @@ class TableEncoder(InputEncoder):
 
         def write(first: int) -> None:
             block = result[first : first + _BLOCK_ROWS]
-            for feature, start, values in zip(self.features, starts, columns, strict=False):
+            for feature, start, values in zip(features, starts, columns, strict=False):
                 part = values[first : first + _BLOCK_ROWS]
-                if feature.categories is None:
+                if feature.categories is None or feature.is_marker:
                     block[:, start] = part
                 else:
                     block[:, start : start + feature.width] = part[:, None] == np.arange(feature.width)
@@ -262,9 +298,17 @@ class TableEncoder(InputEncoder):
                 if labels is not None and (fixed or not feature.fill):
                     raise self.table.error(position, arrays.not_a_class(self.spec, values, unseen[0], labels))
                 example = quoted(values.levels[values.codes[unseen[0]]])
+                if self._settings.missing == "error" and self._settings.version > 1:
+                    raise self.table.error(
+                        position, CellError(unseen[0], f"{example} is unseen in training", _SAYS_ERROR)
+                    )
                 self._tell(
                     feature.column, f"{counted(len(unseen), 'value')} unseen in training, such as {example}, filled"
                 )
+            if self._has_missing[at] and self._settings.version > 1 and not isinstance(known, int) and GAP in known:
+                if len(missing := _among(codes == -1, rows)):
+                    self._tell(feature.column, f"{counted(len(missing), 'gap')} taken as a category")
+                codes[codes == -1] = known.index(GAP)
             values, gaps, unusable = codes, codes == -1, codes < 0
         elif labels is None and (
             not self._has_missing[at] or (self.is_answer and not self.target and self.spec.has_rows)
@@ -273,17 +317,22 @@ class TableEncoder(InputEncoder):
             return values
         else:
             gaps = unusable = np.isnan(values)
-        if len(missing := _among(gaps, rows)):
+        # What stands in a row that is dropped or blank is never read.
+        if self.gap_rule is not GapRule.BLANK and len(missing := _among(gaps, rows)):
             if not feature.fill or self.target:
                 raise self.table.error(position, CellError(missing[0], "the value is missing, and cannot be filled"))
-            self._tell(feature.column, f"{counted(len(missing), 'gap')} filled")
+            is_marked = any(marker.column == feature.column for marker in self.markers)
+            self._tell(feature.column, f"{counted(len(missing), 'gap')} filled{' and marked' * is_marked}")
         if feature.categories is not None and labels is None:
             return values
         fill = feature.fill[0] if feature.fill else 0
         count = labels if labels is None or isinstance(labels, int) else len(labels)
         if count is not None and (feature.categories is not None or not 0 <= fill < count):
-            raise GraphdlError(f"the saved description of the data does not fit the input {self.spec.name}")
+            raise self._misfit()
         return np.where(unusable, fill, values) if unusable.any() else values
+
+    def _misfit(self) -> GraphdlError:
+        return GraphdlError(f"the saved description of the data does not fit the input {self.spec.name}")
 
     def _tell(self, column: str, what: str) -> None:
         self.notices.append(f"{self.origin}, column {quoted(column)}: {what}")

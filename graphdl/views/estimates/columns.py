@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphdl.data import Encoding
+from graphdl.data.preprocessing.encoding import Feature
 from graphdl.graph import Array, Node, variables
 from graphdl.graph.model import Header
 from graphdl.ops import Role
@@ -65,7 +66,7 @@ class ColumnNamer:
         labels = self.encoding.labels.get(spec.classes, []) if isinstance(spec.classes, str) else range(spec.classes)
         names = self.encoding.names(spec.name)
         factor = names[0] if len(names) == 1 else spec.name
-        return [Column(f"{factor}={label}", factor) for label in labels]
+        return [Column(name, factor) for name in Feature(factor, list(labels)).names]
 
     def statistic(self, node: Node) -> Array | None:
         """The entries of a `fitted` statistic."""
@@ -96,7 +97,7 @@ class ColumnNamer:
     def _of_input(self, node: Node) -> list[Column]:
         name = node.attrs["name"]
         features = self.encoding.features.get(name, [])
-        factors = [None if each.categories is None else each.column for each in features for _ in range(each.width)]
+        factors = [x.column if x.categories and not x.is_marker else None for x in features for _ in range(x.width)]
         columns = list(map(Column, self.encoding.names(name), factors))
         return columns or [Column(name)] * (node.rank == 1)
 

@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from graphdl.data import Dataset, Encoding
+from graphdl.data.preprocessing.encoding import GAP
 from graphdl.graph import Array, Node, has_rows, variables, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
@@ -98,7 +99,7 @@ class ReportData:
     def labels(self, actual: Node, count: int) -> list[str]:
         spec = self.graph.header.inputs.get(skip_movement(actual).attrs.get("name", ""))
         named = self.encoding.labels.get(spec.classes) if spec and isinstance(spec.classes, str) else None
-        return [str(label) for label in named or range(count)]
+        return ["missing" if label == GAP else str(label) for label in named or range(count)]
 
     def categories(self, node: Node) -> list[list[str]]:
         """For each number in a row of an input, the labels of its classes. A numeric input has none."""
