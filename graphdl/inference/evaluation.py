@@ -59,13 +59,11 @@ class Evaluation:
             results |= executable.run(known | self._rows(data, 0, data.rows), data.rows)
         return {name: results[name] for name in self.primitives}
 
-    def stream(
-        self, values: Mapping[str, Array], data: Dataset, rows: int, compiled: bool = False
-    ) -> Iterator[dict[str, Array]]:
+    def stream(self, values: Mapping[str, Array], data: Dataset, rows: int) -> Iterator[dict[str, Array]]:
         """The 64-bit results for up to so many rows at a time, and then those without rows.
 
-        Unless they are `compiled`, they come from NumPy and are not copied, so an axis that only repeats has a stride
-        of 0. If any result mixes rows, they all come at once.
+        They come from NumPy and are not copied, so an axis that only repeats has a stride of 0. If any result mixes
+        rows, they all come at once.
         """
         if self._meets_break(data):
             raise broken_error(list(self._roots.values()), data)
@@ -76,9 +74,7 @@ class Evaluation:
             return formulas(known | self._rows(data, start, stop) | first_row, stop - start)
 
         rows = max(1, min(rows, _CALL_ENTRIES // max(1, self._passes.row_entries)))
-        if chunked.roots and compiled:
-            yield from self._scan(chunked.roots, known, data, rows)
-        elif chunked.roots:
+        if chunked.roots:
             yield from (results(chunked, start, min(start + rows, data.rows)) for start in range(0, data.rows, rows))
         yield results(once, 0, data.rows if self._passes.stages.whole else 0)
 
@@ -142,14 +138,12 @@ class Evaluation:
             done += len(part[by_row[0]]) if by_row else 0
         return results
 
-    def _scan(
-        self, roots: Mapping[str, Node], known: dict[str, Array], data: Dataset, stride: int | None = None
-    ) -> Iterator[dict[str, Array]]:
-        """The results of each run of chunks, of `stride` rows. Even an empty set is one chunk."""
+    def _scan(self, roots: Mapping[str, Node], known: dict[str, Array], data: Dataset) -> Iterator[dict[str, Array]]:
+        """The results of each run of chunks. Even an empty set is one chunk."""
         executable = self._executable(roots, known, self.chunk)
         kept = sum(bind(product(node.shape), {"N": 0}) for node in roots.values())
         chunks = max(1, _CALL_ENTRIES // max(1, self.chunk * self._passes.row_entries + kept))
-        stride = stride or self._backend.ranks * self.chunk * chunks
+        stride = self._backend.ranks * self.chunk * chunks
         for start in range(0, max(1, data.rows), stride):
             count = min(stride, data.rows - start)
             bounds = np.append(np.arange(0, max(1, count), self.chunk), count)

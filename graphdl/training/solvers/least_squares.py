@@ -1,4 +1,4 @@
-"""A least-squares loss, whose residuals and Jacobian are boiled down to triangles a chunk of rows at a time."""
+"""A least-squares loss, whose Jacobian is factorised a chunk of rows at a time."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,8 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, bind, product, variables
 from graphdl.graph.cache import derived
 from graphdl.ops import Role
+from graphdl.ops.shapes import zeros
+from graphdl.training.solvers.cholesky_qr import CholeskyQR, products
 from graphdl.training.solvers.incremental_qr import Factors, IncrementalQR, piece_rows, suitable_threads
 from graphdl.training.solvers.problem import Problem
 from graphdl.transforms.jacobian import Separation, jacobian, separate, width
@@ -52,6 +54,7 @@ class LeastSquares:
         )
         require_inputs(self._evaluation.variables, problem.train.arrays)
         self.shape = (self._unknowns, self._separation.count)
+        self._cholesky = CholeskyQR(self._unknowns)
 
     def _with_tangents(self) -> dict[str, Node]:
         found = {str(term): root for term, root in enumerate(self._roots)}
@@ -59,6 +62,15 @@ class LeastSquares:
             tangents = jacobian(self._roots, param, self._separation)
             found |= {f"{term} {name}": tangent for term, tangent in enumerate(tangents) if tangent is not None}
         return found
+
+    def _products(self) -> dict[str, Node]:
+        found = derived("jacobian", self._with_tangents, self._roots)
+        widths = {name: span.stop - span.start for name, span in self._spans.items()}
+        tangents = [
+            [found.get(f"{term} {name}") or zeros((*root.shape, count)) for name, count in widths.items() if count]
+            for term, root in enumerate(self._roots)
+        ]
+        return products(self._roots, tangents)
 
     @property
     def is_linear(self) -> Array:
@@ -86,15 +98,26 @@ class LeastSquares:
         return array[(*[slice(None)] * node.rank, None)]
 
     def factorise(self, point: Array, is_one_of_many: bool = False) -> Factors:
-        (size, count), problem = self.shape, self._problem
-        heights = [int(bind(product(root.shape), {"N": problem.train.rows})) // count for root in self._roots]
-        # Rows whose Jacobian is the same in every problem are factorised once, with all their right-hand sides.
-        shared = IncrementalQR(size + count, sum(heights))
-        own = [IncrementalQR(size + 1, sum(heights)) for _ in range(count)]
+        problem, count = self._problem, self.shape[1]
+        rows = sum(int(bind(product(root.shape), {"N": problem.train.rows})) // count for root in self._roots)
         values = problem.arguments(self.params(point))
-        compiled = is_one_of_many and count == 1 and problem.train.rows >= _ROWS_WORTH_COMPILING
-        with suitable_threads(size + count, sum(heights)):
-            for chunk in self._evaluation.stream(values, problem.train, piece_rows(size + count), compiled):
+        is_native = is_one_of_many and count == 1 and problem.train.rows >= _ROWS_WORTH_COMPILING
+        found = (self._by_products(values, rows) if is_native else None) or self._by_reflections(values, rows)
+        problem.latest_factors = point.copy(), found
+        return found
+
+    def _by_products(self, values: Mapping[str, Array], rows: int) -> Factors | None:
+        problem = self._problem
+        evaluation = problem.evaluator.evaluation("products", lambda: derived("products", self._products, self._roots))
+        return self._cholesky.factorise(lambda more: evaluation({**values, **more}, problem.train), rows)
+
+    def _by_reflections(self, values: Mapping[str, Array], rows: int) -> Factors:
+        (size, count), problem = self.shape, self._problem
+        # Rows whose Jacobian is the same in every problem are factorised once, with all their right-hand sides.
+        shared = IncrementalQR(size + count, rows)
+        own = [IncrementalQR(size + 1, rows) for _ in range(count)]
+        with suitable_threads(size + count, rows):
+            for chunk in self._evaluation.stream(values, problem.train, piece_rows(size + count)):
                 for term, root in enumerate(self._roots):
                     if str(term) in chunk:
                         self._add(str(term), root, chunk, shared, own)
@@ -106,9 +129,7 @@ class LeastSquares:
         height, columns = matrices[0].shape
         whole = np.zeros((len(matrices), max(size, height), columns))
         whole[:, :height] = matrices
-        found = Factors(whole[:, :size, :size], whole[:, :size, size:], np.sum(whole[..., size:] ** 2), sum(heights))
-        problem.latest_factors = point.copy(), found
-        return found
+        return Factors(whole[:, :size, :size], whole[:, :size, size:], np.sum(whole[..., size:] ** 2), rows)
 
     def _add(
         self, term: str, root: Node, chunk: dict[str, Array], shared: IncrementalQR, own: list[IncrementalQR]

@@ -52,6 +52,7 @@ class SquaresSurface:
         self.start, self.low, self.high = (squares.point(each).T.ravel() for each in (problem.start, *problem.bounds))
         self.is_linear = squares.is_linear.T
         self._latest: tuple[Array, Factors] | None = None
+        self.factors(self.start)
 
     def params(self, point: Array) -> dict[str, Array]:
         return self._squares.params(self.by_problem(point).T)
@@ -65,16 +66,18 @@ class SquaresSurface:
         return self._latest[1]
 
     def loss(self, point: Array) -> float:
-        """NaN wherever the Jacobian is not finite."""
+        """From the factors if those are at hand, and then NaN wherever the Jacobian is not finite."""
+        if self._latest is None or self._latest[0] is not point:
+            return self._problem.loss_at(self.params(point))
         factors = self.factors(point)
         return factors.squares + self._constant if factors.is_finite else np.nan
 
     @cached_property
     def _constant(self) -> float:
         """What the loss adds to the squares."""
-        latest, squares = self._latest, self.factors(self.start).squares
-        self._latest = latest
-        constant = self._problem.loss_at(self.params(self.start)) - squares
+        assert self._latest is not None
+        point, squares = self._latest[0], self._latest[1].squares
+        constant = self._problem.loss_at(self.params(point)) - squares
         return constant if abs(constant) > _LEVEL * squares else 0
 
     def linearised(self, point: Array, factors: Factors) -> tuple[Array, Array, Array]:
@@ -92,7 +95,7 @@ class SquaresSurface:
 
     def with_linear_solved(self, point: Array) -> tuple[Array, float]:
         """The point with the best values of the parameters in which the model is linear, and its loss."""
-        if not (np.isfinite(loss := self.loss(point)) and self.is_linear.any()):
+        if not (np.isfinite(loss := self.loss(point)) and self.is_linear.any() and self.factors(point).is_finite):
             return point, loss
         jacobian, residuals, _ = self.linearised(point, factors := self.factors(point))
         step = Curvature.of_jacobian(0, jacobian, residuals, self.is_linear, factors.tolerance).newton_step()
@@ -104,7 +107,7 @@ def _descend(surface: SquaresSurface, point: Array, on_step: OnStep) -> None:
     here, loss, damping = surface.factors(point), surface.loss(point), 1e-3
     # Columns are measured by the greatest length that they have had, so units do not matter.
     norms = np.zeros(surface.by_problem(point).shape)
-    for iteration in itertools.count():
+    for iteration in itertools.count() if here.is_finite else ():
         jacobian, residuals, is_free = surface.linearised(point, here)
         norms = np.maximum(norms, lengths := np.hypot.reduce(jacobian, axis=1))
         if is_projecting := iteration >= _PROJECTING_FROM:

@@ -4,9 +4,10 @@ An entry with an L1 penalty is written as the difference of two parts that are a
 those, so the loss is smooth, and the bounds give exact zeros.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from graphdl.graph.cache import derived
 from graphdl.ops.activations import relu
 from graphdl.ops.arithmetic import abs_, maximum, minimum, sqrt, where
 from graphdl.ops.control import stop_gradient
+from graphdl.ops.losses import mae
 from graphdl.ops.structural import reduce
 from graphdl.training.solvers.convergence import Diagnosis, Finding, diagnose, probe
 from graphdl.training.solvers.corners import steepest_step
@@ -27,6 +29,7 @@ from graphdl.transforms.requirements import require_inputs
 # With no Hessian, a gradient counts as 0 if a change of each entry by its own size promises this share of the loss.
 _FLAT = 1e-6
 _CORNERS = (abs_, maximum, minimum, relu, where, sqrt, reduce)
+_T = TypeVar("_T")
 
 
 class Objective:
@@ -51,6 +54,14 @@ class Objective:
         self.low[split] = 0
         self.start = np.clip(np.append(entries, -entries[split]), self.low, self.high)
         self.hessian = Hessian(problem, list(self._shapes))
+        self._at: dict[str, tuple[Array, Any]] = {}
+
+    def _once(self, what: str, point: Array, compute: Callable[[Array], _T]) -> _T:
+        """The stages of a descent each ask about the point where the last one ended."""
+        if what not in self._at or self._at[what][0] is not point:
+            self._at[what] = point, compute(point)
+        found: _T = self._at[what][1]
+        return found
 
     @cached_property
     def has_corners(self) -> bool:
@@ -67,12 +78,16 @@ class Objective:
         def differentiated(node: Node) -> Sequence[Node]:
             if node.op is stop_gradient:
                 return ()
-            return through_expansion(node) if node.op.gradients is None else node.operands
+            is_smooth = node.op.gradients is not None or (node.op.is_score and node.op is not mae)
+            return node.operands if is_smooth else through_expansion(node)
 
         return any(map(is_corner, walk([loss], differentiated)))
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         """The loss and its gradient. The loss is NaN wherever the gradient is not finite."""
+        return self._once("gradient", point, self._with_gradient)
+
+    def _with_gradient(self, point: Array) -> tuple[float, Array]:
         found = self._gradients(self._problem.arguments(self.params(point)), self._problem.train)
         gradient = self._flat(found)
         loss = float(found["@loss"]) if np.isfinite(gradient).all() else np.nan
@@ -98,7 +113,9 @@ class Objective:
     def hessian_at(self, point: Array) -> Array:
         entries = np.append(np.arange(self._size), self._split)
         signs = np.where(np.arange(len(point)) < self._size, 1, -1)
-        hessian = np.nan_to_num(self.hessian(self.params(point)), nan=0, posinf=0, neginf=0)
+        hessian = np.nan_to_num(
+            self._once("hessian", point, lambda x: self.hessian(self.params(x))), nan=0, posinf=0, neginf=0
+        )
         return np.asarray(hessian[np.ix_(entries, entries)] * signs * signs[:, None])
 
     def curvature(self, point: Array) -> Curvature:
@@ -107,6 +124,9 @@ class Objective:
         return Curvature.of_hessian(loss, gradient, self.hessian_at(point), is_free, self.hessian.noise)
 
     def diagnose(self, point: Array) -> Diagnosis:
+        return self._once("diagnosis", point, self._diagnose)
+
+    def _diagnose(self, point: Array) -> Diagnosis:
         found = diagnose(self, point, self.curvature(point)) if self.hessian.is_affordable else self._by_gradient(point)
         may_be_corner = found.finding in (Finding.PLATEAU, Finding.SLOPE) and self.has_corners
         if may_be_corner and steepest_step(self, point, self.low, self.high) is None:

@@ -1,7 +1,9 @@
 """Running a local method until it has reached a minimum, with new starts wherever it stops short of one."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -55,8 +57,9 @@ class Search:
                 )
             if not self._problem.iterations and diagnosis.finding < Finding.SLOPE and self._is_flat(diagnosis):
                 return _FLAT_START
-            starts = self._perturbed(diagnosis)
-            if not self._restart(starts) and not self._restart(self._rescaled(diagnosis, settle)) and not is_paused:
+            near, far = self._perturbed(diagnosis), self._rescaled(diagnosis, settle)
+            starts = chain(near, far) if diagnosis.finding is Finding.SADDLE else chain(far, near)
+            if not self._restart(starts) and not is_paused:
                 break
         else:
             diagnosis = self._surface.diagnose(self.point)
@@ -112,7 +115,8 @@ class Search:
         return np.asarray(np.clip(point, self._surface.low, self._surface.high))
 
     def _is_flat(self, diagnosis: Diagnosis) -> bool:
-        return all(self._surface.loss(point) == self._loss for point in self._perturbed(diagnosis))
+        losses = map(self._surface.loss, self._perturbed(diagnosis))
+        return all(math.isclose(loss, self._loss, rel_tol=1e-13) for loss in losses)
 
     def _is_separated(self, diagnosis: Diagnosis) -> bool:
         """Whether the loss is a classifier's, and it is level or falling far beyond the present weights."""

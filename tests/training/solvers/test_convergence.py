@@ -158,3 +158,34 @@ def test_absolute_and_quantile_losses_reach_the_linear_programme(loss, share, co
     missed = y - design @ found / unit
     assert history.converged
     assert np.maximum(share * missed, (share - 1) * missed).sum() == pytest.approx(least, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("formula", "penalty"),
+    [("a * exp(-k * x) + c", 0), ("a * exp(-k * (x + 100) / 100) + c * x", 0), ("a * exp(-k * x) + c", 30)],
+)
+def test_many_rows_give_the_same_digits(formula, penalty):
+    x = np.linspace(0, 4, 60_000)
+
+    def curve(a, k, c):
+        return eval(formula, {"exp": np.exp, "x": x, "a": a, "k": k, "c": c})
+
+    y = curve(3, 0.7, 0.5) + np.random.default_rng(0).normal(0, 1e-9 if "100" in formula else 0.1, len(x))
+    text = f"{XY}param a = 2.9; param k = 0.68; param c = 0.4; loss = sse({formula}, y) + {penalty} * c ** 2"
+    model = graphdl.loads(text)
+    assert model.fit({"x": x, "y": y}).converged
+    found = np.array([*model.params.values()])
+
+    def residuals(values):
+        return np.append(curve(*values) - y, penalty**0.5 * values[2])
+
+    polished = optimize.least_squares(residuals, found, "cs", method="lm", xtol=1e-15, ftol=1e-15, gtol=1e-15)
+    assert np.sum(residuals(found) ** 2) <= 2 * polished.cost * (1 + 1e-7)
+    np.testing.assert_allclose(found, polished.x, rtol=1e-7)
+
+
+def test_many_rows_with_parameters_that_the_data_cannot_tell_apart():
+    x = np.linspace(0, 4, 60_000)
+    model = graphdl.loads(XY + "param a = 1; param b = 1; loss = sse(a * b * x, y)")
+    assert model.fit({"x": x, "y": 6 * x + np.cos(99 * x)}).converged
+    assert model.params["a"] * model.params["b"] == pytest.approx(6 + x @ np.cos(99 * x) / (x @ x), rel=1e-10)
