@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import OPS, Array, Dim, Kind, Node, Op, Shape, show
-from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
+from graphdl.graph import Array, Dim, Kind, Node, Op, Shape, show
+from graphdl.lang.elaborate.builtins import KEYWORDS
+from graphdl.lang.elaborate.reserved_names import RESERVED_NAMES
 from graphdl.ops.define import broadcast_shape
 
-REGISTERED_GROUP = "Registered from Python"
+_GROUP = "Registered from Python"
 # The relative step of central differences, which balances their truncation error against rounding.
 _STEP = 5e-6
 
@@ -28,12 +29,7 @@ def register_op(
     if there are several. `shape(*shapes)` gives the result's shape; by default the arguments broadcast, and a
     gradient may then have the result's shape.
     """
-    is_ours = name in OPS and OPS[name].group == REGISTERED_GROUP
-    if (
-        not isinstance(name, str)
-        or not name.isidentifier()
-        or (not is_ours and name in (*OPS, *KEYWORDS, *builtin_names()))
-    ):
+    if not isinstance(name, str) or not name.isidentifier() or name in (*RESERVED_NAMES, *KEYWORDS):
         raise GraphdlError(f"an op cannot be named {name!r}: it needs a plain name that graphdl does not use")
     arguments = _arguments(name, forward)
 
@@ -75,7 +71,7 @@ def register_op(
         "gradients": lambda position, gradient, node, *operands: ops[position][0](gradient, *operands),
         "jvp": lambda position, tangent, node, *operands: ops[position][1](tangent, *operands),
     }
-    _host_op(name, arguments, forward, result_shape, group=REGISTERED_GROUP, **(rules if backward else {}))
+    _host_op(name, arguments, forward, result_shape, group=_GROUP, is_registered=True, **(rules if backward else {}))
 
 
 def _diagonal(pull: Callable[..., Any], arrays: Sequence[Array]) -> Array | None:

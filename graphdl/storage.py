@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from zlib_ng.zlib_ng import crc32
 from graphdl._util.writing import staged
 from graphdl.data import Encoding
 from graphdl.errors import GraphdlError, Source
-from graphdl.graph import Array, show
+from graphdl.graph import Array, show, walk
 from graphdl.graph.model import Call, ModelGraph
+from graphdl.lang.elaborate.reserved_names import RESERVED_NAMES
 
 FORMAT = 2
 FILE_NAME = "model.safetensors"
@@ -37,6 +39,8 @@ class SavedModel:
     # What a solver found of the parameters' covariance: its description, and its tensors by name.
     covariance: Mapping[str, Any] = field(default_factory=dict)
     covariance_tensors: Mapping[str, Array] = field(default_factory=dict)
+    # The ops from `register_op` that it calls. Format 1 does not say.
+    registered: Sequence[str] | None = ()
     # Whether the file agreed with its checksum.
     is_intact: bool = True
 
@@ -53,6 +57,7 @@ def write(path: Path, model: SavedModel) -> None:
         "encoding": model.encoding.to_json(),
         "fitted": json.dumps(model.is_fitted),
         "precision": model.precision,
+        "registered": json.dumps(model.registered),
     }
     if model.covariance:
         metadata["covariance"] = json.dumps(model.covariance)
@@ -127,6 +132,26 @@ def check(path: Path, model: SavedModel, graph: ModelGraph) -> None:
         if (array.shape, array.dtype.name) != (node.shape, dtype):
             raise damaged(path, f"{name} is {array.dtype} {show(array.shape)}, not {dtype} {show(node.shape)}")
     check_intact(path, model)
+    _check_ops(path, model, graph)
+
+
+def registered_ops(graph: ModelGraph) -> list[str]:
+    """The names of the ops from `register_op` that a model calls."""
+    return sorted({node.op.name for node in walk(graph.results) if node.op.is_registered})
+
+
+def _check_ops(path: Path, model: SavedModel, graph: ModelGraph) -> None:
+    """A built-in must not stand in for a registered op of the same name, nor the other way round."""
+    words = set(re.findall(r"\w+", " ".join([*(each.text for each in model.sources.values()), str(model.overrides)])))
+    # In format 1, any function that the text calls and version 0.1.0 lacked was registered.
+    registered = words - RESERVED_NAMES if model.registered is None else set(model.registered)
+    for op in {node.op for node in walk(graph.results) if node.op.group}:
+        if op.name in registered and not op.is_registered:
+            message = f"the saved model {path} calls an op of its own named {op.name}, and not the built-in"
+            raise GraphdlError(message, notes=["register it with graphdl.register_op before you load the model"])
+        if op.is_registered and op.name not in registered:
+            message = f"the saved model {path} calls the built-in {op.name}, which a registered op has replaced"
+            raise GraphdlError(message, notes=["register your op under another name, or after you load the model"])
 
 
 def check_intact(path: Path, model: SavedModel) -> None:
@@ -156,10 +181,11 @@ def _from_metadata(metadata: Mapping[str, str], tensors: dict[str, Array]) -> Sa
     if not (sources and is_text and isinstance(is_fitted, bool) and precision in ("float32", "float64")):
         raise ValueError
     overrides = {name: _from_json(value) for name, value in json.loads(metadata["overrides"]).items()}
+    registered = list(map(str, json.loads(metadata["registered"]))) if "registered" in metadata else None
     encoding, covariance = Encoding.from_json(metadata["encoding"]), dict(json.loads(metadata.get("covariance", "{}")))
     added = {name.removeprefix(_COVARIANCE): x for name, x in tensors.items() if name.startswith(_COVARIANCE)}
     own = {name: x for name, x in tensors.items() if not name.startswith(_COVARIANCE)}
-    return SavedModel(sources, overrides, encoding, is_fitted, precision, own, covariance, added)
+    return SavedModel(sources, overrides, encoding, is_fitted, precision, own, covariance, added, registered)
 
 
 def _to_json(value: Any) -> Any:

@@ -3,7 +3,9 @@ import pytest
 from scipy import optimize, special
 
 import graphdl
+from graphdl import storage
 from graphdl.graph import OPS
+from graphdl.lang.elaborate.reserved_names import RESERVED_NAMES
 
 
 @pytest.fixture(autouse=True)
@@ -103,3 +105,67 @@ def test_the_shape_rule_gets_named_arguments_in_their_declared_order():
     graphdl.register_op("table", lambda down, across: np.outer(down, across), shape=lambda a, b: (*a, *b))
     model = graphdl.loads("output y = table(across=[1, 2, 3], down=[1, 10])")
     np.testing.assert_equal(model.predict()["y"], [[1, 2, 3], [10, 20, 30]])
+
+
+LATER_NAMES = sorted(name for name, op in OPS.items() if op.group and name not in RESERVED_NAMES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@ = x + 1; output y = @ * 2",
+        "input @: [N]; output y = 2 * @ + 2",
+        "param @ = 2; output y = @ * (x + 1)",
+        "const @ = 2; output y = @ * (x + 1)",
+        "block @(a) { return a + 1 }\noutput y = 2 * @(x)",
+        "block f(@) { return @ + 1 }\noutput y = 2 * f(x)",
+        "metric @ = max(x); output y = x + @ + 2",
+    ],
+)
+def test_a_file_may_use_the_name_of_a_newer_function(text):
+    assert "median" in LATER_NAMES
+    for name in LATER_NAMES:
+        model = graphdl.loads("input x: [N]\n" + text.replace("@", name), backend="numpy")
+        assert model.predict(dict.fromkeys(model.declarations.inputs, np.array([3.0])))["y"] == [8]
+
+
+def test_an_op_may_take_the_name_of_a_newer_function(backend):
+    """The built-ins that are written with that function, or were compiled with it, are not affected."""
+
+    def predicted(text):
+        return graphdl.loads(f"input x: [N]; output y = {text}", backend=backend.name).predict({"x": [0.5]})["y"]
+
+    np.testing.assert_allclose(predicted("tan(x)"), np.tan(0.5))
+    for name in [*LATER_NAMES, "digamma"]:
+        graphdl.register_op(name, lambda x: x + 7)
+        assert predicted(f"{name}(x)") == [7.5]
+    np.testing.assert_allclose(predicted("sum(x) + x - x"), [0.5])
+
+
+def test_a_saved_model_never_swaps_a_registered_op_and_a_built_in(tmp_path):
+    text, x = "input x: [N]; param k = 2; output y = tan(k * x)", {"x": [0.5]}
+    built_in, own, first = (tmp_path / f"{name}.safetensors" for name in ("built_in", "own", "first"))
+    graphdl.loads(text).save(built_in)
+    graphdl.register_op("tan", lambda degrees: np.tan(np.radians(degrees)))
+    graphdl.loads(text).save(own)
+    tensors, metadata = storage.read_tensors(own)
+    del metadata["checksum"], metadata["registered"]
+    storage.write_tensors(first, tensors, metadata | {"graphdl_format": "1"})
+    for path in (own, first):
+        np.testing.assert_allclose(graphdl.load(path).predict(x)["y"], np.tan(np.pi / 180), rtol=1e-6)
+    with pytest.raises(graphdl.GraphdlError, match="calls the built-in tan"):
+        graphdl.load(built_in)
+    del OPS["registered tan"]
+    np.testing.assert_allclose(graphdl.load(built_in).predict(x)["y"], np.tan(1), rtol=1e-6)
+    for path in (own, first):
+        with pytest.raises(graphdl.GraphdlError, match="an op of its own named tan"):
+            graphdl.load(path)
+
+
+def test_a_registered_op_is_not_exported_as_the_built_in_of_its_name():
+    pytest.importorskip("onnx")
+    from graphdl.interop import to_onnx
+
+    graphdl.register_op("tan", np.cbrt)
+    with pytest.raises(graphdl.GraphdlError, match="ONNX has no op for tan"):
+        to_onnx(graphdl.loads("input x: [N]; output y = tan(x)"))

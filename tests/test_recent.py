@@ -79,7 +79,7 @@ def test_an_op_that_is_registered_again_is_seen():
             graphdl.register_op("times", lambda x, factor=factor: factor * x)
             assert graphdl.loads("output y = times(2)").predict()["y"] == 2 * factor
     finally:
-        del OPS["times"]
+        del OPS["registered times"]
 
 
 def test_no_rows_or_parameters_outlive_their_model(backend):
@@ -100,7 +100,7 @@ def test_a_registered_op_may_read_what_changes():
             factors.append(factor)
             assert graphdl.loads("const c = times(2); output y = c").predict()["y"] == 2 * factor
     finally:
-        del OPS["times"]
+        del OPS["registered times"]
 
 
 def test_a_shared_graph_cannot_be_changed():

@@ -18,7 +18,7 @@ class FlatProgram:
     @staticmethod
     def of(program: Program) -> "FlatProgram":
         at = {node: position for position, node in enumerate(walk(program.roots))}
-        nodes = [(x.op.name, [at[y] for y in x.operands], x.attrs, x.shape, x.dtype, None, x.origin) for x in at]
+        nodes = [(x.op.key, [at[y] for y in x.operands], x.attrs, x.shape, x.dtype, None, x.origin) for x in at]
         outputs, updates = ({name: at[x] for name, x in roots.items()} for roots in (program.outputs, program.updates))
         return FlatProgram(nodes, outputs, updates, replace(program, outputs={}, updates={}))
 

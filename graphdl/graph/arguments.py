@@ -77,6 +77,7 @@ def _one_or_list(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
 SETTING_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "bool": ("true or false", lambda value: isinstance(value, bool)),
     "int": ("a whole number", is_int),
+    "int | None": ("a whole number or none", lambda value: value is None or is_int(value)),
     "float": ("a number", lambda value: is_int(value) or isinstance(value, float)),
     "str": ("a string", lambda value: isinstance(value, str)),
     "Dim": ("a whole number", _is_size),

@@ -23,7 +23,7 @@ from graphdl.graph.size import Shape, Size, show
 
 Array: TypeAlias = NDArray[Any]
 
-# Every op by name. The ops package fills it, which is how `a + b` reaches an op that is defined above this package.
+# Every op by its key. The ops package fills it, which is how `a + b` reaches an op that is defined above this package.
 OPS: dict[str, Op] = {}
 _serials = itertools.count()
 
@@ -182,9 +182,16 @@ class Op:
     greater_is_better: bool | None = None
     # For a comparison, a loss or a metric: swapping its first two operands changes nothing.
     is_symmetric: bool = False
+    # It comes from `register_op`.
+    is_registered: bool = False
 
     def __post_init__(self) -> None:
-        OPS[self.name] = self
+        OPS[self.key] = self
+
+    @cached_property
+    def key(self) -> str:
+        """Its name, set apart from a built-in's if a user registered it."""
+        return registered_key(self.name) if self.is_registered else self.name
 
     def __repr__(self) -> str:
         return self.name
@@ -267,6 +274,10 @@ class Op:
                 message = f"{self.name} needs {description} for {parameter.name}, but got {_spelling(value)}"
                 raise GraphdlError(message, notes=[f"it is called as {self.signature}"])
         return value
+
+
+def registered_key(name: str) -> str:
+    return f"registered {name}"
 
 
 def as_node(value: Any) -> Node:

@@ -189,17 +189,17 @@ def logical_not(xp: Any, x: Any) -> Any:
     return x == 0
 
 
-def _overflows(x: Interval) -> bool:
+def overflows(x: Interval) -> bool:
     return x.high > _LARGEST_EXPONENT
 
 
-@elementwise(lambda g, out, x: g * out, group=GROUP, bounds=lambda out, x: NOT_NEGATIVE, is_singular=_overflows)
+@elementwise(lambda g, out, x: g * out, group=GROUP, bounds=lambda out, x: NOT_NEGATIVE, is_singular=overflows)
 def exp(xp: Any, x: Any) -> Any:
     """e to the power x."""
     return xp.exp(x)
 
 
-@elementwise(lambda g, out, x: g * (out + 1), group=GROUP, is_singular=_overflows)
+@elementwise(lambda g, out, x: g * (out + 1), group=GROUP, is_singular=overflows)
 def expm1(xp: Any, x: Any) -> Any:
     """`exp(x) - 1`, accurate for small x."""
     return xp.expm1(x)
@@ -207,8 +207,25 @@ def expm1(xp: Any, x: Any) -> Any:
 
 @elementwise(lambda g, out, x: g / x, group=GROUP, example="log(abs(a))", is_singular=lambda x: x.low <= 0)
 def log(xp: Any, x: Any) -> Any:
-    """The natural logarithm. Of a `softmax`, a `sigmoid` or `1 - sigmoid`, it is computed from the logits."""
+    """The natural logarithm.
+
+    It stays accurate far in the tails of `exp`, `softmax`, `sigmoid`, `1 - sigmoid`, `normal_cdf` and `1 - normal_cdf`.
+    """
     return xp.log(x)
+
+
+@elementwise(lambda g, out, x: g / (x * math.log(2)), group=GROUP, example="log2(abs(a))", is_singular=log.is_singular)
+def log2(xp: Any, x: Any) -> Any:
+    """The logarithm to base 2."""
+    return xp.log2(x)
+
+
+@elementwise(
+    lambda g, out, x: g / (x * math.log(10)), group=GROUP, example="log10(abs(a))", is_singular=log.is_singular
+)
+def log10(xp: Any, x: Any) -> Any:
+    """The logarithm to base 10."""
+    return xp.log10(x)
 
 
 @elementwise(lambda g, out, x: g / (x + 1), group=GROUP, example="log1p(abs(a))", is_singular=lambda x: x.low <= -1)
@@ -263,12 +280,6 @@ def sign(xp: Any, x: Any) -> Any:
 def floor(xp: Any, x: Any) -> Any:
     """The greatest whole number that is not above x."""
     return xp.floor(x)
-
-
-@elementwise(group=GROUP, **int_rules(lambda out, x: x + Interval(-0.5, 0.5)))
-def round_(xp: Any, x: Any) -> Any:
-    """The nearest whole number. A half goes to the even one."""
-    return xp.round(x)
 
 
 def _extremum_gradient(g: Node, winner: Node, loser: Node) -> Node:

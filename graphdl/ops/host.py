@@ -26,14 +26,20 @@ _TIE = 1e-9
 def _solve(xp: Any, a: Array, b: Array) -> Array:
     if not a.size or not np.isfinite(a).all():
         return np.full(b.shape, np.nan)
-    # LAPACK refuses only a pivot that is exactly 0. Balanced, a matrix is not taken for singular because of its units.
-    rows = _sizes(a, -1)
-    columns = _sizes(a / rows, -2)
-    balanced = a / rows / columns
-    if not (np.linalg.cond(balanced, 1) * np.finfo(a.dtype).eps < 0.25).all():
+    # LAPACK refuses only a pivot that is exactly 0.
+    scaled, rows, columns = balanced(a)
+    if not (np.linalg.cond(scaled, 1) * np.finfo(a.dtype).eps < 0.25).all():
         notes = ["its rows depend on one another; adding a small multiple of eye(n) often helps"]
         raise GraphdlError(f"solve got a matrix that is singular, as far as {a.dtype} can tell", notes=notes)
-    return np.asarray(np.linalg.solve(balanced, b / rows) / columns.swapaxes(-1, -2))
+    return np.asarray(np.linalg.solve(scaled, b / rows) / columns.swapaxes(-1, -2))
+
+
+def balanced(a: Array) -> tuple[Array, Array, Array]:
+    """`a / rows / columns`, and those divisors. It is not taken for singular because of its units."""
+    rows = _sizes(a, -1)
+    columns = _sizes(scaled := a / rows, -2)
+    scaled /= columns
+    return scaled, rows, columns
 
 
 def _sizes(a: Array, axis: int) -> Array:
@@ -41,7 +47,7 @@ def _sizes(a: Array, axis: int) -> Array:
     return np.asarray(np.ldexp(1.0, np.frexp(np.abs(a).max(axis, keepdims=True))[1]))
 
 
-def _flipped(x: Node) -> Node:
+def flipped(x: Node) -> Node:
     return transpose(x, (*range(x.rank - 2), -1, -2))
 
 
@@ -49,8 +55,8 @@ def _flipped(x: Node) -> Node:
     Kind.HOST,
     _solve,
     (
-        lambda g, out, a, b: -(solve_matrices(_flipped(a), g) @ _flipped(out)),
-        lambda g, out, a, b: solve_matrices(_flipped(a), g),
+        lambda g, out, a, b: -(solve_matrices(flipped(a), g) @ flipped(out)),
+        lambda g, out, a, b: solve_matrices(flipped(a), g),
     ),
     linearity=linear_in(1),
 )

@@ -85,7 +85,13 @@ class BoundModel:
         self.initialise()
         file, state = self.file, self.state
         saved = storage.SavedModel(
-            file.sources, file.overrides, self.encoding, self.is_fitted, state.precision, state.arrays()
+            file.sources,
+            file.overrides,
+            self.encoding,
+            self.is_fitted,
+            state.precision,
+            state.arrays(),
+            registered=storage.registered_ops(self.graph),
         )
         if (found := state.covariance) != covariance.NOT_SOLVED:
             description, tensors = covariance.to_saved(found, state.checksum)

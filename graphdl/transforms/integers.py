@@ -12,7 +12,8 @@ from graphdl.graph import Node
 from graphdl.graph.interval import ANY, Interval
 from graphdl.ops.arithmetic import abs_, is_nan, logical_and, multiply, where
 from graphdl.ops.casts import dtype_bounds, is_float
-from graphdl.ops.structural import contract
+from graphdl.ops.sequences import raw_sort
+from graphdl.ops.structural import contract, reduce, spread
 
 # An int64 that has wrapped round is at least this far from the float64 result.
 WRAPPED = 2.0**63
@@ -51,6 +52,11 @@ class Floats(NamedTuple):
 
 def float_versions(exact: Node, from_checked: Node, from_rounded: Node) -> Floats:
     """From the op's int64 result as a float, and its float results on each version of its operands."""
+    if from_checked.op is raw_sort:
+        # An entry that has wrapped round is sorted into the wrong place, and moves the others.
+        axes = (from_checked.attrs["axis"],)
+        greatest = spread(reduce(from_checked, "max", axes), exact.shape, axes)
+        from_checked = where(is_nan(greatest), greatest, from_checked)
     checked = where(abs_(from_checked - exact) < WRAPPED, exact, math.nan)
     # Rounding a product's operands costs it no digits, as it would a difference or a remainder.
     is_product = from_rounded.op in (multiply, contract) or from_rounded.op.is_movement

@@ -16,9 +16,11 @@ from graphdl.ops import Role, affine, structural
 from graphdl.ops.arithmetic import abs_, chain, divide, equal, is_nan, logical_or, multiply, power, sign, sqrt, where
 from graphdl.ops.define import skip_movement
 from graphdl.ops.structural import broadcast, contract, view
+from graphdl.ops.trigonometry import arccos, arcsin
 
 # A statistic is fixed, so a division by it is either always safe or never.
 _STATISTIC = Interval(math.ulp(0))
+_STEEP = (sqrt, power, arcsin, arccos)
 
 
 class Infinite(enum.IntEnum):
@@ -66,8 +68,8 @@ class Singularities:
         return self._infinite[node]
 
     def of_gradient(self, node: Node, incoming: Infinite) -> Infinite:
-        """For the gradient that a node passes back. Only a root is infinitely steep where its value is finite."""
-        return Infinite.DIRECTLY if node in self._singular and node.op in (sqrt, power) else _through(node, incoming)
+        """For the gradient that a node passes back. Few ops are infinitely steep where their value is finite."""
+        return Infinite.DIRECTLY if node in self._singular and node.op in _STEEP else _through(node, incoming)
 
     def chained(
         self,

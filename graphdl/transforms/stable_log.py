@@ -5,10 +5,11 @@ from collections.abc import Container
 from graphdl.graph import Node
 from graphdl.ops.activations import log_softmax, sigmoid, softmax, softplus
 from graphdl.ops.arithmetic import exp, log, multiply, subtract
+from graphdl.ops.special import log_normal_cdf, normal_cdf
 
 
 def stable_form(node: Node, pinned: Container[Node] = ()) -> Node | None:
-    """`log` of a softmax, a sigmoid, `1 - sigmoid` or a multiple of `exp`, computed from their operands.
+    """`log` of a multiple of `exp`, a softmax, or p or `1 - p` from `sigmoid` or `normal_cdf`, taken from the operand.
 
     It never steps over a pinned node: one that is being differentiated by, or whose value is supplied.
     """
@@ -35,6 +36,8 @@ def _logarithm(source: Node, flipped: bool, pinned: Container[Node]) -> Node | N
     """The logarithm of the source, or if flipped of `1 - source`."""
     if source.op is sigmoid:
         return -softplus(source.operands[0] if flipped else -source.operands[0])
+    if source.op is normal_cdf:
+        return log_normal_cdf(-source.operands[0] if flipped else source.operands[0])
     if flipped:
         return None
     if source.op is softmax:

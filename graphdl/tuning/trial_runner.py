@@ -11,7 +11,6 @@ import numpy as np
 from graphdl import storage
 from graphdl._util.memory import reports_out_of_memory
 from graphdl.backends import Backend
-from graphdl.custom import REGISTERED_GROUP
 from graphdl.data import Encoding, Prepared, prepare
 from graphdl.data.pipeline import Fold
 from graphdl.data.settings import VERSION
@@ -93,7 +92,7 @@ class TrialRunner:
     @property
     def registered_ops(self) -> list[str]:
         """The ops from `register_op` that the model calls. Worker processes do not have them."""
-        return [name for name, op in OPS.items() if op.group == REGISTERED_GROUP and name in self._read_by_graph]
+        return [op.name for op in OPS.values() if op.is_registered and op.name in self._read_by_graph]
 
     def run(self, trial: Trial, sweep: Path) -> Trial:
         """Return the trial with its scores or failure. It resumes any checkpoint, and never scores the test set."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import graphdl
 from graphdl.interop import to_onnx
@@ -136,3 +137,54 @@ def test_integers_that_pass_int64_on_the_way_to_a_float():
     model = graphdl.loads('input x: [N, 8]; t = astype(x, "int64"); output y = mean(t, axis=1) + sqrt(t * t)[:, 0]')
     x = TIMES.reshape(5, 8) * 10**9
     np.testing.assert_allclose(run(model, x=x), x.mean(1) + x[:, 0], rtol=1e-14)
+
+
+AS_IN_NUMPY = ["tan", "arctan", "arcsin", "arccos", "sinh", "cosh", "log2", "log10", "round", "sort", "cumsum"]
+FUNCTIONS = {f"{name}(x)": getattr(np, name) for name in AS_IN_NUMPY}
+FUNCTIONS |= {
+    "erfc(x)": special.erfc,
+    "log(normal_cdf(x))": special.log_ndtr,
+    "lgamma(abs(x))": lambda x: special.gammaln(abs(x)),
+}
+FUNCTIONS |= {"arctan2(x, x[::-1])": lambda x: np.arctan2(x, x[::-1]), "median(x[2:])": lambda x: np.median(x[2:])}
+
+
+@pytest.mark.parametrize("formula", FUNCTIONS)
+def test_functions_keep_their_digits_in_float64(formula):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e6, 200), np.linspace(0, 5, 21), [710.3]])
+    x = np.concatenate([sizes, -sizes / 2, [np.inf, np.nan]])[:: 1 if "cumsum" in formula else -1]
+    got = run(graphdl.loads(f"input x: [N]; output y = {formula}", precision="float64"), x=x)
+    with np.errstate(all="ignore"):
+        # onnxruntime's sine and cosine are right only to about 1e-16, not to 16 digits.
+        np.testing.assert_allclose(got, FUNCTIONS[formula](x), rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "inv(x)",
+        "logdet(x)",
+        "cholesky(x + 1.5 * eye(4))",
+        "grad(sin(inv(x)), x)",
+        "grad(sin(cumsum(sort(x[:3], 1), 0)), x)",
+        "grad(grad(sin(quantile(x[:3], [0.2, 0.5], 2)), x) ** 2, x)",
+        "round(x, 2) + round(100 * x, -1)",
+    ],
+)
+def test_matrices_and_gradients_of_sorting(formula):
+    x = np.random.default_rng(0).normal(size=(30, 4, 4))
+    x[3], x[4, 0, 0], x[5, 2, 1] = 1, 0, np.nan
+    model = graphdl.loads(f"input x: [N, 4, 4]; output y = {formula}", precision="float64", backend="numpy")
+    np.testing.assert_allclose(run(model, x=x), model.predict({"x": x})["y"], rtol=1e-8, atol=1e-12)
+
+
+def test_whole_numbers_are_sorted_and_summed_exactly():
+    x = np.array([2**55 + 3, 2**55 + 1, 2**55 + 2])
+    model = graphdl.loads('input x: [N]; output y = round(cumsum(sort(astype(x, "int64"))), 1)')
+    np.testing.assert_array_equal(run(model, x=x), np.cumsum(np.sort(x)), strict=True)
+
+
+def test_a_large_matrix_is_refused_at_its_line():
+    with pytest.raises(graphdl.GraphdlError, match="ONNX has no op for inv") as caught:
+        to_onnx(graphdl.loads("input x: [40, 40]\noutput y = inv(x)"))
+    assert caught.value.span.line == 2

@@ -83,14 +83,14 @@ def test_a_new_head_trains_on_frozen_weights(network, tmp_path):
 
 def test_all_unsupported_ops_are_named_at_once(tmp_path):
     nodes = [
-        helper.make_node(kind, [a], [b]) for kind, a, b in [("Det", "x", "a"), ("Relu", "a", "b"), ("Atan", "b", "y")]
+        helper.make_node(kind, [a], [b]) for kind, a, b in [("Det", "x", "a"), ("Relu", "a", "b"), ("Asinh", "b", "y")]
     ]
     ends = (
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
         for name, shape in [("x", [2, 2]), ("y", [])]
     )
     onnx.save(helper.make_model(helper.make_graph(nodes, "g", *ends)), tmp_path / "m.onnx")
-    with pytest.raises(graphdl.GraphdlError, match=r"nothing for Det; Atan$"):
+    with pytest.raises(graphdl.GraphdlError, match=r"nothing for Det; Asinh$"):
         from_onnx(tmp_path / "m.onnx", tmp_path / "m.dlm")
     assert not (tmp_path / "m.dlm").exists()
 

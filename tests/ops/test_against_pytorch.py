@@ -27,8 +27,8 @@ def call_on_both(function):
 
 
 ON_A = ["abs", "cos", "erf", "exp", "expm1", "floor", "min", "negative", "relu", "sigmoid", "sign", "sin", "tanh"]
-ON_A += ["arctan", "lgamma", "round"]
-ON_BOTH = ["divide", "greater", "greater_equal", "less", "less_equal", "maximum", "minimum"]
+ON_A += ["arctan", "cosh", "erfc", "lgamma", "sinh"]
+ON_BOTH = ["arctan2", "divide", "greater", "greater_equal", "less", "less_equal", "maximum", "minimum"]
 REFERENCES = {
     **{name: call(getattr(torch, name)) for name in ON_A},
     **{name: call(getattr(F, name)) for name in ["elu", "gelu", "silu", "softplus"]},
@@ -46,6 +46,23 @@ REFERENCES = {
     "logical_not": lambda a, **_: ~(a > 0),
     "log": lambda a, **_: a.abs().log(),
     "log1p": lambda a, **_: a.abs().log1p(),
+    "log2": lambda a, **_: a.abs().log2(),
+    "log10": lambda a, **_: a.abs().log10(),
+    "tan": lambda a, **_: (a / 2).tan(),
+    "arcsin": lambda a, **_: (a / 4).arcsin(),
+    "arccos": lambda a, **_: (a / 4).arccos(),
+    "normal_cdf": call(torch.special.ndtr),
+    "round": lambda a, b, **_: a.round() + b.round(decimals=1),
+    "cumsum": lambda a, **_: a.cumsum(1),
+    "diff": lambda a, **_: a.diff(dim=0),
+    "sort": lambda a, **_: a.sort().values,
+    "top_k": lambda a, **_: a.topk(2).values,
+    "median": lambda a, **_: a.quantile(0.5, 1),
+    "quantile": lambda t, **_: t.transpose(0, 1).flatten(1).quantile(doubles(0.1, 0.75), 1),
+    "diag": lambda a, v, **_: v.diag() + a.diag().diag(1),
+    "inv": lambda t, **_: (t @ t.mT).inverse(),
+    "cholesky": lambda t, **_: torch.linalg.cholesky(t @ t.mT),
+    "logdet": lambda t, **_: (t @ t.mT).logdet(),
     "sqrt": lambda a, **_: a.abs().sqrt(),
     "where": lambda a, b, **_: torch.where(a > 0, a, b),
     "astype": lambda a, b, **_: a + b.int(),

@@ -69,7 +69,7 @@ def test_the_examples_reach_every_gradient_rule(expression, monkeypatch):
         y, wrt = expression(op.example)
         gradients(first_derivatives(y, wrt), wrt)
     gradients(*normalised(3))
-    gradients(*expression("grad(grad(grad(lgamma(v), v), v), v)"))
+    gradients(*expression("grad(grad(grad(lgamma(v), v), v), v) + grad(log(normal_cdf(v)), v) + cumsum(t)[:4]"))
     assert {(op.name, position) for op in OPS.values() for position in rule_positions(op)} - reached == {
         ("interval", 0)  # which only refuses
     }

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
+import graphdl
 from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, N
 from graphdl.ops import variable
@@ -100,3 +101,36 @@ def test_binary_targets_outside_0_to_1_are_refused(compute):
     z, y = variable("z", (3,)), variable("y", (3,))
     with pytest.raises(GraphdlError, match="must lie from 0 to 1"):
         compute(OPS["binary_cross_entropy"](OPS["sigmoid"](z), y), z=[0, 1, 2], y=[1, 2, 2])
+
+
+def test_poisson_is_the_negative_log_likelihood(compute):
+    rate, y = np.array([0, 0.5, 3, 40, 1e6]), np.array([0, 2, 0, 37, 1e6])
+    loss = OPS["poisson"](variable("rate", (5,)), variable("y", (5, 1)))
+    np.testing.assert_allclose(compute(loss, rate=rate, y=y[:, None]), -stats.poisson.logpmf(y, rate).mean(), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("rate", "y", "loss", "slope"),
+    [(0, 0, 0, 1), (0, 1, np.inf, -np.inf), (-1, 0, np.nan, 1), (1, np.nan, np.nan, np.nan)],
+)
+def test_poisson_at_the_edges(rate, y, loss, slope, compute):
+    node = OPS["poisson"](given := variable("rate", ()), variable("y", ()))
+    np.testing.assert_array_equal(compute(node, *gradients(node, [given]), rate=rate, y=y), [loss, slope])
+
+
+@pytest.mark.parametrize("exposure", [None, 2])
+def test_poisson_of_a_rate_that_underflows(exposure, compute):
+    z = variable("z", (2,))
+    loss = OPS["poisson"](exposure * OPS["exp"](z) if exposure else OPS["exp"](z), [3, 0])
+    value, slope = compute(loss, *gradients(loss, [z]), z=[-1000, -1000], precision="float32")
+    np.testing.assert_allclose(value, (3000 - 3 * np.log(exposure or 1) + np.log(6)) / 2, rtol=1e-6)
+    np.testing.assert_array_equal(slope, [-1.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [("poisson(exp(w * x), y - 2)", "cannot be negative"), ("poisson(y, exp(w * x))", "prediction first")],
+)
+def test_mistakes_with_poisson(loss, message):
+    with pytest.raises(graphdl.GraphdlError, match=message):
+        graphdl.loads(f"input x: [N]; input y: [N]; param w = 0; loss = {loss}").fit({"x": [1, 2], "y": [1, 3]})

@@ -20,6 +20,14 @@ HEAD = "input x: [N, 3]\nparam w: [3, 3]\n"
         ("concat([x @ w, x, pad(x * w[0], [[0, 0], [1, 1]])], axis=1)", 1),
         ("x @ w - mean(x @ w, axis=0)", 3),
         ("solve(w + 4 * eye(3), w[0])", 1),
+        ("arctan2(tan(x @ w / 9), cosh(w[0])) + log(normal_cdf(x @ w)) + lgamma(w[1])", 3),
+        ("grad(grad(grad(lgamma(w), w), w), w) / 1e4", 1),
+        ("cumsum(sort(x @ w, axis=0), axis=0)", 3),
+        ("top_k(cumsum(x @ w, axis=1), 2)", 1),
+        ("quantile(diff(x @ w), sigmoid(w[0]), axis=1)", 1),
+        ("inv(w + 4 * eye(3)) + diag(diag(w))", 1),
+        ("cholesky(x[:, :, none] * w / 4 + 4 * eye(3))", 1),
+        ("logdet(x[:, :, none] * w / 4 + 4 * eye(3))", 1),
     ],
 )
 def test_against_finite_differences(formula, problems):

@@ -58,7 +58,7 @@ def test_a_registered_op_keeps_the_trials_in_this_process(edit, trained):
         with pytest.warns(api.GraphdlWarning, match="one at a time, since only this process has registered halved"):
             result = api.sweep("net.dlm", {"lr": [0.01, 0.1]}, jobs=2)
     finally:
-        del OPS["halved"]
+        del OPS["registered halved"]
     assert trained == [1, 2] and all(trial.scores for trial in result.trials)
 
 

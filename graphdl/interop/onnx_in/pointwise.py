@@ -6,11 +6,6 @@ from functools import reduce
 from graphdl.interop.onnx_in.script import number, refuse_if
 
 
-def _round(x: str) -> str:
-    """Ties go to the even number. Adding 0.5 to x first would round once too often."""
-    return f"floor({x}) + ({x} > floor({x}) + 0.5 or {x} == floor({x}) + 0.5 and floor({x}) % 2 == 1)"
-
-
 def _clip(x: str, min: object = None, max: object = None) -> str:
     low, high = (bound if isinstance(bound, str | None) else number(bound) for bound in (min, max))  # type: ignore[arg-type]
     return f"clip({x}, {'-inf' if low is None else low}, {'inf' if high is None else high})"
@@ -47,11 +42,12 @@ def _is_infinite(x: str, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Pow": "**", "And": "and", "Or": "or", "Xor": "!="}
 _SIGNS |= {"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
-_CALLS = "Abs Cos Erf Exp Floor Log Relu Sigmoid Sign Sin Softplus Sqrt Tanh"
+_CALLS = "Abs Cos Cosh Erf Exp Floor Log Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh"
 
 RULES: dict[str, Callable[..., str]] = {
     **{kind: f"{{}} {sign} {{}}".format for kind, sign in _SIGNS.items()},
     **{kind: f"{kind.lower()}({{}})".format for kind in _CALLS.split()},
+    **{f"A{name}": f"arc{name}({{}})".format for name in ("sin", "cos", "tan")},
     "Where": "where({}, {}, {})".format,
     "Identity": lambda x: x,
     "Dropout": _dropout,
@@ -59,12 +55,7 @@ RULES: dict[str, Callable[..., str]] = {
     "Not": lambda x: f"not {x}",
     "Reciprocal": lambda x: f"1 / {x}",
     "Ceil": lambda x: f"-floor(-{x})",
-    "Round": _round,
     "Mod": lambda a, b, fmod=0: f"sign({a}) * (abs({a}) % abs({b}))" if fmod else f"{a} % {b}",
-    "Atan": "arctan({})".format,
-    "Tan": lambda x: f"sin({x}) / cos({x})",
-    "Sinh": lambda x: f"(expm1({x}) - expm1(-{x})) / 2",
-    "Cosh": lambda x: f"(exp({x}) + exp(-{x})) / 2",
     "Atanh": lambda x: f"(log1p({x}) - log1p(-{x})) / 2",
     "Acosh": lambda x: f"log({x} + sqrt({x} - 1) * sqrt({x} + 1))",
     "IsNaN": lambda x: f"{x} != {x}",

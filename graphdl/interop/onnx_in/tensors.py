@@ -212,6 +212,23 @@ def _triangle(s: Script, x: Value, k: Value | None = None, upper: int = 1) -> st
     return f"where({offsets} {'>=' if upper else '<='} {k or 0}, {x}, 0)"
 
 
+@converts("CumSum")
+def _running_sum(s: Script, x: Value, axis: Value, exclusive: int = 0, reverse: int = 0) -> str:
+    (at,) = axes_of(axis, x.rank)
+    turned = {at: "::-1"} if reverse else {}
+    terms = subscript(x, turned)
+    if exclusive:
+        terms = subscript(f"pad({terms}, {[[int(each == at), 0] for each in range(x.rank)]})", {at: ":-1"})
+    return subscript(f"cumsum({terms}, axis={at})", turned)
+
+
+@converts("TopK")
+def _top(s: Script, x: Value, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> str:
+    """Only the values, and not their positions."""
+    ordered = subscript(f"sort({x}, axis={axis})", {axis % x.rank: "::-1"} if largest else {})
+    return subscript(ordered, {axis % x.rank: f":{sizes(k)[0]}"})
+
+
 @converts("DepthToSpace")
 def _depth_to_space(s: Script, x: Value, blocksize: int, mode: str = "DCR") -> str:
     (rows, channels, height, width), size = x.shape, blocksize

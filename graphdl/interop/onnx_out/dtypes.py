@@ -19,7 +19,7 @@ from graphdl.transforms import Types, result_types
 
 _LOOKUPS = ("take", "rows_of")
 # These read digits that rounding may have dropped, whatever the size of the data.
-_CUTS = ("mod", "floor_divide", "floor")
+_CUTS = ("mod", "floor_divide", "floor", "round")
 # Beside a number this large, float32 keeps one decimal.
 _LARGE = 1e6
 # With an offset of up to this many units, float32 is right to within a thousandth of a unit.
@@ -113,7 +113,7 @@ class Typing:
         if kind in _CUTS:
             # Not the `floor` inside other ops, such as the check of an index.
             return node not in self._learned and (node in self._written or node in self._outputs)
-        if kind not in ("add", "subtract", "sin", "cos") and not node.op.is_comparison:
+        if kind not in ("add", "subtract", "sin", "cos", "tan") and not node.op.is_comparison:
             return False
         for offset in (x for x in node.operands if x in self._fixed):
             return offset not in self._learned and self._is_large(self._fixed[offset], node)

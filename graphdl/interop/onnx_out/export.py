@@ -15,8 +15,9 @@ from graphdl.graph.model import ModelGraph
 from graphdl.inference.prediction import named_value
 from graphdl.interop.onnx_limits import check_size
 from graphdl.interop.onnx_out.dtypes import Typing
+from graphdl.interop.onnx_out.elimination import eliminated
 from graphdl.interop.onnx_out.formulas import traced
-from graphdl.interop.onnx_out.rules import FLOAT_ONLY, RULES, has_rule
+from graphdl.interop.onnx_out.rules import LACKING_TYPES, RULES, has_rule
 from graphdl.interop.onnx_out.values import NodeWriter
 from graphdl.interop.onnx_out.writer import Writer
 from graphdl.model import Model
@@ -63,8 +64,8 @@ def _to_onnx(
         return graph_view, fixed, Typing(outputs.values(), graph_view.varying, fixed, encoding, precision)
 
     graph_view, fixed, typing = planned(())
-    if whole := {x for x in graph_view.varying if x.op.name in FLOAT_ONLY and typing.computed_in(x) == "int64"}:
-        graph_view, fixed, typing = planned(whole)
+    if lacking := {x for x in graph_view.varying if LACKING_TYPES.get(x.op.key) == typing.computed_in(x)}:
+        graph_view, fixed, typing = planned(lacking)
     inputs = {name: node for name, node in graph.inputs.items() if name in typing.inputs}
     if clash := inputs.keys() & outputs.keys():
         raise GraphdlError(f"ONNX cannot have both an input and an output named {min(clash)}")
@@ -109,7 +110,7 @@ class _AsOnnx(Substitutions):
     def opened(self, node: Node) -> Node | None:
         if has_rule(node) and node not in self._opened:
             return None
-        return traced(node) if node.op.kind is Kind.ELEMENTWISE else node.expansion
+        return traced(node) if node.op.kind is Kind.ELEMENTWISE else node.expansion or eliminated(node)
 
 
 def _varies(node: Node) -> bool:
@@ -118,7 +119,7 @@ def _varies(node: Node) -> bool:
 
 
 def _check_ops(nodes: list[Node]) -> None:
-    lacking = {node.op.name: node for node in nodes if node.op.name not in RULES and not node.is_variable}
+    lacking = {node.op.name: node for node in nodes if node.op.key not in RULES and not node.is_variable}
     if lacking:
         raise GraphdlError(f"ONNX has no op for {', '.join(lacking)}", next(iter(lacking.values())).origin.span)
 

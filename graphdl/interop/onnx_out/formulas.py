@@ -1,5 +1,6 @@
 """An element-wise op that has no rule of its own, in terms of the ops that its formula calls."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -22,7 +23,7 @@ def _operator(name: str, swapped: bool = False) -> Any:
 
 
 class _Functions:
-    """A formula's `xp`. Each of its functions is an op of the same name."""
+    """A formula's `xp`. Its functions are the ops of the same names, apart from those that runtimes lack in float64."""
 
     def __getattr__(self, name: str) -> Callable[..., "_Value"]:
         return partial(_apply, name)
@@ -32,6 +33,47 @@ class _Functions:
 
     def where_rare(self, mask: "_Value", compute: Callable[[], "_Value"], usual: "_Value") -> "_Value":
         return self.where(mask, compute(), usual)
+
+    def tan(self, x: "_Value") -> Any:
+        return self.sin(x) / self.cos(x)
+
+    def arcsin(self, x: "_Value") -> Any:
+        return self.arctan(x / self.sqrt((1 - x) * (1 + x)))
+
+    def arccos(self, x: "_Value") -> Any:
+        return 2 * self.arctan(self.sqrt((1 - x) / (1 + x)))
+
+    def arctan2(self, y: "_Value", x: "_Value") -> Any:
+        rise, run = self.abs(y), self.abs(x)
+        angle = self.arctan(self.where(rise == run, rise != 0, rise / run))
+        angle = self.where(_has_minus(x), math.pi - angle, angle)
+        return self.where(_has_minus(y), -angle, angle)
+
+    def sinh(self, x: "_Value") -> Any:
+        return self.where(self.abs(x) < 1, (self.expm1(x) - self.expm1(-x)) / 2, self._half_exp(x) - self._half_exp(-x))
+
+    def cosh(self, x: "_Value") -> Any:
+        return self._half_exp(x) + self._half_exp(-x)
+
+    def _half_exp(self, x: "_Value") -> Any:
+        root = self.exp(x / 2)
+        return root / 2 * root
+
+    def log2(self, x: "_Value") -> Any:
+        return self._logarithm(x, 2.0)
+
+    def log10(self, x: "_Value") -> Any:
+        return self._logarithm(x, 10.0)
+
+    def _logarithm(self, x: "_Value", base: float) -> Any:
+        """Exact for a power of the base."""
+        whole = self.rint(rough := self.log(x) / math.log(base))
+        return self.where(self.power(base, whole) == x, whole, rough)
+
+
+def _has_minus(x: "_Value") -> Any:
+    """True for -0 too."""
+    return (x < 0) | (1 / x < 0)
 
 
 class _Value:

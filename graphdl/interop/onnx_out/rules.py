@@ -15,6 +15,7 @@ from graphdl.ops.casts import convert
 from graphdl.ops.control import require
 from graphdl.ops.images import avgpool, maxpool, window_of
 from graphdl.ops.leaves import iota, size
+from graphdl.ops.sequences import sort_order
 from graphdl.ops.windows import spatial_shape
 from graphdl.transforms import evaluate
 
@@ -24,11 +25,13 @@ RULES: dict[str, Rule] = {}
 _SAME = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
 _SAME |= {"maximum": "Max", "minimum": "Min", "matmul": "MatMul"}
 _SAME |= {name: name.capitalize() for name in ("exp", "log", "sqrt", "abs", "sign", "sin", "cos")}
+_SAME |= {"tan": "Tan", "arcsin": "Asin", "arccos": "Acos", "sinh": "Sinh", "cosh": "Cosh"}
 _SAME |= {name: name.capitalize() for name in ("tanh", "sigmoid")}
 _SAME |= {"less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "greater_equal": "GreaterOrEqual"}
 _SAME |= {"equal": "Equal", "logical_and": "And", "logical_or": "Or", "logical_not": "Not", "where": "Where"}
-# ONNX has no integer form of these.
-FLOAT_ONLY = ("conv", "conv_transpose", "maxpool")
+# The type in which runtimes lack each of these, so that it is written as its expansion or its formula.
+LACKING_TYPES = dict.fromkeys(("conv", "conv_transpose", "maxpool"), "int64")
+LACKING_TYPES |= dict.fromkeys(("tan", "arcsin", "arccos", "sinh", "cosh"), "float64")
 
 RULES |= {ours: partial(lambda kind, w, node, *x: w.op(kind, *x), kind) for ours, kind in _SAME.items()}
 
@@ -37,8 +40,8 @@ def operand_types(node: Node, dtype: str, own_type: Callable[[Node], str]) -> li
     """The types in which a rule takes its operands, when it computes in `dtype`."""
     if node.op.is_logical or node.op is require:
         return ["bool"] * len(node.operands)
-    if node.op is convert:
-        return [own_type(node.operands[0])]
+    if node.op in (convert, sort_order):
+        return list(map(own_type, node.operands))
     selector = "bool" if node.op is where else "int64"
     return [selector if at in node.op.selectors else dtype for at in range(len(node.operands))]
 
@@ -49,7 +52,7 @@ def result_type(node: Node, dtype: str) -> str:
         return "bool"
     if node.op is convert:
         return node.dtype
-    return "int64" if node.op.gives_index or node.op in (size, iota, require) else dtype
+    return "int64" if node.op.gives_index or node.op in (size, iota, require, sort_order) else dtype
 
 
 def _truth(w: Writer, x: str) -> str:
@@ -68,8 +71,7 @@ RULES |= {
     "not_equal": lambda w, node, a, b: w.op("Not", w.op("Equal", a, b)),
     "convert": lambda w, node, x: w.cast(x, node.dtype),
     "floor": lambda w, node, x: x if w.dtype == "int64" else w.op("Floor", x),
-    "round": lambda w, node, x: x if w.dtype == "int64" else w.op("Round", x),
-    "arctan": lambda w, node, x: w.in_float32("Atan", x),
+    "rint": lambda w, node, x: x if w.dtype == "int64" else w.op("Round", x),
     "relu": lambda w, node, x: w.op("Max", x, w.constant(0)) if w.dtype == "int64" else w.op("Relu", x),
     "erf": lambda w, node, x: w.in_float32("Erf", x),
     "softmax": lambda w, node, x: w.op("Softmax", x, axis=node.attrs["axis"]),
@@ -90,7 +92,7 @@ def has_rule(node: Node) -> bool:
     if node.op in (maxpool, avgpool):
         # onnxruntime wants less padding than the size of the window, however far it is dilated.
         return all(max(axis.before, axis.after) < axis.size for axis in window_of(node))
-    return node.op.name in RULES
+    return node.op.key in RULES
 
 
 def _rule(function: Rule) -> Rule:
@@ -148,6 +150,65 @@ def _expm1(w: Writer, node: Node, x: str) -> str:
     rough = w.op("Sub", power, w.constant(1))
     corrected = w.op("Add", rough, w.op("Mul", w.op("Sub", x, w.op("Log", power)), power))
     return w.op("Where", w.op("Less", w.op("Abs", x), w.constant(0.5)), corrected, rough)
+
+
+@_rule
+def _arctan(w: Writer, node: Node, x: str) -> str:
+    """Runtimes have it in float32 alone. The tangent of what that leaves is so small that it equals its angle."""
+    rough = w.in_float32("Atan", x)
+    if w.dtype == "float32":
+        return rough
+    finite, sine, cosine = w.op("Clip", x, w.constant(-1e30), w.constant(1e30)), w.op("Sin", rough), w.op("Cos", rough)
+    rise, run = w.op("Sub", w.op("Mul", finite, cosine), sine), w.op("Add", w.op("Mul", finite, sine), cosine)
+    return w.op("Add", rough, w.op("Div", rise, run))
+
+
+@_rule
+def _round_fraction(w: Writer, node: Node, x: str, parts: str) -> str:
+    if w.dtype == "int64":
+        return x
+    return w.op(
+        "Where", w.op("Equal", x, w.op("Round", x)), x, w.op("Div", w.op("Round", w.op("Mul", x, parts)), parts)
+    )
+
+
+@_rule
+def _running_sum(w: Writer, node: Node, x: str) -> str:
+    """In float32, the rounding errors of a long sum would build up."""
+    wide = w.cast(x, "int64" if w.dtype == "int64" else "float64")
+    return w.cast(w.op("CumSum", wide, w.size(node.attrs["axis"]), reverse=int(node.attrs["backwards"])))
+
+
+def _rising(w: Writer, node: Node, x: str) -> list[str]:
+    """The sorted values, and their positions. TopK gives NaN no fixed place, so x must have none."""
+    axis = node.attrs["axis"]
+    return w.outputs(2, "TopK", x, w.sizes([node.shape[axis]]), axis=axis, largest=0)
+
+
+def _without_nan(w: Writer, x: str, dtype: str) -> str:
+    return w.op("Where", w.op("IsNaN", x), w.constant(np.inf, dtype), x)
+
+
+@_rule
+def _raw_sort(w: Writer, node: Node, x: str, *ranks: str) -> str:
+    if w.dtype == "int64":
+        return _rising(w, node, x)[0]
+    axis, values = node.attrs["axis"], _rising(w, node, _without_nan(w, x, w.dtype))[0]
+    numbers = w.op("ReduceSum", w.cast(w.op("Equal", x, x), "int64"), w.sizes([axis]))
+    places = w.reshape(w.range(node.shape[axis]), [-1, *[1] * (node.rank - 1 - axis)])
+    return w.op("Where", w.op("Less", places, numbers), values, w.constant(np.nan))
+
+
+@_rule
+def _sort_order(w: Writer, node: Node, x: str, *ranks: str) -> str:
+    return _rising(w, node, _without_nan(w, w.cast(x, "float64"), "float64"))[1]
+
+
+@_rule
+def _permute(w: Writer, node: Node, x: str, order: str) -> str:
+    if node.attrs["inverse"]:
+        return w.op("ScatterElements", x, order, x, axis=node.attrs["axis"])
+    return w.op("GatherElements", x, order, axis=node.attrs["axis"])
 
 
 @_rule
@@ -247,6 +308,15 @@ def _scattered(w: Writer, node: Node, *parts: str) -> str:
             "ScatterElements", flat, w.reshape(at, [-1]), w.reshape(part, [-1]), reduction="none" if fill else "add"
         )
     return w.reshape(flat, node.shape)
+
+
+@_rule
+def _scatter(w: Writer, node: Node, x: str, indices: str) -> str:
+    axis, count = node.attrs["axis"], product(node.operands[1].shape)
+    shape = (*node.shape[:axis], count, *node.shape[axis + 1 :])
+    at = w.op("Expand", w.reshape(indices, [count, *[1] * (node.rank - 1 - axis)]), w.sizes(shape))
+    zeros = w.op("Expand", w.constant(0), w.sizes(node.shape))
+    return w.op("ScatterElements", zeros, at, w.reshape(x, shape), axis=axis, reduction="add")
 
 
 def _slid(w: Writer, node: Node, kind: str, x: str, *others: str, **attributes: Any) -> str:

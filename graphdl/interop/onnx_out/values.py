@@ -9,7 +9,7 @@ from graphdl.interop.onnx_out.writer import Writer
 from graphdl.ops.casts import convert
 from graphdl.transforms.integers import WRAPPED
 
-_GROWING = ("add", "subtract", "multiply", "power", "reduce", "contract", "matmul")
+_GROWING = ("add", "subtract", "multiply", "power", "reduce", "contract", "matmul", "running_sum")
 
 
 class NodeWriter:

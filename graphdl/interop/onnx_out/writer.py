@@ -35,6 +35,12 @@ class Writer:
         self.nodes.append(helper.make_node(kind, inputs, [output], name=f"{kind}:{output}", **attributes))
         return output
 
+    def outputs(self, count: int, kind: str, *inputs: str, **attributes: Any) -> list[str]:
+        """For an op that has several."""
+        self.op(kind, *inputs, **attributes)
+        self.nodes[-1].output.extend(self.name(kind.lower()) for _ in range(count - 1))
+        return list(self.nodes[-1].output)
+
     def constant(self, value: Any, dtype: str | None = None, stem: str = "constant") -> str:
         with np.errstate(over="ignore"):
             array = np.asarray(value).astype(dtype or self.dtype, copy=False)
@@ -45,9 +51,9 @@ class Writer:
         """Drop what the outputs do not need."""
         needed = set(outputs)
         for node in reversed(self.nodes):
-            if node.output[0] in needed:
+            if not needed.isdisjoint(node.output):
                 needed.update(node.input)
-        self.nodes = [node for node in self.nodes if node.output[0] in needed]
+        self.nodes = [node for node in self.nodes if not needed.isdisjoint(node.output)]
         self.initializers = [tensor for tensor in self.initializers if tensor.name in needed]
 
     def cast(self, value: str, dtype: str | None = None) -> str:

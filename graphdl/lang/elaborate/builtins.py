@@ -13,6 +13,7 @@ from graphdl._util.wording import as_literal
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import OPS, N, Node, Op, Size, as_node, is_int, known
 from graphdl.graph.arguments import bind_arguments
+from graphdl.graph.core import registered_key
 from graphdl.lang.elaborate import initialisers
 from graphdl.lang.elaborate.literals import WORDS
 from graphdl.lang.elaborate.scope import Namespace
@@ -180,6 +181,8 @@ _NAMES: dict[str, Any] = {
 
 def builtin(name: str) -> Any:
     """The value of a built-in name, or MISSING."""
+    if registered := OPS.get(registered_key(name)):
+        return registered
     if name in _NAMES:
         return _NAMES[name]
     if name in OPS and OPS[name].group:
@@ -190,7 +193,7 @@ def builtin(name: str) -> Any:
 
 
 def builtin_names() -> list[str]:
-    return [*(name for name, op in OPS.items() if op.group), *KERNELS, *standard_texts(), *reversed(_NAMES)]
+    return [*(op.name for op in OPS.values() if op.group), *KERNELS, *standard_texts(), *reversed(_NAMES)]
 
 
 def call_op(scope: Namespace, op: Op, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -213,7 +216,8 @@ def call_op(scope: Namespace, op: Op, args: list[Any], kwargs: dict[str, Any]) -
             error.notes.insert(0, f"to choose between two values, write {op.name}imum(a, b)")
         if op.is_score and "prediction first" not in error.message:
             with suppress(GraphdlError):
-                op(**given | {"p": given["y"], "y": given["p"]})
+                first, second = (parameter.name for parameter in op.parameters[:2])
+                op(**given | {first: given[second], second: given[first]})
                 error.notes.insert(0, f"{op.name} takes the prediction first: are the two arguments swapped?")
         raise
     except (ArithmeticError, TypeError, ValueError):

@@ -10,6 +10,7 @@ from graphdl.graph import OPS, Node, Op, Size, known
 from graphdl.graph.model import Call
 from graphdl.lang.elaborate import operators
 from graphdl.lang.elaborate.builtins import MISSING, Builtin, builtin, builtin_names, call_op
+from graphdl.lang.elaborate.reserved_names import RESERVED_NAMES
 from graphdl.lang.elaborate.scope import Namespace
 from graphdl.lang.elaborate.values import (
     BlockFunction,
@@ -54,8 +55,8 @@ class ExpressionElaborator(Namespace, abc.ABC):
             if name in names and (not functions_only or isinstance(names[name], Op | NamedFunction)):
                 return names[name]
         value = builtin(name)
-        if value is MISSING and not functions_only:
-            return self.builder.metrics.get(name, MISSING)
+        if (value is MISSING or name not in RESERVED_NAMES) and not functions_only:
+            return self.builder.metrics.get(name, value)
         return value
 
     def truth(self, tree: ast.Expression) -> bool | Training:

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from graphdl.errors import GraphdlError, SizeNeededError, Source, did_you_mean
-from graphdl.graph import OPS, Kind, Node, variables
+from graphdl.graph import OPS, Node, variables
 from graphdl.graph.cache import MOST_CHARACTERS, cached, is_small
 from graphdl.graph.model import Header, ModelGraph, Setting
 from graphdl.lang.elaborate.builder import GraphBuilder
@@ -78,7 +78,7 @@ class ModelFile:
         """The cached result of `make`. A registered op may give another result each time, so it prevents that."""
         consts = pickle.dumps(self._consts)
         text = ast.normalised("".join(source.text for source in self.sources.values()))
-        registered = (name for name, op in OPS.items() if op.kind is Kind.HOST and op.group)
+        registered = (op.name for op in OPS.values() if op.is_registered)
         if len(consts) + len(text) > MOST_CHARACTERS or any(name in text for name in registered):
             return make()
         return cached((*key, *self.sources.items(), consts), make, lambda made: is_small(nodes(made)))

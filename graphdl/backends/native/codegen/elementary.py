@@ -16,6 +16,10 @@ from graphdl.ops.coefficients import ARCTAN
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469058e-4
+_LOG10_2_HIGH = 0.30078125
+_LOG10_2_LOW = 0.0002487456639811952
+# From here on, exp(-x) is nothing beside exp(x), and that is about to overflow in float32.
+_ONLY_GROWTH = 80
 # π/2 in three parts, of which the first two are as short.
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 _BITS = {"float32": "int32", "float64": "int64"}
@@ -57,8 +61,8 @@ def floor(x: Vector) -> Vector:
     return x.intrinsic("floor") if x.is_float else x
 
 
-def round(x: Vector) -> Vector:
-    return x.intrinsic("rint") if x.is_float else x
+def rint(x: Vector) -> Vector:
+    return x.intrinsic("rint")
 
 
 def power(a: Vector, b: Vector) -> Vector:
@@ -135,7 +139,25 @@ def tanh(x: Vector) -> Vector:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def log(x: Vector) -> Vector:
+def _unless_large(size: Vector, usual: Vector, grown: Vector) -> Vector:
+    """`usual`, except that for a large size it is `exp(size) / 2`, given `grown` as `exp(size / 2)`."""
+    return where(size > _ONLY_GROWTH, grown * 0.5 * grown, usual)
+
+
+def sinh(x: Vector) -> Vector:
+    size = abs(x)
+    gain = expm1(where(size > _ONLY_GROWTH, size * 0.5, size))
+    return _unless_large(size, (gain + gain / (gain + 1)) * 0.5, gain + 1).intrinsic("copysign", x)
+
+
+def cosh(x: Vector) -> Vector:
+    size = abs(x)
+    grown = exp(where(size > _ONLY_GROWTH, size * 0.5, size))
+    return _unless_large(size, grown.multiply_add(0.5, 0.5 / grown), grown)
+
+
+def _logarithm(x: Vector, joined: Callable[[Vector, Vector], Vector]) -> Vector:
+    """A logarithm, `joined` from x's binary exponent and the natural logarithm of the rest."""
     kind, integer = np.finfo(x.dtype), _BITS[x.dtype]
     # Split x into 2**exponent times a number between sqrt(1/2) and sqrt(2).
     bits = x.bits_as(integer)
@@ -146,9 +168,24 @@ def log(x: Vector) -> Vector:
     # log(1 + f) = 2 atanh(s) = f - s(f - tail)
     s = f / (f + 2)
     tail = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(4 if x.dtype == "float32" else 10)])
-    result = exponent.multiply_add(_LN2_HIGH, exponent.multiply_add(_LN2_LOW, s.multiply_add(tail - f, f)))
+    result = joined(exponent, s.multiply_add(tail - f, f))
     edge = where(x == 0, -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, edge)
+
+
+def log(x: Vector) -> Vector:
+    return _logarithm(x, lambda exponent, rest: exponent.multiply_add(_LN2_HIGH, exponent.multiply_add(_LN2_LOW, rest)))
+
+
+def log2(x: Vector) -> Vector:
+    return _logarithm(x, lambda exponent, rest: rest.multiply_add(1 / math.log(2), exponent))
+
+
+def log10(x: Vector) -> Vector:
+    def joined(exponent: Vector, rest: Vector) -> Vector:
+        return exponent.multiply_add(_LOG10_2_HIGH, rest.multiply_add(math.log10(math.e), exponent * _LOG10_2_LOW))
+
+    return _logarithm(x, joined)
 
 
 def log1p(x: Vector) -> Vector:
@@ -156,8 +193,8 @@ def log1p(x: Vector) -> Vector:
     return log(rounded) + where((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, x.like(0))
 
 
-def _sine(x: Vector, name: str, phase: int) -> Vector:
-    """sin(x + phase*π/2), with the quarter turns taken off in float64."""
+def _quarter_turns(x: Vector, phase: int) -> tuple[Vector, Vector, Vector]:
+    """The quarter turns in x + phase*π/2, modulo 4, and the sine and cosine of the rest, which is found in float64."""
     r = x.astype("float64")
     turns = (r * (2 / math.pi)).intrinsic("rint")
     for part in _HALF_PI:
@@ -165,9 +202,18 @@ def _sine(x: Vector, name: str, phase: int) -> Vector:
     r, turns, terms = r.astype(x.dtype), turns.astype(x.dtype) + phase, range(1, 6 if x.dtype == "float32" else 9)
     sine = (r * r * r).multiply_add(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
     cosine = (r * r).multiply_add(_polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
-    quarter = floor(turns * 0.25).multiply_add(-4, turns)
+    return floor(turns * 0.25).multiply_add(-4, turns), sine, cosine
+
+
+def _unless_far(x: Vector, name: str, usual: Vector) -> Vector:
+    """Far from 0, the three parts of π/2 are too few, so the C library takes over."""
+    return where_rare(abs(x) > 1e6, lambda: x.intrinsic(name), usual)
+
+
+def _sine(x: Vector, name: str, phase: int) -> Vector:
+    quarter, sine, cosine = _quarter_turns(x, phase)
     near = where((quarter == 0) | (quarter == 2), sine, cosine)
-    return where_rare(abs(x) > 1e6, lambda: x.intrinsic(name), where(quarter < 2, near, -near))
+    return _unless_far(x, name, where(quarter < 2, near, -near))
 
 
 def sin(x: Vector) -> Vector:
@@ -176,6 +222,12 @@ def sin(x: Vector) -> Vector:
 
 def cos(x: Vector) -> Vector:
     return _sine(x, "cos", 1)
+
+
+def tan(x: Vector) -> Vector:
+    quarter, sine, cosine = _quarter_turns(x, 0)
+    is_even = (quarter == 0) | (quarter == 2)
+    return where(x == 0, x, _unless_far(x, "tan", where(is_even, sine, -cosine) / where(is_even, cosine, sine)))
 
 
 def _angle(rise: Vector, run: Vector) -> Vector:
@@ -192,6 +244,24 @@ def _angle(rise: Vector, run: Vector) -> Vector:
 
 def arctan(x: Vector) -> Vector:
     return _angle(abs(x), x.like(1)).intrinsic("copysign", x)
+
+
+def arctan2(y: Vector, x: Vector) -> Vector:
+    rise, run = abs(y), abs(x)
+    # Equal sides may be 0 or infinite. The sum of huge ones would overflow, and the difference of tiny ones vanish.
+    is_equal, total = rise == run, rise + run
+    scale = where(total > 1e30, 0.25, where(total < 1e-20, 2.0**60, x.like(1)))
+    angle = _angle(where(is_equal, (rise != 0).astype(x.dtype), rise * scale), where(is_equal, 1, run * scale))
+    return where(x.like(1).intrinsic("copysign", x) < 0, math.pi - angle, angle).intrinsic("copysign", y)
+
+
+def arcsin(x: Vector) -> Vector:
+    return _angle(abs(x), sqrt((1 - x) * (1 + x))).intrinsic("copysign", x)
+
+
+def arccos(x: Vector) -> Vector:
+    angle = _angle(sqrt((1 - x) * (1 + x)), abs(x))
+    return where(x < 0, math.pi - angle, angle)
 
 
 def _fitted(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:

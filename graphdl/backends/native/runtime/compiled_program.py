@@ -219,7 +219,7 @@ class _Workspace:
         node = self._nodes[position]
         try:
             *operands, result = (
-                np.ndarray(bind(each.shape, {}), each.dtype, self._arena.data, offset)
+                np.ndarray(bind(each.shape, {"N": self.table[Word.ROWS]}), each.dtype, self._arena.data, offset)
                 for each, offset in zip((*node.operands, node), offsets, strict=True)
             )
             result[...] = interpret.apply(node, operands)
@@ -250,7 +250,7 @@ def _structure(program: Program, nodes: list[Node]) -> str:
         return node.attrs["name"] if node.op is variable else node.attrs
 
     described: list[Any] = [
-        (n.op.name, [positions[x] for x in n.operands], n.shape, n.dtype, settings(n)) for n in nodes
+        (n.op.key, [positions[x] for x in n.operands], n.shape, n.dtype, settings(n)) for n in nodes
     ]
     ends = [{name: positions[node] for name, node in roots.items()} for roots in (program.outputs, program.updates)]
     return repr(described + ends)

@@ -17,7 +17,9 @@ _INSTRUCTIONS = {
     for counts in (
         {"maximum": 3, "minimum": 3, "divide": 6, "sqrt": 9, "mix": 11},
         {"exp": 14, "expm1": 15, "tanh": 25, "log": 30, "sin": 30, "cos": 30, "log1p": 40, "erf": 45},  # polynomials
-        {"arctan": 35, "lgamma": 100, "digamma": 110, "trigamma": 80},
+        {"log2": 32, "log10": 32, "tan": 40, "sinh": 30, "cosh": 25, "round_fraction": 10},
+        {"arctan": 35, "arctan2": 45, "arcsin": 50, "arccos": 50, "lgamma": 100, "digamma": 110, "trigamma": 80},
+        {"erfc": 70, "normal_cdf": 70, "inverse_mills_ratio": 80, "log_normal_cdf": 110},
         {"power": 500, "mod": 500, "floor_divide": 500},  # calls of the C library
     )
     for name, count in counts.items()
