@@ -144,9 +144,24 @@ def cholesky(a: Node) -> Shape:
     return _square("cholesky", a)
 
 
+def asymmetry(dtype: str) -> float:
+    """How far, relative to the diagonal, a matrix may be from symmetric. Its determinant changes by the square."""
+    return float(np.sqrt(np.finfo(dtype).eps))
+
+
 def _log_determinant(a: Array) -> Array:
-    sign, logarithm = np.linalg.slogdet(a)
-    return np.where(sign >= 0, logarithm, np.nan)
+    """The determinant's sign would not show two negative eigenvalues, and a likelihood would lead a solver there."""
+    if np.array_equal(a, mirrored := a.swapaxes(-1, -2)):
+        factors = _or_nan(np.linalg.cholesky, a.astype(np.float64, copy=False))
+        return np.asarray(2 * np.einsum("...i->...", np.log(factors.diagonal(0, -2, -1))))
+    deviations = np.sqrt(np.abs(a.diagonal(0, -2, -1)))
+    allowed = asymmetry(a.dtype.name) * deviations[..., None] * deviations[..., None, :]
+    is_symmetric = (np.abs(a - mirrored) <= allowed).all((-2, -1))
+    result = np.empty(a.shape[:-2])
+    result[is_symmetric] = _log_determinant((0.5 * a + 0.5 * mirrored)[is_symmetric])
+    sign, logarithm = np.linalg.slogdet(a[~is_symmetric])
+    result[~is_symmetric] = np.where(sign >= 0, logarithm, np.nan)
+    return result
 
 
 @_of_matrices(
@@ -155,8 +170,8 @@ def _log_determinant(a: Array) -> Array:
     lambda t, out, a: sum_(t * flipped(inv(a)), (-2, -1)),
 )
 def logdet(a: Node) -> Shape:
-    """The logarithm of the determinant, without overflow: -inf if that is 0, and NaN if it is negative.
+    """The logarithm of the determinant, without overflow: NaN if that is negative. Leading axes are stacks.
 
-    Leading axes are stacks.
+    A symmetric matrix is taken for a covariance, and gives NaN unless it is positive definite.
     """
     return _square("logdet", a)[:-2]

@@ -14,6 +14,7 @@ import math
 import string
 from typing import Any, NamedTuple
 
+from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Dim, Kind, Node, Shape, as_node, product, size_names
 from graphdl.graph.interval import Interval, exactly
 from graphdl.graph.rules import additive, keeps_integer, linear_in, multilinear
@@ -296,13 +297,19 @@ def multiplications(contraction: Node) -> Dim:
     return product(dict(zip(attrs["left"] + attrs["right"], a.shape + b.shape, strict=True)).values())
 
 
+def _gather(xp: Any, x: Array, indices: Array, axis: int) -> Any:
+    if indices.size and not x.shape[axis]:
+        raise GraphdlError("too few rows: there are none to take from")
+    return xp.take(x, indices.astype("int64"), axis)
+
+
 def _gather_source_axis(position: int, result_axis: int, out: Node, x: Node, indices: Node, axis: int) -> int | None:
     return x.rank - 1 if position == 0 and result_axis == out.rank - 1 and axis < x.rank - 1 else None
 
 
 @primitive(
     Kind.STRUCTURAL,
-    lambda xp, x, indices, axis: xp.take(x, indices.astype("int64"), axis),
+    _gather,
     (lambda g, out, x, indices, axis: scatter(g, indices, axis, x.shape[axis]),),
     jvp=lambda position, t, out, x, indices, axis: None if position else gather(t, indices, axis),
     source_axis=_gather_source_axis,

@@ -173,7 +173,7 @@ def test_functions_keep_their_digits_in_float64(formula):
 )
 def test_matrices_and_gradients_of_sorting(formula):
     x = np.random.default_rng(0).normal(size=(30, 4, 4))
-    x[3], x[4, 0, 0], x[5, 2, 1] = 1, 0, np.nan
+    x[3], x[4, 0, 0], x[5, 2, 1], x[6], x[7] = 1, 0, np.nan, -np.eye(4), x[7] @ x[7].T
     model = graphdl.loads(f"input x: [N, 4, 4]; output y = {formula}", precision="float64", backend="numpy")
     np.testing.assert_allclose(run(model, x=x), model.predict({"x": x})["y"], rtol=1e-8, atol=1e-12)
 

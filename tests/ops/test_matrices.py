@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import graphdl
 from graphdl.graph import OPS, N
@@ -25,7 +25,7 @@ def test_a_bad_matrix_spoils_only_its_own_result(name, precision, compute):
     a = lopsided(9, 3, 3)
     expected = NUMPY[name](a)
     a[2], a[5, 1, 0] = 1, np.nan
-    expected[2], expected[5] = -np.inf if name == "logdet" else np.nan, np.nan
+    expected[2], expected[5] = np.nan, np.nan
     got = compute(OPS[name](variable("a", (N, 3, 3))), a=a, rows=9, precision=precision)
     np.testing.assert_allclose(got, expected, atol=10 * np.finfo(precision).eps)
 
@@ -50,7 +50,25 @@ def test_singular_is_judged_free_of_units(compute):
 def test_logdet_of_huge_and_negative_determinants(compute):
     logdet = OPS["logdet"](variable("a", (41, 41)))
     np.testing.assert_allclose(compute(logdet, a=1e100 * np.eye(41)), 4100 * np.log(10), rtol=1e-14)
-    assert np.isnan(compute(logdet, a=-np.eye(41)))
+    assert np.isnan(compute(logdet, a=-lopsided(41, 41)))
+    assert np.isnan(compute(logdet, a=np.diag([-1, -1, *[1] * 39])))
+
+
+def test_a_gaussian_process_stays_positive_definite(backend):
+    random = np.random.default_rng(0)
+    t = np.sort(random.uniform(0, 6, 60))
+    y = np.sin(t) + random.normal(0, 0.1, 60)
+    text = """input t: [N]; input y: [N]; param width = 1; param noise = 0.5
+        k = exp(-((t[:, none] - t[none]) / width) ** 2) + noise * eye(N)
+        loss = logdet(k) + y @ inv(k) @ y"""
+    model = graphdl.loads(text, backend=backend.name)
+    assert model.fit({"t": t, "y": y}, optimizer="lbfgs()").converged
+
+    def loss(at):
+        return -stats.multivariate_normal.logpdf(y, cov=np.exp(-(((t[:, None] - t) / at[0]) ** 2)) + at[1] * np.eye(60))
+
+    expected = optimize.minimize(loss, [2, 0.02], method="Nelder-Mead", options={"xatol": 1e-8}).x
+    np.testing.assert_allclose([abs(model.params["width"]), model.params["noise"]], expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("k", [0, 1, -2, 5])

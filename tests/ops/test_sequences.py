@@ -150,3 +150,8 @@ def test_mistakes(text, message, backend):
     with pytest.raises(graphdl.GraphdlError, match=message) as caught:
         graphdl.loads(f"input x: [N, 2]\noutput y = {text}", backend=backend.name).predict({"x": np.full((3, 2), 7.0)})
     assert caught.value.span.line == 2
+
+
+def test_the_median_of_no_rows(backend):
+    with pytest.raises(graphdl.GraphdlError, match="too few rows"):
+        graphdl.loads("input x: [N]; output y = median(x)", backend=backend.name).predict({"x": np.ones(0)})

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 from graphdl.graph import Node, Op, as_node
-from graphdl.ops.arithmetic import abs_, equal, is_nan, log, sign, sqrt, where
+from graphdl.ops.arithmetic import abs_, equal, is_nan, log, logical_and, logical_or, sign, sqrt, where
+from graphdl.ops.host import flipped
 from graphdl.ops.leaves import iota
-from graphdl.ops.matrices import cholesky, inv, logdet
+from graphdl.ops.matrices import asymmetry, cholesky, diag, inv, logdet
 from graphdl.ops.reductions import argmax, min_, sum_
 from graphdl.ops.shapes import concat, eye, index
 from graphdl.ops.structural import append_axis, broadcast
@@ -49,7 +50,11 @@ def _inverse(a: Node, size: int) -> Node:
 def _log_determinant(a: Node, size: int) -> Node:
     pivots = index(_gauss_jordan(a, size)[1], (..., 0, _ALL))
     signs = math.prod((sign(index(pivots, (..., step))) for step in range(size)), start=as_node(1))
-    return where(signs < 0, math.nan, sum_(log(abs_(pivots)), -1))
+    deviations = append_axis(sqrt(abs_(diag(a))))
+    is_symmetric = abs_(a - flipped(a)) <= asymmetry("float64") * deviations * flipped(deviations)
+    is_indefinite = is_nan(index(_cholesky(a, size), (..., 0, 0)))
+    is_refused = logical_or(signs < 0, logical_and(min_(is_symmetric, (-2, -1)), is_indefinite))
+    return where(is_refused, math.nan, sum_(log(abs_(pivots)), -1))
 
 
 def _cholesky(a: Node, size: int) -> Node:
