@@ -100,9 +100,12 @@ def test_diverging_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
 def test_epochs_can_be_given_to_a_fit_that_had_none(tmp_path, held_out):
     text = MODEL.replace("data { validation = 0.25 }", held_out).replace("epochs = rounds, ", "")
     text = text.replace(", patience = 3", "")
-    with pytest.raises(KeyboardInterrupt):
-        fitted(text, checkpoint=tmp_path, progress=stop_after(12))
-    assert fitted(text, checkpoint=tmp_path, resume=True, epochs=7) == fitted(text, epochs=7)
+    for folder, reports in [(tmp_path, 12), (tmp_path / "earlier", 2)]:
+        with pytest.raises(KeyboardInterrupt):
+            fitted(text, checkpoint=folder, progress=stop_after(reports))
+    # Without a validation set, the run keeps the rows that it held out, and a new one with epochs holds out none.
+    same = {} if held_out else {"checkpoint": tmp_path / "earlier", "resume": True}
+    assert fitted(text, checkpoint=tmp_path, resume=True, epochs=7) == fitted(text, epochs=7, **same)
     with pytest.raises(GraphdlError, match="patience was none, not 10"):
         fitted(text, checkpoint=tmp_path, resume=True)
 

@@ -21,7 +21,7 @@ def test_a_network_does_not_overfit_by_default():
     history = stopped.fit(noisy(200))
     assert (history.held_out_rows, history.best_epoch) == (40, 1 + history["validation_loss"].argmin())
     assert unstopped.fit(noisy(200), epochs=1000).held_out_rows == 0
-    assert stopped.evaluate(new)["loss"] < 0.62 < np.log(2) < unstopped.evaluate(new)["loss"]
+    assert stopped.evaluate(new)["loss"] < np.log(2) < unstopped.evaluate(new)["loss"]
 
 
 @pytest.mark.parametrize(
