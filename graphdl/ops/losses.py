@@ -17,6 +17,7 @@ from graphdl.ops.special import lgamma
 from graphdl.ops.structural import raw_reshape, spread
 
 GROUP = "Losses"
+NEGATIVE_COUNTS = "the counts of poisson cannot be negative"
 
 
 def same_column(a: Shape, b: Shape) -> bool:
@@ -169,7 +170,7 @@ def poisson(rate: Node, y: Node) -> Node:
     For Poisson regression, the rate is `exp(scores)`, or `exposure * exp(scores)`.
     """
     y = matched("poisson", rate, y)
-    y = y + require(logical_not(y < 0), "the counts of poisson cannot be negative")
+    y = y + require(logical_not(y < 0), NEGATIVE_COUNTS)
     # A rate of 0 is certain to give a count of 0.
     return mean(rate - y * where(logical_or(y, not_equal(rate, 0)), log(rate), 0) + lgamma(y + 1))
 

@@ -134,3 +134,8 @@ def test_poisson_of_a_rate_that_underflows(exposure, compute):
 def test_mistakes_with_poisson(loss, message):
     with pytest.raises(graphdl.GraphdlError, match=message):
         graphdl.loads(f"input x: [N]; input y: [N]; param w = 0; loss = {loss}").fit({"x": [1, 2], "y": [1, 3]})
+
+
+def test_a_negative_count_in_the_data_is_found_by_its_row():
+    with pytest.raises(graphdl.GraphdlError, match=r"(?s)cannot be negative.*row \d"):
+        graphdl.loads("input y: [N]; param z = 0; loss = poisson(exp(z) + 0 * y, y)").fit({"y": [1, 3, -1]})

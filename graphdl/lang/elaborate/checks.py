@@ -148,9 +148,18 @@ class DataCheck(NamedTuple):
 
 def data_checks(graph: ModelGraph) -> list[DataCheck]:
     """The rules that the model's data must keep."""
-    return derived(
-        "data checks", lambda: [each for node in walk(graph.results) for each in _class_targets(node)], graph.results
-    )
+
+    def found() -> list[DataCheck]:
+        return [each for node in walk(graph.results) for rule in (_class_targets, _counts) for each in rule(node)]
+
+    return derived("data checks", found, graph.results)
+
+
+def _counts(call: Node) -> Iterator[DataCheck]:
+    """`poisson` refuses a negative count as it runs, but cannot tell the row then."""
+    if call.op is losses.poisson and has_rows(y := call.operands[1]) and _is_plain_data(y):
+        error = GraphdlError(losses.NEGATIVE_COUNTS, call.origin.span)
+        yield DataCheck(max_(y < 0, tuple(range(1, y.rank))), error)
 
 
 def _class_targets(call: Node) -> Iterator[DataCheck]:
