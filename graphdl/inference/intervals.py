@@ -60,7 +60,7 @@ def _noise(call: Node, loss: Node | None) -> Node:
             continue
         if any(info.kind is Rows.REDUCTION or is_row_count(y) for y, info in analyse_rows([term.weights]).items()):
             raise GraphdlError("observation=true needs weights that each come from their own row", call.origin.span)
-        columns = residuals.shape[-1:] if residuals.rank > 1 else ()
+        columns = residuals.shape[-1:] if residuals.rank > 1 and isinstance(residuals.shape[-1], int) else ()
         noise = _part(f"noise {number}", columns) / sqrt(term.weights)
         slope = abs_(gradients(residuals, [source])[0])
         return raw_reshape(broadcast(noise, term.weights.shape), x.shape) / _moved(slope, x, source)

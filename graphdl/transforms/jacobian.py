@@ -99,7 +99,7 @@ def slopes(root: Node, params: Mapping[str, Node]) -> Node:
         (jacobian([root], read[name], whole)[0] if name in read else None) or zeros((*root.shape, width(param, whole)))
         for name, param in params.items()
     ]
-    return concat(tangents, -1) * 1.0
+    return concat(tangents, -1)
 
 
 def _columns(node: Node, position: int, long_axes: list[int]) -> Node | None:

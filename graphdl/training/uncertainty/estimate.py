@@ -10,19 +10,16 @@ from graphdl.state.covariance import Covariance, NoCovariance
 from graphdl.training.defaults import is_network
 from graphdl.training.settings import Settings
 from graphdl.training.solvers import Problem
-from graphdl.training.solvers.curvature import Curvature
-from graphdl.training.solvers.hessian import Hessian
 from graphdl.training.solvers.least_squares import read_residuals
 from graphdl.training.uncertainty import losses
+from graphdl.training.uncertainty.hessian import inverse_hessian
 from graphdl.training.uncertainty.sandwich import sandwich
-from graphdl.training.uncertainty.solution import Inverse, NoErrors, Solution
+from graphdl.training.uncertainty.solution import NoErrors, Solution
 from graphdl.training.uncertainty.squares import SquaresFit
 
 MOST_ENTRIES = 1000
 # The most rows times the square of the entries, which is a few seconds' work.
 _MOST_WORK = 1e11
-# An eigenvalue of the scaled Hessian below this share of the largest has too few digits to give an error.
-_NULL_EIGENVALUE = 1e-11
 
 
 def estimate_covariance(
@@ -81,7 +78,7 @@ def _of_any_loss(solution: Solution, is_robust: bool) -> Covariance:
     scale = _likelihood_scale(solution)
     if scale is None and losses.has_corners(loss):
         raise NoErrors("the loss has corners, where its curvature says nothing of the errors")
-    inverse = _inverse_hessian(solution)
+    inverse = inverse_hessian(solution)
     if scale is not None and not is_robust:
         factor, method = inverse.factor * scale**0.5, "classical"
     else:
@@ -111,19 +108,3 @@ def _likelihood_scale(solution: Solution) -> float | None:
     slopes = {name: slope for name, slope in parts.items() if name.startswith("slope")}
     scales = [float(slope / np.sum(parts[name.replace("slope", "count")])) for name, slope in slopes.items()]
     return scales[0] if scales and scales[0] > 0 and np.allclose(scales, scales[0], 1e-9, 0) else None
-
-
-def _inverse_hessian(solution: Solution) -> Inverse:
-    problem, reached = solution.problem, variables([solution.loss])
-    params = {name: value for name, value in solution.params.items() if name in reached}
-    hessian, (point, matrix) = Hessian(problem, list(params)), problem.latest_hessian or ({}, np.zeros(0))
-    if list(point) != list(params) or not all(np.array_equal(point[name], params[name]) for name in params):
-        matrix = hessian(params)
-    positions = np.concatenate([solution.positions[name].ravel() for name in params])
-    is_free = solution.is_free[positions]
-    matrix = np.where(is_free & is_free[:, None], matrix, 0)
-    if not np.isfinite(matrix).all():
-        raise NoErrors("the curvature of the loss is not finite")
-    noise = max(10 * hessian.noise, _NULL_EIGENVALUE)
-    curvature = Curvature.of_hessian(0, np.zeros(len(matrix)), matrix, is_free, noise)
-    return solution.whole(positions, Inverse.of(curvature))

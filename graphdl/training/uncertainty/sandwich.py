@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphdl.graph import Array, N, Node
+from graphdl.graph import Array, N, Node, walk
+from graphdl.ops.structural import append_axis
 from graphdl.training.uncertainty.solution import Inverse, NoErrors, Solution
-from graphdl.transforms import to_primitives
+from graphdl.transforms import gradients, to_primitives
 from graphdl.transforms.jacobian import slopes
+from graphdl.transforms.least_squares import param_dependents
 
 
 def sandwich(solution: Solution, inverse: Inverse, row_losses: Callable[[], Node]) -> tuple[Array, int]:
@@ -15,7 +17,10 @@ def sandwich(solution: Solution, inverse: Inverse, row_losses: Callable[[], Node
     groups = _groups(solution)
 
     def roots() -> dict[str, Node]:
-        found = slopes(to_primitives([row_losses()])[0], solution.nodes)
+        (root,) = to_primitives([row_losses()])
+        # Up to the prediction, the chain rule needs one number for each row, and not one for each parameter too.
+        prediction = _prediction(root)
+        found = append_axis(gradients(root, [prediction])[0]) * slopes(prediction, solution.nodes)
         return {"gradients" if found.shape[0] == N else "gradients of some rows": found}
 
     size = inverse.factor.shape[1]
@@ -23,14 +28,14 @@ def sandwich(solution: Solution, inverse: Inverse, row_losses: Callable[[], Node
     sums = np.zeros((0 if groups is None else groups.max(initial=0) + 1, size))
     for chunk in filter(None, solution.stream("gradients of the rows", roots, solution.size)):
         # In these units the Hessian is the identity, so products lose no digits.
-        gradients = next(iter(chunk.values())) @ inverse.factor
+        scores = next(iter(chunk.values())) @ inverse.factor
         if groups is None:
-            products += gradients.T @ gradients
+            products += scores.T @ scores
         elif "gradients" in chunk:
-            _add_by_group(sums, groups[rows : rows + len(gradients)], gradients)
+            _add_by_group(sums, groups[rows : rows + len(scores)], scores)
         else:
             raise NoErrors("the loss mixes rows, so they cannot be clustered")
-        total, rows = total + np.ones(len(gradients)) @ gradients, rows + len(gradients)
+        total, rows = total + np.ones(len(scores)) @ scores, rows + len(scores)
     if groups is None:
         products -= np.outer(total, total) / rows
     else:
@@ -40,6 +45,23 @@ def sandwich(solution: Solution, inverse: Inverse, row_losses: Callable[[], Node
         raise NoErrors("the slopes of the loss are not finite")
     values, vectors = np.linalg.eigh(products)
     return inverse.factor @ vectors * np.sqrt(values.clip(0)), rows if groups is None else len(sums)
+
+
+def _prediction(root: Node) -> Node:
+    """The earliest value through which alone the root, entry by entry, depends on the parameters."""
+    order = walk([root])
+    varying, found, waiting = param_dependents(order), root, {root}
+    for node in reversed(order):
+        if node not in waiting:
+            continue
+        if node.shape != root.shape:
+            break
+        if len(waiting) == 1:
+            found = node
+        if not node.op.pointwise:
+            break
+        waiting = waiting - {node} | varying.intersection(node.operands)
+    return found
 
 
 def _groups(solution: Solution) -> Array | None:

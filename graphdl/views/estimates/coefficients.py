@@ -25,12 +25,16 @@ class Block:
     columns: dict[int, list[Column]] = field(default_factory=dict)
     is_unscaled: bool = False
 
+    def by_column(self, axis: int | None) -> Array:
+        """A view of the slopes with that axis first. With None, it has one column."""
+        return self.slopes[None] if axis is None else np.moveaxis(self.slopes, axis, 0)
+
     def index(self, at: tuple[int, ...]) -> str:
         """Such as `[age, species=Gentoo]`. An axis of one entry is left out unless it has a name."""
         parts = []
         for axis, position in enumerate(at):
             names = [column.name for column in self.columns.get(axis, [])]
-            if names and all(names) and len(set(names)) == len(names):
+            if names and names[position] and names.count(names[position]) == 1:
                 parts.append(names[position])
             elif self.entries.shape[axis] > 1:
                 parts.append(str(position))
@@ -58,7 +62,8 @@ class Coefficients:
             self._contrast(self.blocks[name], axis, None)
         found = {name: weights for name, each in graph.params.items() if (weights := predictors.weights(each.node))}
         for name, weights in found.items():
-            self.blocks[name].columns[weights.axis] = weights.columns
+            if weights.axis is not None:
+                self.blocks[name].columns[weights.axis] = weights.columns
         for bias in dict.fromkeys(weights.bias for weights in found.values()):
             self._sum({name: weights for name, weights in found.items() if weights.bias == bias}, bias)
 
@@ -73,7 +78,8 @@ class Coefficients:
                 _undo_scaling(self.blocks[name], weights, bias)
             _apply_unscale([(self.blocks[name], x.axis) for name, x in members.items()], weights, bias)
         for name, weights in members.items():
-            self._contrast(self.blocks[name], weights.axis, bias)
+            if weights.axis is not None:
+                self._contrast(self.blocks[name], weights.axis, bias)
 
     def _contrast(self, block: Block, axis: int, bias: Block | None) -> None:
         """Take the first category from the others, wherever the data determines only such differences."""
@@ -96,7 +102,7 @@ class Coefficients:
 
 
 def _undo_scaling(block: Block, weights: Weights, bias: Block) -> None:
-    slopes = np.moveaxis(block.slopes, weights.axis, 0)
+    slopes = block.by_column(weights.axis)
     for at, column in enumerate(weights.columns):
         if (column.offset, column.scale) != (0, 1):
             slopes[at] /= column.scale
@@ -104,13 +110,13 @@ def _undo_scaling(block: Block, weights: Weights, bias: Block) -> None:
             block.is_unscaled = bias.is_unscaled = True
 
 
-def _apply_unscale(blocks: list[tuple[Block, int]], weights: Weights, bias: Block) -> None:
+def _apply_unscale(blocks: list[tuple[Block, int | None]], weights: Weights, bias: Block) -> None:
     """Put a sum in the units of its target."""
     if ((weights.gain == 1).all() and not weights.shift.any()) or weights.gain.size not in (1, bias.entries.size):
         return
     gain, shift = (np.broadcast_to(x, bias.entries.size) for x in (weights.gain, weights.shift))
     for block, axis in blocks:
-        slopes = np.moveaxis(block.slopes, axis, 0)
+        slopes = block.by_column(axis)
         slopes *= gain.reshape(*slopes.shape[1:-1], 1)
         block.is_unscaled = True
     bias.slopes *= gain.reshape(*bias.entries.shape, 1)

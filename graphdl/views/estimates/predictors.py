@@ -11,7 +11,7 @@ from graphdl.ops.arithmetic import add, multiply
 from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
 from graphdl.ops.losses import cross_entropy
-from graphdl.ops.structural import contract, gather, view
+from graphdl.ops.structural import contract, gather, reduce, view
 from graphdl.transforms import to_primitives
 from graphdl.transforms.jacobian import separate
 from graphdl.views.estimates.columns import Column, ColumnNamer, opened, source_of
@@ -25,7 +25,8 @@ _is_param = in_role(Role.PARAM)
 class Weights:
     """A parameter with an entry for each column, or for each class of an input, along one axis."""
 
-    axis: int
+    # None for a single number that multiplies a single column
+    axis: int | None
     columns: list[Column]
     # The parameter that is added to their sum
     bias: str | None
@@ -54,8 +55,11 @@ class Predictors:
         (node,) = users
         position = int(source_of(node.operands[0]) is not param)
         own, data = node.operands[position], node.operands[1 - position]
-        if opened(data) in self._learnt or not own.rank:
+        if opened(data) in self._learnt:
             return None
+        if not (own.rank and param.rank):
+            is_slope = node.op is multiply and not param.rank and data.shape[1:] in ((), (1,))
+            return Weights(None, self._namer.columns(data), *self._sum_around(node)) if is_slope else None
         if node.op is gather:
             axis, columns = node.attrs["axis"], self._namer.categories(data)
         elif node.op is multiply and data.rank > 1:
@@ -88,8 +92,8 @@ class Predictors:
 
     def _sum_around(self, node: Node) -> tuple[str | None, Array, Array]:
         """The bias of the sum that a product is part of, and how `unscale` moves that sum."""
-        if node.op is multiply and (user := self._only_user(node)) and user.combiner == "sum":
-            node = user
+        if node.op is multiply and (user := self._only_user(node)) and user.op is reduce and user.rank:
+            node = user if user.combiner == "sum" else node
         while (user := self._only_user(node)) and user.op is add:
             node = user
         terms = walk([node], lambda x: list(map(source_of, x.operands)) if x.op is add else ())

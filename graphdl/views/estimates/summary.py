@@ -10,7 +10,7 @@ import numpy as np
 from graphdl._util.wording import counted, listed, one_line
 from graphdl.data import Encoding
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, bind, product, size_names, variables, walk
+from graphdl.graph import Array, Node, bind, product, size_names, walk, with_expansion
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops import Role
@@ -142,7 +142,7 @@ def _of_outputs(
 
 
 def _is_derived(node: Node) -> bool:
-    roles = {leaf.attrs["role"] for leaf in variables([node]).values()}
+    roles = {x.attrs.get("role") for x in walk([node], with_expansion)}
     if Role.PARAM not in roles or roles & {Role.INPUT, Role.CONTROL} or intervals_in([node]):
         return False
     has_sizes = size_names(tuple((x.shape, x.attrs.get("of")) for x in walk([node])))

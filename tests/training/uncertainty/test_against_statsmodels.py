@@ -169,6 +169,12 @@ def test_categories_are_contrasts_in_the_units_of_the_data(prediction):
     assert np.isnan(weights).ravel().tolist() == [True] * 5 + [False] * 2
 
 
+def test_a_single_slope_is_in_the_units_of_the_data():
+    model = fitted("input b: [N]; input y: [N]; param k = 0; param c = 0; loss = mse(k * zscore(b) + c, y)")
+    assert_table(model, smf.ols("y ~ b", TABLE).fit(), [1, 0])
+    assert column(model, "scaled") == list(model.params.values())
+
+
 @pytest.mark.parametrize("effect", ["e[site]", "one_hot(site, S) @ e"])
 def test_the_effects_of_a_class_input(effect):
     head = "input site: [N] of S; input a: [N]; input count: [N]; param e: [S] = 0; param k = 0\n"
@@ -230,3 +236,30 @@ def test_a_weighted_curve_against_lmfit(optimizer):
     np.testing.assert_allclose(column(model, "error"), [x.stderr for x in expected.params.values()], rtol=1e-4)
     band = model.predict({"t": t})["band"]
     np.testing.assert_allclose(np.diff(band)[:, 0] / 2, expected.eval_uncertainty(sigma=0.95), rtol=1e-3)
+
+
+@pytest.mark.parametrize("errors", ["classical", "robust"])
+@pytest.mark.parametrize("target", ["y", "flag"])
+def test_lags_stay_within_their_groups(target, errors):
+    s = "φ * v[:-1] + c"
+    loss = f"mse({s}, v[1:])" if target == "y" else f"binary_cross_entropy(sigmoid({s}), v[1:])"
+    text = f'input v: [N] from "{target}"; param φ = 0; param c = 0; loss = {loss}; data {{ group = "shop" }}'
+    table = TABLE.assign(before=TABLE.groupby("shop")[target].shift()).dropna()
+    reference = (sm.OLS if target == "y" else sm.Logit)(table[target], sm.add_constant(table.before, prepend=False))
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": table.shop}} if errors == "robust" else {}
+    assert_table(fitted(text, errors=errors), solved(reference, use_t=target == "y", **options))
+
+
+def test_gaps_have_coefficients_of_their_own():
+    table = TABLE.assign(a=TABLE.a.mask(SHOP == 0), sex=TABLE.sex.mask(SHOP == 1))
+    text = 'input x: [N, F] from rest; input y: [N]; loss = mse(dense(zscore(x), 1), y)'
+    model = fitted(text, table[["sex", "a", "y"]])
+    filled = table.assign(a=table.a.fillna(table.a.median()), sex=table.sex.fillna("missing"), gap=1 * (SHOP == 0))
+    assert_table(model, smf.ols("y ~ sex + a + gap", filled).fit(), [1, 2, 3, 4, 0])
+    assert "dense_1.w[a=missing]" in model.summary()
+
+
+def test_a_column_far_from_0_is_still_determined():
+    table = TABLE.assign(year=2020 + TABLE.times)
+    text = "input year: [N]; input count: [N]; param k = 0; param b = 0; loss = poisson(exp(k * year + b), count)"
+    assert_table(fitted(text, table), smf.poisson("count ~ year", table).fit(disp=0), [1, 0])
