@@ -143,6 +143,8 @@ def _names(root: Node, role: Role) -> set[str]:
 
 def _diagonal_blocks(blocks: tuple[Array, ...]) -> Array:
     """As `scipy.linalg.block_diag`, which takes longer to load than a small fit takes."""
-    return np.block(
-        [[b if i == j else np.zeros((len(a), b.shape[1])) for j, b in enumerate(blocks)] for i, a in enumerate(blocks)]
-    )
+    whole = np.zeros(np.sum([block.shape for block in blocks], axis=0))
+    row = column = 0
+    for block in blocks:
+        whole[row : (row := row + block.shape[0]), column : (column := column + block.shape[1])] = block
+    return whole
