@@ -10,6 +10,7 @@ from graphdl.state.covariance import Covariance, NoCovariance
 from graphdl.training.defaults import is_network
 from graphdl.training.settings import Settings
 from graphdl.training.solvers import Problem
+from graphdl.training.solvers.hessian import Hessian
 from graphdl.training.solvers.least_squares import read_residuals
 from graphdl.training.uncertainty import losses
 from graphdl.training.uncertainty.hessian import inverse_hessian
@@ -18,8 +19,9 @@ from graphdl.training.uncertainty.solution import NoErrors, Solution
 from graphdl.training.uncertainty.squares import SquaresFit
 
 MOST_ENTRIES = 1000
-# The most rows times the square of the entries, which is a few seconds' work.
+# The most rows times the square of the entries, which is up to a minute's work.
 _MOST_WORK = 1e11
+_ASK = 'train.errors = "classical" or "robust" asks for them'
 
 
 def estimate_covariance(
@@ -33,24 +35,25 @@ def estimate_covariance(
         return NoCovariance(f"the model has more than {MOST_ENTRIES:,} parameters")
     if problem.train.rows * entries**2 > _MOST_WORK:
         return NoCovariance(f"{entries:,} parameters on {problem.train.rows:,} rows would take too long")
-    if is_network(problem.evaluator.graph) and not ("errors" in settings.given or intervals_in(graph.roots)):
-        return NoCovariance('the model is a network, which gets them only with interval or errors = "robust"')
+    is_asked = "errors" in settings.given or bool(intervals_in(graph.roots))
+    if is_network(problem.evaluator.graph) and not is_asked:
+        return NoCovariance(f"the model is a network; {_ASK}")
     try:
         with np.errstate(all="ignore"):
-            return _covariance(Solution(problem, graph), settings.errors == "robust")
+            return _covariance(Solution(problem, graph), settings.errors == "robust", is_asked)
     except NoErrors as error:
         return NoCovariance(str(error))
     except GraphdlError as error:
         return NoCovariance(error.message)
 
 
-def _covariance(solution: Solution, is_robust: bool) -> Covariance:
+def _covariance(solution: Solution, is_robust: bool, is_asked: bool) -> Covariance:
     if solution.params.keys().isdisjoint(variables([solution.loss])):
         raise NoErrors("the loss reads no parameter")
     try:
         roots = read_residuals(solution.loss)
     except GraphdlError:
-        return _of_any_loss(solution, is_robust)
+        return _of_any_loss(solution, is_robust, is_asked)
     return _of_squares(solution, SquaresFit(solution, roots), is_robust)
 
 
@@ -71,13 +74,15 @@ def _of_squares(solution: Solution, fit: SquaresFit, is_robust: bool) -> Covaria
     return Covariance(factor, inverse.null_directions, solution.on_bound, solution.frozen, fit.noise, method, freedom)
 
 
-def _of_any_loss(solution: Solution, is_robust: bool) -> Covariance:
+def _of_any_loss(solution: Solution, is_robust: bool, is_asked: bool) -> Covariance:
     loss = solution.loss
     if any(map(np.any, solution.totals("penalties", lambda: losses.penalty_weights(loss)).values())):
         raise NoErrors(losses.PENALTY)
     scale = _likelihood_scale(solution)
     if scale is None and losses.has_corners(loss):
         raise NoErrors("the loss has corners, where its curvature says nothing of the errors")
+    if not (is_asked or Hessian(solution.problem, list(solution.params)).is_affordable):
+        raise NoErrors(f"they would take much longer than the fit; {_ASK}")
     inverse = inverse_hessian(solution)
     if scale is not None and not is_robust:
         factor, method = inverse.factor * scale**0.5, "classical"

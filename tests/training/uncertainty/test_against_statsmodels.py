@@ -252,7 +252,7 @@ def test_lags_stay_within_their_groups(target, errors):
 
 def test_gaps_have_coefficients_of_their_own():
     table = TABLE.assign(a=TABLE.a.mask(SHOP == 0), sex=TABLE.sex.mask(SHOP == 1))
-    text = 'input x: [N, F] from rest; input y: [N]; loss = mse(dense(zscore(x), 1), y)'
+    text = "input x: [N, F] from rest; input y: [N]; output p = dense(zscore(x), 1); loss = mse(p, y)"
     model = fitted(text, table[["sex", "a", "y"]])
     filled = table.assign(a=table.a.fillna(table.a.median()), sex=table.sex.fillna("missing"), gap=1 * (SHOP == 0))
     assert_table(model, smf.ols("y ~ sex + a + gap", filled).fit(), [1, 2, 3, 4, 0])

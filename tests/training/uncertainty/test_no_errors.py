@@ -52,6 +52,13 @@ def test_the_reason_is_given(loss, settings, reason):
         assert "no standard errors" in model.summary() and "std. error" not in model.summary()
 
 
+def test_a_large_likelihood_gets_errors_only_if_it_asks(monkeypatch):
+    monkeypatch.setattr("graphdl.training.solvers.hessian._MOST_ENTRIES", 1)
+    text = LINE + "loss = poisson(exp(p), abs(y))"
+    assert "much longer than the fit" in fitted(text).summary()
+    assert fitted(text, errors="classical").errors and fitted(text + "; output band = interval(p)").errors
+
+
 def test_a_line_through_two_points():
     assert "no more measurements" in fitted(LINE + "loss = sse(p, y)", {"x": [1, 2], "y": [3, 4]}).summary()
 
