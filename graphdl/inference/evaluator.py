@@ -76,13 +76,11 @@ class Evaluator:
         return self.evaluation("gradients", lambda: derived("gradients", roots, [loss], *params))
 
     def for_loss(self, data: Dataset) -> "tuple[Evaluator, Dataset]":
-        """What to differentiate the loss on. On a broken series, that is its whole terms."""
-        if not data.is_broken:
-            return self, data
-        found = self.by_terms(data)
-        if found is None:
+        """What to differentiate the loss on. For a series, that is its whole terms if it has terms."""
+        found = self.by_terms(data) if data.is_series else None
+        if found is None and data.is_broken:
             raise broken_error(list(filter(None, [self.graph.loss])), data)
-        return found
+        return found or (self, data)
 
     def by_terms(self, data: Dataset) -> "tuple[Evaluator, Dataset] | None":
         """A loss over lags as one with a row for each term, and those rows. None for any other loss."""

@@ -133,7 +133,7 @@ class BoundModel:
             self.evaluator.cached("checks", lambda: checks.check(graph))
             for each in self.evaluator.cached("data checks", lambda: checks.data_checks(graph)) if sets else ():
                 check_data(each, sets or {})
-            for data in (sets or {}).values():
+            for data in (each for each in (sets or {}).values() if each.is_broken):
                 self.evaluator.for_loss(data)  # a held-out series that cannot be scored is found before training
 
     def prepare(

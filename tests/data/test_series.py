@@ -192,3 +192,11 @@ def test_errors_count_the_whole_terms(group):
     options = {"cov_type": "cluster", "cov_kwds": {"groups": pairs.shop}} if group else {}
     expected = api.OLS(pairs.y, api.add_constant(pairs.lag)).fit(**options)
     np.testing.assert_allclose([model.errors["c"], model.errors["a"]], expected.bse)
+
+
+def test_a_likelihood_over_lags_has_the_errors_of_its_terms():
+    api = pytest.importorskip("statsmodels.api")
+    frame, model = series(), load(HEAD + "param s = 0\nloss = mean((y[1:] - c - a * y[:-1]) ** 2) / exp(2 * s) + 2 * s")
+    model.fit(frame)
+    expected = api.OLS(frame.y[1:].to_numpy(), api.add_constant(frame.y[:-1].to_numpy())).fit(cov_type="HC0")
+    np.testing.assert_allclose([model.errors["c"], model.errors["a"]], expected.bse, rtol=1e-5)

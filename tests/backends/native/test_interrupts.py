@@ -13,10 +13,10 @@ from graphdl.backends.native.runtime import jit
 from graphdl.backends.native.target import host
 
 MODULE = "define i64 @twice(i64 %x) {\n  %y = add i64 %x, %x\n  ret i64 %y\n}"
-# Reversing mixes rows, so the short last batch needs code of its own.
+# A product of rows mixes them, so the short last batch needs code of its own.
 MODEL = """input x: [N]
 param w = 0
-loss = mean((x[::-1] * w - x) ** 2)
+loss = mean((x[:, none] * x[none, :] * w - 1) ** 2)
 train { optimizer = sgd(lr=0.1), batch = 4, epochs = 3 }"""
 DATA = {"x": np.linspace(0, 1, 10)}
 

@@ -33,7 +33,7 @@ def slope_error(x, y):
         ("binary_cross_entropy(sigmoid(p), y > 0) + var(y) * l2(a)", {}, "has a penalty"),
         ("mae(p, y)", {}, "has corners"),
         ("mean(maximum(0.9 * (y - p), 0.1 * (p - y)))", {}, "has corners"),
-        ("huber(a * y[:-1] + b, y[1:])", {}, "mixes rows"),
+        ("huber(a * (x - x[0]) + b, y)", {}, "mixes rows"),
         ("mean(((p - y)[:, none] - (p - y)[none, :]) ** 2)", {}, "pairs of rows"),
         ("(a - 3) ** 2 + (b - 1) ** 2", {}, "reads no data"),
         ("exp(a) - a + exp(b) - b", {}, "no sum over rows"),
