@@ -112,7 +112,7 @@ def prepare(
         reader = opener(key, encoding)
         theirs = reader.open(other, needed, strict=True)
         held_out = read(theirs, encoding=encoding, order_columns=reader.order_columns(other, theirs, required=False))
-        sets[key] = held_out.dataset(arrays | held_out.arrays(), held_out.rows())
+        sets[key] = held_out.dataset(arrays | held_out.arrays(), held_out.rows.in_order())
         notices += held_out.notices()
     files = next((supply.files for supply in supplies.values() if supply.files), ())
     if settings.has_windows and settings.split == "random" and (len(indices) > 1 or settings.folds):
@@ -145,7 +145,7 @@ def _folds(splitter: Splitter, training: Dataset, afresh: Callable[..., Preproce
 def _split(reading: Preprocessor, settings: DataSettings) -> tuple[Mapping[str, Array | None], int]:
     """The rows of each set, and how many were skipped between them."""
     shares = {key: settings.fraction(key) for key in ("test", "validation") if settings.fraction(key)}
-    rows = reading.rows()
+    rows = reading.rows.in_order()
     if not shares:
         return {"train": rows}, 0
     if not reading.total:
@@ -182,13 +182,11 @@ def encode(
         if ready is not None:
             return ready, []
     settings = read_settings(header, encoding.version if encoding else VERSION)
-    # Nothing is split here, so a series has no setting to refuse.
-    settings = replace(settings, is_series=is_series and settings.version > 1)
+    if is_series and settings.version > 1:
+        settings = replace(settings, is_series=True)  # nothing is split here, so no setting is refused
     reading = _read(source, header, settings, encoding, needed, keep_rows, answers)
-    dataset = reading.dataset(
-        reading.arrays(), reading.rows() if settings.is_series and not keep_rows else reading.kept
-    )
-    return dataset, reading.notices() + (reading.blanks[1] if keep_rows else [])
+    rows = reading.rows.in_order() if settings.is_series and not keep_rows else reading.rows.kept
+    return reading.dataset(reading.arrays(), rows), reading.notices()
 
 
 def array_sizes(

@@ -111,8 +111,11 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "test": _HELD_OUT,
     "split": (_one_of("random", "last"), '"random" or "last"'),
     "seed": _COUNT,
-    "group": (_is_column, "a column's name or position"),
-    "time": (lambda value: value is False or _is_column(value), "a column's name or position, or false"),
+    "group": (lambda value: value is None or _is_column(value), "a column's name or position"),
+    "time": (
+        lambda value: value is None or value is False or _is_column(value),
+        "a column's name or position, or false",
+    ),
     "columns": (list_of(lambda name: isinstance(name, str)), "a list of names"),
     "ignore": _COLUMNS,
     "categorical": _COLUMNS,
@@ -147,7 +150,7 @@ def read_settings(header: Header, version: int = VERSION, is_series: bool = Fals
     if any(spec.window for spec in header.inputs.values()):
         values = {"split": "last", "has_windows": True, **values}
     is_series &= version > 1
-    if is_series or values.get("time", False) is not False:
+    if is_series or (values.get("time") is not None and values["time"] is not False):
         values = {"split": "last", **values}
     if version == 1:
         values = {"missing": "fill", **values}

@@ -22,6 +22,7 @@ h = x |> zscore |> dense(hidden) |> relu
 {}
 train {{ optimizer = adam(lr=0.01), epochs = 50 }}
 """
+_UNUSED = ("train", "validation", "test", "group", "time")
 _ACCEPTED = {"dtype": [np.float64, np.float32], "allow_nd": True, "ensure_all_finite": "allow-nan"}
 
 
@@ -51,7 +52,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, x: Array, y: Array, weights: Array | None) -> Self:
         source = self._default if self.model is None else self.model
-        overrides = dict.fromkeys(["data.train", "data.validation", "data.test"]) | dict(self.consts or {})
+        overrides = dict.fromkeys(f"data.{key}" for key in _UNUSED) | dict(self.consts or {})
         read: Any = loads if isinstance(source, str) and not source.endswith(".dlm") else load
         threads = int(self.threads) if isinstance(self.threads, np.integer) else self.threads
         model = read(source, consts=overrides, backend=self.backend, threads=threads, precision=self.precision)

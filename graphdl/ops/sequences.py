@@ -56,6 +56,7 @@ def _running_sum(xp: Any, x: Array, axis: int, backwards: bool) -> Array:
     (lambda g, out, x, axis, backwards: running_sum(g, axis, not backwards),),
     jvp=lambda _, t, out, x, axis, backwards: running_sum(t, axis, backwards),
     linearity=additive,
+    reads_order=True,
     **int_rules(lambda out, x: x * Interval(0, at_most(out.shape[out.attrs["axis"]]))),
     **_BY_LINES,
 )
@@ -84,6 +85,7 @@ def _arranged(fully: Callable[..., Array], partly: Callable[..., Array]) -> Call
     type_rule=gives_integer,
     bounds=lambda out, *_: Interval(0, at_most(out.shape[out.attrs["axis"]])),
     selectors=(0, 1),
+    sorts=True,
     **_BY_LINES,
 )
 def sort_order(x: Node, axis: int, ranks: Node | None = None) -> Shape:
@@ -127,6 +129,7 @@ def _order_of(out: Node) -> Node:
     (lambda g, out, *_, axis: permute(g, _order_of(out), axis, inverse=True),),
     jvp=lambda position, t, out, *_, axis: None if position else _permuted_tangent(t, _order_of(out), axis, False),
     selectors=(1,),
+    sorts=True,
     **_SAME_ENTRIES,
     **_BY_LINES,
 )

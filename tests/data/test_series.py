@@ -47,6 +47,9 @@ def found(model, data):
         *((term, False) for term in ["cross_entropy(softmax(z @ z.T), arange(N))", "z @ z.T * eye(N)", "max(y)"]),
         *((term, False) for term in ["concat([y, y])[N:]", "take(z, argmax(z @ z.T))", "reshape(z, [-1])"]),
         *((term, False) for term in ["z + random_normal([N, 3])", "lstm(z[:, :, none], 2)", "one_hot(k, 5)"]),
+        *((term, True) for term in ["cumsum(y)", "diff(y)", "cumsum(z)", "diff(z, axis=0)", "sort(z, axis=1)[1:]"]),
+        *((term, False) for term in ["cumsum(z, axis=1)", "diff(z)", "y - median(y)", "top_k(y, 3)", "diag(z @ z.T)"]),
+        *((term, False) for term in ["cumsum(sort(y))", "sort(y) * arange(N)", "z - quantile(z, 0.2, axis=0)"]),
         ("z + take(z, floor(N * random_uniform([N])))", False),
         ("cross_entropy(softmax(concat([z, z]) @ concat([z, z]).T), (arange(2 * N) + N) % (2 * N))", False),
     ],
@@ -185,7 +188,7 @@ def test_errors_count_the_whole_terms(group):
     api = pytest.importorskip("statsmodels.api")
     frame, model = (
         series(gaps=[5, 50]).assign(shop=np.arange(120) // 10),
-        load(AR, **({"group": group} if group else {})),
+        load(AR, group=group),
     )
     model.fit(frame, errors="robust" if group else None)
     pairs = frame.assign(lag=frame.groupby("shop").y.shift() if group else frame.y.shift()).dropna()
@@ -200,3 +203,40 @@ def test_a_likelihood_over_lags_has_the_errors_of_its_terms():
     model.fit(frame)
     expected = api.OLS(frame.y[1:].to_numpy(), api.add_constant(frame.y[:-1].to_numpy())).fit(cov_type="HC0")
     np.testing.assert_allclose([model.errors["c"], model.errors["a"]], expected.bse, rtol=1e-5)
+
+
+def test_differences_and_running_sums():
+    frame, model = series(gaps=[4, 60]), load(HEAD + "loss = mse(c + a * diff(y)[:-1], diff(y)[1:])")
+    model.fit(frame)
+    np.testing.assert_allclose(found(model, frame), regression(frame.y.diff(), frame.y.diff().shift()))
+    text = HEAD + "input x: [N]\noutput p = c + a * cumsum(x)\nloss = mse(p, y)"
+    frame, model = series().assign(x=series(1).y, day=range(120)), load(text, time="day")
+    model.fit(frame[::-1])
+    c, a, loss = regression(frame.y, frame.x.cumsum())
+    np.testing.assert_allclose(found(model, frame[::-1]), [c, a, loss])
+    np.testing.assert_allclose(model.predict(frame[::-1])["p"], (c + a * frame.x.cumsum())[::-1])
+    with pytest.raises(GraphdlError, match='row 4, column "x": the value is missing'):
+        model.fit(frame.assign(x=series(1, [4]).y))
+
+
+def test_a_series_of_several_columns_has_no_gap_filled():
+    frame = series(gaps=[4]).assign(x=series(1, [60]).y)
+    model = load("input z: [N, F] from rest\nparam w: [F, F]\noutput p = z[:-1] @ w\nloss = mse(p, z[1:])")
+    model.fit(frame)
+    pairs = pd.concat([frame.shift(), frame], axis=1).dropna().to_numpy()
+    np.testing.assert_allclose(model.params["w"], np.linalg.lstsq(pairs[:, :2], pairs[:, 2:], rcond=None)[0])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_broken_series_scores_as_its_pieces_do(seed):
+    random = np.random.default_rng(seed)
+    reach, frame = int(random.integers(1, 4)), series(seed, random.choice(120, 8))
+    rows = [f"[{start}:{start - reach or ''}]" for start in random.integers(0, reach + 1, 3)]
+    forms = ["tanh(a * y){}", "(z @ w){}", "sum(z{} * w, axis=1)", "(z.T * c)[0]{}", "softmax(z){}[:, 1]", "y{}"]
+    parts = [form.format(each) for form, each in zip(random.choice(forms, 3), rows, strict=True)]
+    text = "input y: [N]; param a = 0.7; param c = 2; param w = [1.0, -2]; z = stack([y, y * y], axis=1)\n"
+    model = load(text + f"loss = sum((a * {parts[0]} - {parts[1]} * {parts[2]}) ** 2)")
+    model.fit(frame, epochs=0)
+    pieces = [piece.dropna() for _, piece in frame.groupby(frame.y.isna().cumsum())]
+    expected = sum(model.evaluate(piece)["loss"] for piece in pieces if len(piece) > reach)
+    assert model.evaluate(frame)["loss"] == pytest.approx(expected, rel=1e-5)

@@ -68,7 +68,7 @@ def test_batches_aim_at_the_whole_sets_minimum(data, loss, formula, times):
         ("sqrt(sse(p, y)) + l2(w)", lambda r, w, c: np.sqrt(r @ r) + w @ w),
         ("max(r) / sum(c) + l2(w)", lambda r, w, c: r.max() / c.sum() + w @ w),
         ("sum((r - mean(r)) ** 2) + l2(w)", lambda r, w, c: r.var() * len(r) + w @ w),
-        ("sum((r[1:] - r[:-1]) ** 2) + l2(w)", lambda r, w, c: (np.diff(r) ** 2).sum() + w @ w),
+        ("sum((r[:, none] - r[none, :]) ** 2) + l2(w)", lambda r, w, c: ((r[:, None] - r) ** 2).sum() + w @ w),
         # What only a training step sees, as with a batch's statistics, stays the batch's own.
         ("mean((r - (mean(c) if training else 0)) ** 2)", lambda r, w, c: ((r - c.mean()) ** 2).mean()),
     ],

@@ -28,6 +28,8 @@ def gap_rule(spec: Input, header: Header, settings: DataSettings, answers: Colle
 
 def _has_room(spec: Input, header: Header, settings: DataSettings, answers: Collection[str]) -> bool:
     """Whether the input has a named width or number of classes, which can grow by one without harm to another."""
+    if settings.is_series and not answers:
+        return False  # it is predicted from its own past, so a filled gap would be a made-up answer
     others = [other for other in header.inputs.values() if other.name != spec.name]
     if spec.classes is not None:
         # Until the answers are known, it could be one of them.

@@ -1,16 +1,16 @@
-"""The inputs of one source, read together: which rows count, what they teach, and their arrays."""
+"""The inputs of one source, read together: what they teach, and their arrays."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
-from graphdl._util.wording import counted, one_line
-from graphdl.data.dataset import Dataset, any_of
+from graphdl._util.wording import counted
+from graphdl.data.dataset import Dataset
 from graphdl.data.preprocessing.arrays import STORAGE_TYPES
 from graphdl.data.preprocessing.column_selection import check_listed
+from graphdl.data.preprocessing.complete_rows import CompleteRows
 from graphdl.data.preprocessing.encoders import ArrayEncoder, InputEncoder
 from graphdl.data.preprocessing.encoding import GAP, Encoding, columns_of_array
 from graphdl.data.preprocessing.gaps import GapRule, gap_rule
@@ -24,7 +24,7 @@ from graphdl.data.sources import RawInput
 from graphdl.data.splits import Splitter
 from graphdl.data.tables.labels import sort_labels
 from graphdl.data.tables.parsing import Label
-from graphdl.data.tables.table import CellError, Table
+from graphdl.data.tables.table import Table
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.graph.model import Header, Input
@@ -65,18 +65,19 @@ class Preprocessor:
             self._feeds[name] = self._encoder(header.inputs[name], supplies[name], header, encoding, keep_rows)
         self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableEncoder)]
         taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
-        self._forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
         for table in tables.values():
             self._check_totals(table, keep_rows)
         for feed in self._feeds.values():
             classes = feed.spec.classes
             feed.expect(self._labels.get(classes) if isinstance(classes, str) else classes)
         self.total = self._count_rows(may_be_none=keep_rows)
-        self._order_columns = order_columns or {}
-        self.order, notices = read_order(self._order_columns, self.total, settings)
-        self._notices += notices
-        # The row numbers that are left after dropping. None is all of them.
-        self.kept = self._drop_rows(keep_rows)
+        columns = order_columns or {}
+        self.order, notices = read_order(columns, self.total, settings)
+        forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
+        self.rows = CompleteRows(
+            self._feeds, self._windows, self.order, columns.get("group"), forecast, settings, keep_rows=keep_rows
+        )
+        self._notices += notices + self.rows.notices
 
     def _encoder(
         self, spec: Input, supply: RawInput, header: Header, encoding: Encoding | None, keep_rows: bool
@@ -123,88 +124,11 @@ class Preprocessor:
             numeric = {at for feed in self._table_feeds if feed.table is table for at in feed.numeric_positions}
             check_totals(table, numeric, allow_sparse_rows=keep_rows)
 
-    def _drop_rows(self, keep_rows: bool) -> Array | None:
-        lacking = None if keep_rows else any_of(map(self._lacking, self._windows))
-        kept = None if lacking is None else ~lacking
-        if kept is not None:
-            first = self._feeds[next(iter(self._windows))]
-            if not kept.any():
-                message = f"{first.origin} has {counted(self.total, 'row')}, too few for one whole window"
-                raise GraphdlError(message, first.spec.span)
-            skipped = counted(self.total - int(kept.sum()), "row")
-            self._notices.append(f"{first.origin}: skipped {skipped} without the neighbours for a window")
-        for feed in sorted(self._table_feeds, key=lambda feed: not feed.is_answer):
-            drops = not keep_rows and feed.gap_rule in (GapRule.DROP, GapRule.BLANK)
-            if not feed.has_gaps or not (drops or self._settings.missing == "error"):
-                continue
-            gaps = self._gaps(feed)
-            if count := np.count_nonzero(gaps if kept is None else gaps & kept):
-                kept = ~gaps if kept is None else kept & ~gaps
-                name = feed.features[0].column if len(feed.features) == 1 else ""
-                why = f"no {one_line(name) or feed.spec.name}" if feed.is_answer else f"a gap in {feed.spec.name}"
-                self._notices.append(f"{feed.origin}: dropped {counted(int(count), 'row')} with {why}")
-                if not kept.any():
-                    notes = ['`missing = "fill"` fills the gaps'] * (
-                        self._settings.missing == "mark" and not feed.is_answer
-                    )
-                    raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped", notes=notes)
-        return None if kept is None else np.flatnonzero(kept).astype(np.int64)
-
-    def _gaps(self, feed: TableEncoder) -> Array:
-        """Which rows have a gap in the input, or in its window."""
-        window = self._windows.get(feed.spec.name)
-        return window.meets(feed.gaps(), self.order) if window else feed.gaps()
-
-    def _lacking(self, name: str) -> Array:
-        """Which rows lack a neighbour for the input's window."""
-        window, feed = self._windows[name], self._feeds[name]
-        flags = window.lacking(self.order)
-        if isinstance(feed, TableEncoder) and name not in self._targets:
-            flags |= window.meets(feed.future(self._forecast, self.order), self.order)
-        return flags
-
-    def rows(self) -> Array | None:
-        """The row numbers that are kept, in the order that sets list them in."""
-        return self.order.in_series(self.kept) if self._settings.is_series else self.order.in_time(self.kept)
-
     def dataset(self, arrays: dict[str, Array], index: Array | None) -> Dataset:
         order, is_series = self.order, self._settings.is_series
-        known = order if is_series or self._order_columns else None
-        rows, interruption = self.total if index is None else len(index), self._interruption if is_series else None
-        return Dataset(arrays, rows, index, self.blanks[0] or None, order.groups, known, is_series, interruption)
-
-    @cached_property
-    def _interruption(self) -> str | None:
-        """The first place at which the rows that are kept are not one series."""
-        rows, order = self.rows(), self.order
-        if rows is None or not len(breaks := np.flatnonzero(np.diff(order.places[rows]) != 1)):
-            return None
-        before, after = rows[breaks[0] : breaks[0] + 2]
-        if order.groups is not None and order.groups[before] != order.groups[after]:
-            return self._order_columns["group"].error(CellError(after, "another group begins")).message
-        row = int(order.between(before, after)[1])
-        for feed in self._table_feeds:
-            if feed.gap_rule in (GapRule.DROP, GapRule.BLANK):
-                window = self._windows.get(feed.spec.name)
-                for source in (order.neighbours(offset)[row] for offset in (window.offsets if window else [0])):
-                    if feed.gaps()[source]:
-                        return feed.gap_error(source).message
-        return f"row {row} lacks a neighbour for a window"
-
-    @cached_property
-    def blanks(self) -> tuple[dict[str, Array], list[str]]:
-        """For each input that lacks a value in some rows, which those are. Also what to say of them in prediction."""
-        blank = {name: flags for name in self._windows if (flags := self._lacking(name)).any()}
-        lacking, notices = any_of(blank.values()), []
-        if lacking is not None:
-            notices.append(f"left {counted(int(lacking.sum()), 'row')} blank, without the neighbours for a window")
-        for feed in self._table_feeds:
-            if feed.gap_rule is GapRule.BLANK and feed.has_gaps:
-                name, gaps = feed.spec.name, self._gaps(feed)
-                blank[name] = gaps | blank.get(name, False)
-                if not feed.is_answer and (count := np.count_nonzero(gaps if lacking is None else gaps & ~lacking)):
-                    notices.append(f"{feed.origin}: left {counted(int(count), 'row')} blank, with a gap in {name}")
-        return blank, notices
+        rows, interruption = self.total if index is None else len(index), self.rows.interruption if is_series else None
+        known = order if is_series or order.groups is not None or order.times is not None else None
+        return Dataset(arrays, rows, index, self.rows.blank or None, order.groups, known, is_series, interruption)
 
     def splitter(self, arrays: Mapping[str, Array] | None = None) -> Splitter:
         """Once the `arrays` are made, it takes the classes from those, which costs nothing."""
@@ -247,7 +171,7 @@ class Preprocessor:
         return np.flatnonzero(window.covered(self._flags(rows), self.order))
 
     def _rows_of(self, feed: InputEncoder) -> Array | None:
-        return self._read_for(feed, self.kept) if feed.spec.has_rows else None
+        return self._read_for(feed, self.rows.kept) if feed.spec.has_rows else None
 
     def _classes_of(self, feed: InputEncoder) -> Sequence[Label] | int | None:
         size = feed.spec.classes

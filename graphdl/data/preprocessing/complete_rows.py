@@ -1,0 +1,110 @@
+"""Which rows have all that their inputs need. The others are dropped in training, and blank in prediction."""
+
+from collections.abc import Container, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from graphdl._util.wording import counted, one_line
+from graphdl.data.dataset import any_of
+from graphdl.data.preprocessing.encoders import InputEncoder
+from graphdl.data.preprocessing.gaps import GapRule
+from graphdl.data.preprocessing.order_columns import TableColumn
+from graphdl.data.preprocessing.table_encoder import TableEncoder
+from graphdl.data.preprocessing.windows import Window
+from graphdl.data.row_order import RowOrder
+from graphdl.data.settings import DataSettings
+from graphdl.data.tables.table import CellError
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array
+
+
+class CompleteRows:
+    """`forecast` has the columns that are predicted. With `keep_rows`, which is for prediction, no row is dropped."""
+
+    def __init__(
+        self,
+        feeds: Mapping[str, InputEncoder],
+        windows: Mapping[str, Window],
+        order: RowOrder,
+        group: TableColumn | None,
+        forecast: Container[str],
+        settings: DataSettings,
+        *,
+        keep_rows: bool,
+    ) -> None:
+        self._windows, self._order, self._group, self._settings = windows, order, group, settings
+        self._keeps_rows = keep_rows
+        self.notices: list[str] = []
+        # By input, the rows for which it has no value
+        self.blank: dict[str, Array] = {}
+        for name, window in windows.items():
+            flags, feed = window.lacking(order), feeds[name]
+            if isinstance(feed, TableEncoder) and not feed.target:
+                flags |= window.meets(feed.future(forecast, order), order)
+            if flags.any():
+                self.blank[name] = flags
+        self._lacking = any_of(self.blank.values()) if windows else None
+        if self._lacking is not None:
+            self._tell_of_windows(feeds[next(iter(windows))], self._lacking)
+        self._with_gaps = [feed for feed in feeds.values() if isinstance(feed, TableEncoder) and feed.has_gaps]
+        for feed in sorted(self._with_gaps, key=lambda feed: not feed.is_answer):
+            self._leave_out_gaps(feed)
+        # The row numbers that are left after dropping. None is all of them.
+        self.kept = None if keep_rows or self._lacking is None else np.flatnonzero(~self._lacking).astype(np.int64)
+
+    def in_order(self) -> Array | None:
+        """The row numbers that are kept, in the order that sets list them in."""
+        return self._order.in_series(self.kept) if self._settings.is_series else self._order.in_time(self.kept)
+
+    @cached_property
+    def interruption(self) -> str | None:
+        """The first place at which the rows that are kept are not one series."""
+        rows, order = self.in_order(), self._order
+        if rows is None or not len(breaks := np.flatnonzero(np.diff(order.places[rows]) != 1)):
+            return None
+        before, after = rows[breaks[0] : breaks[0] + 2]
+        if self._group and order.groups is not None and order.groups[before] != order.groups[after]:
+            return self._group.error(CellError(after, "another group begins")).message
+        row = int(order.between(before, after)[1])
+        for feed in filter(self._leaves_out, self._with_gaps):
+            window, gaps = self._windows.get(feed.spec.name), feed.gaps()
+            for source in (order.neighbours(offset)[row] for offset in (window.offsets if window else [0])):
+                if gaps[source]:
+                    return feed.gap_error(source).message
+        return f"row {row} lacks a neighbour for a window"
+
+    def _leaves_out(self, feed: TableEncoder) -> bool:
+        return feed.gap_rule is GapRule.BLANK or (feed.gap_rule is GapRule.DROP and not self._keeps_rows)
+
+    def _tell_of_windows(self, first: InputEncoder, lacking: Array) -> None:
+        rows = counted(int(lacking.sum()), "row")
+        if self._keeps_rows:
+            self.notices.append(f"left {rows} blank, without the neighbours for a window")
+        elif lacking.all():
+            raise GraphdlError(f"{first.origin} has {rows}, too few for one whole window", first.spec.span)
+        else:
+            self.notices.append(f"{first.origin}: skipped {rows} without the neighbours for a window")
+
+    def _leave_out_gaps(self, feed: TableEncoder) -> None:
+        name, gaps, before = feed.spec.name, feed.gaps(), self._lacking
+        if not self._leaves_out(feed):
+            return
+        if name in self._windows:
+            gaps = self._windows[name].meets(gaps, self._order)
+        if feed.gap_rule is GapRule.BLANK:
+            self.blank[name] = gaps | self.blank.get(name, False)
+        count = int(np.count_nonzero(gaps if before is None else gaps & ~before))
+        # In prediction an answer is expected to be unknown.
+        if not count or (self._keeps_rows and feed.is_answer):
+            return
+        self._lacking = gaps if before is None else gaps | before
+        column = feed.features[0].column if len(feed.features) == 1 else ""
+        why = f"no {one_line(column) or name}" if feed.is_answer else f"a gap in {name}"
+        if self._keeps_rows:
+            self.notices.append(f"{feed.origin}: left {counted(count, 'row')} blank, with {why}")
+        elif self._lacking.all():
+            notes = [] if feed.is_answer else ['`missing = "fill"` fills the gaps']
+            raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped", notes=notes)
+        else:
+            self.notices.append(f"{feed.origin}: dropped {counted(count, 'row')} with {why}")
