@@ -113,7 +113,7 @@ def test_the_page_of_other_tools():
         run(line)
     for code in blocks("docs/interop.md", "python"):
         exec(code, {})
-    del OPS["bessel"]
+    del OPS["registered bessel"]
 
 
 def test_the_page_of_clusters_and_sweeps(monkeypatch):

@@ -58,6 +58,7 @@ def test_json(graphdl, backend):
         "epochs": 1,
         "rows": {"train": 3},
         "train": {"loss": pytest.approx((2 - w) ** 2 * 14 / 3, rel=1e-5)},
+        "baseline": {"set": "train", "loss": pytest.approx(np.var([2, 4, 6]))},
         "params": {"w": pytest.approx(w)},
         "outputs": {},
     }

@@ -4,31 +4,27 @@ An entry with an L1 penalty is written as the difference of two parts that are a
 those, so the loss is smooth, and the bounds give exact zeros.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
 
-from graphdl.graph import Array, Node, through_expansion, variables, walk, with_expansion
+from graphdl.graph import Array, Node, variables
 from graphdl.graph.cache import derived
-from graphdl.ops.activations import relu
-from graphdl.ops.arithmetic import abs_, maximum, minimum, sqrt, where
-from graphdl.ops.control import stop_gradient
-from graphdl.ops.losses import mae
-from graphdl.ops.structural import reduce
+from graphdl.ops.arithmetic import abs_, sqrt
 from graphdl.training.solvers.convergence import Diagnosis, Finding, diagnose, probe
 from graphdl.training.solvers.corners import steepest_step
 from graphdl.training.solvers.curvature import Curvature, free_entries
 from graphdl.training.solvers.hessian import Hessian
 from graphdl.training.solvers.problem import Problem
-from graphdl.transforms.least_squares import l1_weights, param_dependents
+from graphdl.transforms.corners import corners
+from graphdl.transforms.least_squares import l1_weights
 from graphdl.transforms.requirements import require_inputs
 
 # With no Hessian, a gradient counts as 0 if a change of each entry by its own size promises this share of the loss.
 _FLAT = 1e-6
-_CORNERS = (abs_, maximum, minimum, relu, where, sqrt, reduce)
 _T = TypeVar("_T")
 
 
@@ -65,23 +61,12 @@ class Objective:
 
     @cached_property
     def has_corners(self) -> bool:
-        """Whether the gradient may jump. Activations and losses with gradient rules of their own are smooth."""
-        loss = self._problem.loss
-        varying = param_dependents(walk([loss], with_expansion))
+        """Whether the gradient may jump, as that of a root does at 0. A penalty that is split is smooth."""
 
-        def is_corner(node: Node) -> bool:
-            is_penalty = node.op is abs_ and len(self._split) and variables([node]).keys() <= self._shapes.keys()
-            deciding = node.operands[:1] if node.op is where else node.operands
-            is_smooth = is_penalty or node.attrs.get("combiner") == "sum"
-            return (node.op in _CORNERS or node.op.is_comparison) and not is_smooth and not varying.isdisjoint(deciding)
+        def is_split(node: Node) -> bool:
+            return node.op is abs_ and bool(len(self._split)) and variables([node]).keys() <= self._shapes.keys()
 
-        def differentiated(node: Node) -> Sequence[Node]:
-            if node.op is stop_gradient:
-                return ()
-            is_smooth = node.op.gradients is not None or (node.op.is_score and node.op is not mae)
-            return node.operands if is_smooth else through_expansion(node)
-
-        return any(map(is_corner, walk([loss], differentiated)))
+        return not all(map(is_split, corners(self._problem.loss, [sqrt])))
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         """The loss and its gradient. The loss is NaN wherever the gradient is not finite."""

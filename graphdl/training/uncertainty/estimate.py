@@ -17,6 +17,7 @@ from graphdl.training.uncertainty.hessian import inverse_hessian
 from graphdl.training.uncertainty.sandwich import sandwich
 from graphdl.training.uncertainty.solution import NoErrors, Solution
 from graphdl.training.uncertainty.squares import SquaresFit
+from graphdl.transforms.corners import corners
 
 MOST_ENTRIES = 1000
 # The most rows times the square of the entries, which is up to a minute's work.
@@ -79,7 +80,7 @@ def _of_any_loss(solution: Solution, is_robust: bool, is_asked: bool) -> Covaria
     if any(map(np.any, solution.totals("penalties", lambda: losses.penalty_weights(loss)).values())):
         raise NoErrors(losses.PENALTY)
     scale = _likelihood_scale(solution)
-    if scale is None and losses.has_corners(loss):
+    if scale is None and corners(loss):
         raise NoErrors("the loss has corners, where its curvature says nothing of the errors")
     if not (is_asked or Hessian(solution.problem, list(solution.params)).is_affordable):
         raise NoErrors(f"they would take much longer than the fit; {_ASK}")

@@ -1,25 +1,22 @@
-"""What the form of a loss says about its errors: its likelihoods, penalties and corners, and each row's share of it."""
+"""What the form of a loss says about its errors: its likelihoods and penalties, and each row's share of it."""
 
-from collections.abc import Container, Sequence
-
-from graphdl.graph import N, Node, as_node, dependents, product, rewrite, size_names, through_expansion, walk
+from graphdl.graph import N, Node, as_node, dependents, product, rewrite, size_names, walk
 from graphdl.graph.walk import with_expansion
 from graphdl.ops import Role, variable
-from graphdl.ops.activations import relu
-from graphdl.ops.arithmetic import abs_, floor, maximum, minimum, multiply, not_equal, power, sign, sqrt, where
+from graphdl.ops.arithmetic import abs_, floor, multiply, not_equal, power, sqrt
 from graphdl.ops.leaves import in_role
-from graphdl.ops.losses import binary_cross_entropy, cross_entropy, huber, poisson
+from graphdl.ops.losses import binary_cross_entropy, cross_entropy, poisson
 from graphdl.ops.structural import contract, full, raw_reshape
 from graphdl.training.uncertainty.solution import NoErrors
 from graphdl.transforms import Rows, analyse_rows, gradients, to_primitives
+from graphdl.transforms.corners import CHOICES
 from graphdl.transforms.least_squares import param_dependents, weighted_terms
 from graphdl.transforms.row_weights import summed_axes, with_row_weights
 
 PENALTY = "the loss has a penalty, which biases the parameters"
 _LIKELIHOODS = (binary_cross_entropy, cross_entropy, poisson)
-_CORNERS = (abs_, maximum, minimum, relu, sign, where)
 # Other functions of the parameters alone, such as `log(σ)`, are parts of a likelihood.
-_PENALTIES = (*_CORNERS, contract, multiply, power, sqrt)
+_PENALTIES = (*CHOICES, contract, multiply, power, sqrt)
 
 
 def likelihood_parts(loss: Node) -> dict[str, Node]:
@@ -57,22 +54,6 @@ def penalty_weights(loss: Node) -> dict[str, Node]:
 
     weights = (terms[term] for term in filter(is_penalty, terms))
     return {str(at): raw_reshape(not_equal(x, 0), (product(x.shape),)) for at, x in enumerate(weights)}
-
-
-def is_corner(node: Node, varying: Container[Node]) -> bool:
-    """Whether its slope may jump as the parameters move."""
-    is_choice = node.op in _CORNERS or node.op.is_comparison or node.combiner in ("max", "min")
-    return is_choice and any(x in varying for x in (node.operands[:1] if node.op is where else node.operands))
-
-
-def has_corners(loss: Node) -> bool:
-    """Ops with gradient rules of their own are smooth, whatever they are written in, and so is Huber's loss."""
-
-    def reads(node: Node) -> Sequence[Node]:
-        return through_expansion(node) if node.op.gradients is None and node.op is not huber else node.operands
-
-    varying = param_dependents(walk([loss], with_expansion))
-    return any(is_corner(node, varying) for node in walk([loss], reads))
 
 
 def row_losses(loss: Node) -> Node:

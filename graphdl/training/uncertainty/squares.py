@@ -12,8 +12,9 @@ from graphdl.ops.reductions import sum_
 from graphdl.training.solvers.curvature import Curvature
 from graphdl.training.solvers.incremental_qr import Factors
 from graphdl.training.solvers.least_squares import LeastSquares, unknowns
-from graphdl.training.uncertainty.losses import PENALTY, is_corner
+from graphdl.training.uncertainty.losses import PENALTY
 from graphdl.training.uncertainty.solution import Inverse, NoErrors, Solution
+from graphdl.transforms.corners import is_corner
 from graphdl.transforms.least_squares import first_nonlinear, param_dependents
 from graphdl.transforms.measurements import measurements
 
