@@ -9,7 +9,7 @@ import numpy as np
 
 from graphdl.backends import Backend
 from graphdl.data import Dataset
-from graphdl.graph import Array, Executable, Node, bind, has_rows, product, walk
+from graphdl.graph import Array, Executable, Node, bind, has_rows, product
 from graphdl.graph.cache import derived
 from graphdl.inference.broken_series import broken_error, terms_of, whole_terms
 from graphdl.inference.passes import Passes
@@ -93,8 +93,7 @@ class Evaluation:
     def _by_terms(self, root: Node, values: Mapping[str, Array], data: Dataset) -> Array:
         """A value on a broken series."""
         if reads_positions(root):
-            # Terms are new nodes, which nothing is given for.
-            if not (self._given.keys().isdisjoint(walk([root])) and (terms := terms_of([root]))):
+            if not (terms := terms_of([root], self._given)):
                 raise broken_error([root], data)
             root, data = terms.roots[0], whole_terms(terms, data, partial(self._part, values=values, data=data))
         return self._part({"value": root}, values, data)["value"]

@@ -193,6 +193,8 @@ def _label(layer: Layer, is_last: bool) -> list[str]:
 
 def _lines(sign: str, value: Array) -> list[str]:
     """A number or a vector after the sign, or a matrix with a line for each row."""
+    if not value.size:
+        return [f"{sign} []"]
     rows = [", ".join(f"{entry + 0.0:.4g}" for entry in row) for row in value.reshape(-1, *value.shape[-1:] or [1])]
     rows = [f"[{row}]" if value.ndim else row for row in rows]
     return [f"{sign} {rows[0]}"] if len(rows) == 1 else [sign, *rows]

@@ -59,8 +59,9 @@ def test_a_named_width_gains_a_column_that_marks_gaps(kind, tmp_path):
     np.testing.assert_allclose([*model.params["w"], model.params["b"]], expected)
     model.save(tmp_path / "m.safetensors")
     saved = graphdl.load(tmp_path / "m.safetensors")
-    for given in (data, *[{"x": frame[["a", "c"]].to_numpy()}] * 2, {"x": marked(frame)[:, :3].copy()}):
+    for given in (data, frame, *[{"x": frame[["a", "c"]].to_numpy()}] * 2, {"x": marked(frame)[:, :3].copy()}):
         np.testing.assert_allclose(saved.predict(given)["p"], marked(frame) @ expected)
+    np.testing.assert_allclose(saved.predict({"x": [np.nan, frame.c[3]]})["p"], marked(frame)[3:4] @ expected)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -6,6 +6,7 @@ import pytest
 import graphdl
 from graphdl import GraphdlError
 from graphdl.transforms.row_positions import reads_positions
+from graphdl.tuning.scoring import scores
 
 pd = pytest.importorskip("pandas")
 pytestmark = pytest.mark.filterwarnings("ignore::graphdl.GraphdlWarning")
@@ -83,8 +84,8 @@ def test_longer_lags_other_inputs_statistics_and_metrics(seed):
     whole = frame.where(frame.notna().all(axis=1))
     z = whole.y - whole.y.mean()
     np.testing.assert_allclose(found(model, frame), regression(z, z.shift(1), z.shift(2), whole.x))
-    scores = model.evaluate(frame)
-    np.testing.assert_allclose([scores["step"], scores["level"]], [whole.y.diff().abs().mean(), whole.x.mean()])
+    given = model.evaluate(frame)
+    np.testing.assert_allclose([given["step"], given["level"]], [whole.y.diff().abs().mean(), whole.x.mean()])
     assert abs(model.gradients(frame)[1]["a"]) < 1e-9
 
 
@@ -103,10 +104,10 @@ def test_the_last_rows_are_held_out(gaps):
 def test_folds_go_forward():
     frame = series()
     history = load(AR + "data { validation = folds(2) }").fit(frame)
-    for fold, scores in enumerate(history.folds.scores, 1):
+    for fold, each in enumerate(history.folds.scores, 1):
         first, held = frame.y[: 40 * fold], frame.y[40 * fold : 40 * fold + 40]
         c, a, _ = regression(first, first.shift())
-        assert scores["loss"] == pytest.approx(((c + a * held.shift() - held) ** 2).mean())
+        assert each["loss"] == pytest.approx(((c + a * held.shift() - held) ** 2).mean())
 
 
 def test_lags_stay_inside_a_group_and_follow_the_time():
@@ -240,3 +241,15 @@ def test_a_broken_series_scores_as_its_pieces_do(seed):
     pieces = [piece.dropna() for _, piece in frame.groupby(frame.y.isna().cumsum())]
     expected = sum(model.evaluate(piece)["loss"] for piece in pieces if len(piece) > reach)
     assert model.evaluate(frame)["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_sweep_scores_a_broken_series_and_a_diagram_shows_it(tmp_path):
+    frame = series(gaps=[7, 110])
+    (tmp_path / "m.dlm").write_text(f"const r = 0.0\n{AR.strip()} + r * a ** 2\ndata {{ validation = 0.2 }}")
+    model = graphdl.load(tmp_path / "m.dlm", consts={"r": 0.5}, backend="numpy")
+    prepared = model.prepare(frame)
+    model.fit(prepared)
+    (c, a), held = model.params.values(), frame.y[prepared.validation.index[0] :]
+    expected = ((c + a * held.shift() - held) ** 2).mean()
+    assert scores(model.bound.evaluator, prepared.validation)["loss"] == pytest.approx(expected)
+    assert "[]" in model.diagram(frame, values=True).source

@@ -92,6 +92,8 @@ class Preprocessor:
         if not isinstance(data, Table):
             is_flat = spec.has_rows and data.ndim in (1, 2) and data.dtype.kind in "biufO"
             columns = encoding.array_columns(name) if encoding and is_flat else None
+            if columns and not window and data.shape == (len(columns),) != (1,):
+                data = data[None]  # one row, without its axis
             if columns is None or len(columns) != math.prod(data.shape[1:]):
                 sizes = dict(self._sizes)
                 feed = ArrayEncoder(spec, data, supply.origin, sizes, finite=not keep_rows, version=settings.version)

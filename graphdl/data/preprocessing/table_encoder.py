@@ -8,7 +8,7 @@ from graphdl._util.notices import Info
 from graphdl._util.wording import counted, listed, quoted, runs_shortened
 from graphdl.data.preprocessing import arrays, column_selection
 from graphdl.data.preprocessing.encoders import InputEncoder
-from graphdl.data.preprocessing.encoding import GAP, Feature
+from graphdl.data.preprocessing.encoding import GAP, Feature, columns_of_array
 from graphdl.data.preprocessing.gaps import GapRule
 from graphdl.data.preprocessing.shapes import fit_shape
 from graphdl.data.row_order import RowOrder
@@ -58,7 +58,7 @@ class TableEncoder(InputEncoder):
             gap_rule = GapRule.BLANK if gap_rule is GapRule.MARK and not learning else gap_rule
         else:
             features = [feature for feature in features if not feature.is_marker]
-            self._positions = [table.find(feature.column, spec.span) for feature in features]
+            self._positions = self._match([feature.column for feature in features], header, own)
             self._one_hot = {at for at, f in zip(self._positions, features, strict=True) if f.categories is not None}
             if len(set(self._positions)) < len({feature.column for feature in features}):
                 raise GraphdlError(f"{self.origin} lacks one of two columns whose names differ only in case", spec.span)
@@ -105,6 +105,14 @@ class TableEncoder(InputEncoder):
         if not learning or not spec.has_rows or product(spec.shape[1:]) == len(positions):
             return positions, set()
         return positions, words | asked.intersection(positions)
+
+    def _match(self, columns: list[str], header: Header, own: bool) -> list[int]:
+        """Columns that were learnt from an array have no names of their own, and so are matched by their order."""
+        if columns == columns_of_array(self.spec.name, len(columns)) and not self.table.matches(columns[0]):
+            positions, _ = self._choose(header, own, learning=False)
+            if len(positions) == len(columns):
+                return positions
+        return [self.table.find(column, self.spec.span) for column in columns]
 
     def expect(self, labels: ExpectedLabels) -> None:
         self._values = map_in_threads(lambda at: self._read(at, labels), range(len(self._positions)), self._cells)
