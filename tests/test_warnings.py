@@ -76,7 +76,10 @@ def test_the_files_own_data_and_prepared_data_warn_once(model, capsys):
     ("settings", "start"),
     [
         ({"optimizer": "gradient_descent(iterations=1)"}, "gradient_descent() did not converge"),
-        ({"optimizer": "gradient_descent(iterations=1)", "progress": lambda _: None}, "gradient_descent() did not converge"),
+        (
+            {"optimizer": "gradient_descent(iterations=1)", "progress": lambda _: None},
+            "gradient_descent() did not converge",
+        ),
         ({"optimizer": "adam(lr=0.01)", "epochs": 20}, "the loss was still falling fast"),
         ({"optimizer": "exact()", "batch": 2}, "exact() uses all rows"),
     ],

@@ -59,6 +59,12 @@ class Evaluation:
             results |= executable.run(known | self._rows(data, 0, data.rows), data.rows)
         return {name: results[name] for name in self.primitives}
 
+    def once(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
+        """The results, for a caller that needs them only once. A small job is then not worth compiling."""
+        if data.rows * self._passes.row_entries > _CHUNK_ENTRIES or data.interruption:
+            return self(values, data)
+        return NumPyFunction(self.primitives)({**values, **data.arrays, **self._rows(data, 0, data.rows)}, data.rows)
+
     def stream(self, values: Mapping[str, Array], data: Dataset, rows: int) -> Iterator[dict[str, Array]]:
         """The 64-bit results for up to so many rows at a time, and then those without rows.
 

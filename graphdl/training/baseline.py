@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.backends import get_backend
 from graphdl.data import Dataset, Prepared
 from graphdl.graph import Array, Node, bind, dependents, product, size_names, variables, walk
 from graphdl.inference.evaluation import Evaluation
@@ -111,16 +110,12 @@ class ConstantGuess:
 
         given = {p: broadcast(constant, p.shape) for p, constant in self._constants.items()}
         decided = {name: root for name, root in roots.items() if is_decided(root)}
-        # A few rows are not worth compiling for.
-        entries = sum(bind(product(p.shape), {"N": self._data.train.rows}) for p in given)
-        backend = self._evaluator.state.backend if entries > _MOST_ENTRIES else get_backend("numpy")
-        return Evaluation(decided, backend, "float64", given)
+        return Evaluation(decided, self._evaluator.state.backend, "float64", given)
 
     def _score(self, data: Dataset) -> dict[str, float]:
         if self._scores is None:
             return {}
-        with np.errstate(all="ignore"):
-            found = self._scores(self._evaluator.state.arguments() | self._values, data)
+        found = self._scores.once(self._evaluator.state.arguments() | self._values, data)
         return {name: float(value) for name, value in found.items()}
 
     def _sample(self, node: Node) -> Array:
@@ -128,7 +123,8 @@ class ConstantGuess:
         stride = 1 + int(bind(product(node.shape), {"N": train.rows})) // _MOST_ENTRIES
         if stride > 1:
             train = train.with_rows((np.arange(train.rows) if train.index is None else train.index)[::stride])
-        return self._evaluator.compute(Evaluation({"": node}, get_backend("numpy"), "float64"), train)[""]
+        state = self._evaluator.state
+        return Evaluation({"": node}, state.backend, "float64").once(state.arguments(), train)[""]
 
 
 def _unbroken(evaluator: Evaluator, data: Prepared) -> tuple[Evaluator, Prepared]:

@@ -13,6 +13,7 @@ import graphdl
 from graphdl.data.readers.csv_file import read_csv
 from graphdl.data.settings import DataSettings
 from graphdl.errors import GraphdlError
+from tests.data.conftest import Model
 
 CLEAN = "a,b,kind,y\n1.5,2000,red,1\n-2.25,3,blue,0\n0.5,4,red,1\n7,5,blue,3\n"
 VALUES = {"x": [[1.5, 2000, 0, 1], [-2.25, 3, 1, 0], [0.5, 4, 0, 1], [7, 5, 1, 0]], "y": [1, 0, 1, 3]}
@@ -279,3 +280,8 @@ def test_a_byte_order_mark_overrides_the_encoding(model, encoding):
 def test_a_late_stray_word_never_makes_categories(model, word):
     with pytest.raises(GraphdlError, match=r't\.csv, line 30002, column "a"'):
         model().fit("a,y\n" + "1,0\n" * 30_000 + f"{word},0\n")
+
+
+def test_decimal_commas_in_one_column_do_not_make_the_comma_a_separator(tmp_path):
+    text = "town;kind;y\n" + "a;b;4,25\nc;d;14,5\n" * 10 + "a;d;\n"
+    assert Model(tmp_path).values(text)["y"] == [4.25, 14.5] * 10

@@ -17,6 +17,7 @@ from graphdl.errors import GraphdlError
 BLANKS = " "
 # The sample is so many rows after those that `skip` names, and then so many bytes more.
 SAMPLE_ROWS, SAMPLE_BYTES = 20, 32_000
+_BARE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _TWO_NUMBERS = re.compile(r"[-+.\d]+ +[-+.\d]+(?: |$)")
 
 
@@ -139,6 +140,8 @@ def _width(rows: Sequence[Row]) -> int:
 def _separator(text: str, split_at: Callable[[str], list[Row]]) -> str:
     samples = {mark: split_at(mark) for mark in "\t;|," if mark in text}
     scores = {mark: score for mark, rows in samples.items() if (score := _score(rows))}
+    if not _BARE_COMMA.search(text) and any(scores[mark] >= 1 for mark in scores.keys() - {","}):
+        scores.pop(",", None)  # they are all decimal commas
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None:
         # Words in a single column split at blanks too, but seldom evenly.
