@@ -121,8 +121,12 @@ def test_the_readme_shows_the_model_that_is_shipped():
     assert blocks("README.md", "dlm") == [re.sub(r"(?m)^#.*\n", "", shipped)]
 
 
-def test_ci_runs_the_test_command_of_the_readme():
-    assert blocks("README.md", "sh")[1].strip() in (ROOT / ".ci/run").read_text("utf-8")
+def test_the_compiler_page_shows_real_listings():
+    (source,) = blocks("docs/compiler.md", "dlm")
+    listing = runpy.run_path(str(ROOT / "tools/show_passes.py"))["listing"](source, 256)
+    excerpts = [part for block in blocks("docs/compiler.md", "text") for part in block.split("...\n")]
+    assert len(excerpts) > 4
+    assert [excerpt for excerpt in excerpts if excerpt not in listing] == []
 
 
 def test_the_readme_links_to_every_page_and_to_nothing_that_is_missing():

@@ -1,8 +1,6 @@
 """The benchmark's contenders must train the same networks. Nothing is timed here."""
 
 import os
-import re
-import runpy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -84,15 +82,6 @@ def test_jax_has_the_same_network(name):
 
 def test_flops_are_counted_by_hand():
     assert STANDARD["tabular"].flops() == 32 * 2 * (2 * 12 * 64 + 3 * 64 * 32 + 3 * 32 * 3)
-
-
-def test_the_compiler_page_shows_real_listings():
-    page = (ROOT / "docs/compiler.md").read_text("utf-8")
-    (source,) = re.findall(r"```dlm\n(.*?)```", page, re.DOTALL)
-    listing = runpy.run_path(str(ROOT / "tools/show_passes.py"))["listing"](source, 256)
-    excerpts = [part for block in re.findall(r"```text\n(.*?)```", page, re.DOTALL) for part in block.split("...\n")]
-    assert len(excerpts) > 4
-    assert [excerpt for excerpt in excerpts if excerpt not in listing] == []
 
 
 @pytest.mark.filterwarnings("ignore")

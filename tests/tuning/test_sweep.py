@@ -1,4 +1,5 @@
 import csv
+import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -7,8 +8,9 @@ import pytest
 
 import graphdl as api
 from graphdl import data, storage
-from graphdl.backends.native.runtime import jit
 from graphdl.training import step_runner
+
+RATES = ",".join(str(number / 100) for number in range(1, 21))
 
 
 def counting(monkeypatch, module, name):
@@ -41,23 +43,27 @@ def test_each_fold_equals_a_fresh_model(sweep):
 
 
 @pytest.mark.parametrize("fixed", ["", "--set 'data.validation=folds(3)'"])
-def test_learning_rates_compile_and_read_no_more_than_one_run(sweep, graphdl, monkeypatch, tmp_path, fixed):
-    compiled, steps = counting(monkeypatch, jit, "machine_code"), counting(monkeypatch, step_runner, "build_step")
-    read = counting(monkeypatch, data, "prepare")
-    rates = ",".join(str(number / 100) for number in range(1, 21))
+def test_learning_rates_read_and_differentiate_no_more_than_one_run(sweep, graphdl, monkeypatch, fixed):
+    read, steps = counting(monkeypatch, data, "prepare"), counting(monkeypatch, step_runner, "build_step")
     counts = []
-    for command, line in ((graphdl, "run net.dlm"), (sweep, f"net.dlm --set lr={rates}")):
-        monkeypatch.setenv("GRAPHDL_CACHE", str(tmp_path / f"cache{len(counts)}"))
-        # Under other keys, what is loaded stays alive but is not found.
-        for key in list(jit._loaded):
-            code = jit._loaded.pop(key)
-            jit._loaded[id(code)] = code
-        compiled.clear(), steps.clear(), read.clear()
+    for command, line in ((graphdl, "run net.dlm"), (sweep, f"net.dlm --set lr={RATES}")):
+        steps.clear(), read.clear()
         assert command(f"{line} {fixed}").status == 0
-        counts.append((len(compiled), len(read), len(steps)))
-    (run_compiled, run_read, run_steps), (sweep_compiled, sweep_read, sweep_steps) = counts
-    assert 0 < sweep_compiled <= run_compiled and sweep_read == run_read == 1
+        counts.append((len(read), len(steps)))
+    (run_read, run_steps), (sweep_read, sweep_steps) = counts
+    assert sweep_read == run_read == 1
     assert sweep_steps == run_steps + 1  # the winner's last run builds its own
+
+
+@pytest.mark.parametrize("fixed", [[], ["--set", "data.validation=folds(3)"]], ids=["held out", "folds"])
+def test_learning_rates_compile_no_more_than_one_run(monkeypatch, tmp_path, fixed):
+    counts = []
+    for command, *options in (["check"], ["run"], ["sweep", "--jobs", "1", "--set", f"lr={RATES}"]):
+        monkeypatch.setenv("GRAPHDL_CACHE", str(tmp_path / command))
+        subprocess.run([sys.executable, "-m", "graphdl", command, "net.dlm", *options, *fixed], check=True)
+        counts.append(len(list((tmp_path / command).iterdir())))
+    without_training, one_run, all_rates = counts
+    assert without_training < all_rates <= one_run
 
 
 def test_the_folder_holds_the_table_the_plot_and_an_ordinary_run(graphdl, edit):

@@ -21,12 +21,17 @@ def forward(text, precision="float32"):
     return build_program(graphdl.loads(text).declarations.outputs, types=Types(precision))
 
 
+def step_of(text, optimizer):
+    """The program of one training step of a model."""
+    graph = graphdl.loads(text).declarations
+    return build_step(graph, optimizer, False, "float32", dict.fromkeys(graph.inputs, "float32")).program
+
+
 def training_step(widths, optimizer=None):
     """One step of a network of dense layers. `widths` starts with that of the input."""
     layers = " |> relu |> ".join(f"dense({width})" for width in widths[1:])
     text = f"input x: [N, {widths[0]}]; input y: [N, {widths[-1]}]; loss = mse(x |> {layers}, y)"
-    graph = graphdl.loads(text).declarations
-    return build_step(graph, optimizer or Sgd(), False, "float32", dict.fromkeys(graph.inputs, "float32")).program
+    return step_of(text, optimizer or Sgd())
 
 
 def random_step(seed):

@@ -81,6 +81,11 @@ def test_weights_are_updated_in_place_by_the_kernel_of_their_gradient(optimizer,
         assert [buffer.argument[0] for buffer in kernel.writes] == ["input"] * arrays
 
 
+def test_in_a_small_step_narrow_weights_are_updated_by_a_flat_loop_of_their_own():
+    names = [describe(kernel).work for kernel in kernels(training_step([20, 3]), rows=16)]
+    assert names[names.index("product") + 1] == "multiply, subtract"
+
+
 def test_each_layer_adds_four_kernels_to_a_step():
     """They are its forward pass, the gradient of its input, and the updates of its weights and its bias."""
     counts = [len(kernels(training_step([64] * (layers + 1)))) for layers in (1, 2, 3, 4)]

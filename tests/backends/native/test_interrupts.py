@@ -26,7 +26,7 @@ def test_a_child_process_gives_the_same_code(monkeypatch):
     monkeypatch.setattr(machine_code, "_MOST_CHARACTERS_IN_PROCESS", 0)
     with pytest.raises(RuntimeError, match="parsing error"):
         jit.machine_code("nonsense", host())
-    monkeypatch.delattr(machine_code, "_compiled")
+    monkeypatch.delattr("llvmlite.binding.parse_assembly")  # so that this process cannot compile
     assert jit.machine_code(MODULE, host()) == expected
 
 

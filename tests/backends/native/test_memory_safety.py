@@ -15,6 +15,7 @@ from graphdl.backends.native.ir.expr import START, TASK, Axis, Const
 from graphdl.backends.native.runtime import compiled_program
 from graphdl.backends.native.schedule.phases import Phase
 from graphdl.backends.native.target import host
+from graphdl.graph import bind
 from tests.backends.native.random_graphs import RandomGraph, random_values
 from tests.backends.native.test_executable import network
 from tests.backends.native.test_random_graphs import AVX2
@@ -75,22 +76,19 @@ def fenced(shape, dtype, at_end=True):
 
 def run_fenced(seeds):
     compiled_program.aligned_zeros = fenced
-    empty_outputs = executable.NativeExecutable._empty_outputs
-    executable.NativeExecutable._empty_outputs = lambda *args: {
-        name: fenced(array.shape, array.dtype) for name, array in empty_outputs(*args).items()
-    }
     for seed in seeds:
         program = RandomGraph(seed).program("float32") if seed % 4 else network([131, 77 + seed % 50, 259, 3])
-        target = AVX2 if seed % 3 == 0 and host().vector_bytes >= 32 and host().is_x86 else None
-        native = executable.NativeExecutable(program, 41, 2, target)
-        for rows, at_end in [(41, True), (41, False), (3, True), (0, True)][
-            : 4 if executable.is_row_wise(program) else 2
-        ]:
+        target = AVX2 if seed % 3 == 0 and host().vector_bytes >= 32 and host().is_x86 else host()
+        is_row_wise = executable.is_row_wise(program)
+        bound = program if is_row_wise else executable.specialised(program, 41)
+        native = compiled_program.CompiledProgram(program, bound, 41, compiled_program.CompileOptions(2, target))
+        for rows, at_end in [(41, True), (41, False), (3, True), (0, True)][: 4 if is_row_wise else 2]:
             values = random_values(program, rows)
             for name, array in values.items():
                 values[name] = fenced(array.shape, array.dtype, at_end)
                 values[name][...] = array
-            native.run(values, rows)
+            outputs = {name: fenced(bind(x.shape, {"N": rows}), x.dtype, at_end) for name, x in program.outputs.items()}
+            native.step(values, outputs, rows)
     print("done")
 
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import graphdl
-from graphdl.backends.native.codegen import emit
-from graphdl.backends.native.runtime import jit
+from graphdl.backends.native.compiler import generate
+from graphdl.backends.native.target import host
+from graphdl.training.optimizers import Adam
+from tests.backends.native.programs import step_of
 
 CONVNET = """
 input x: [N, 13, 11, 3]
@@ -36,16 +38,16 @@ def test_training_gives_the_same_bits_on_any_number_of_threads(text, row):
         np.testing.assert_equal(other, one)
 
 
+def test_only_weights_too_large_for_the_cache_are_prefetched():
+    texts = (WIDE, WIDE.replace("523", "53"))
+    assert ["llvm.prefetch" in generate(step_of(text, Adam()), 37, host(), {}).text for text in texts] == [True, False]
+
+
 @pytest.mark.parametrize("rows", [38, 39, 57])
-def test_large_weight_gradients_are_right_for_short_last_batches(rows, monkeypatch):
-    sweeps, sweep, load = [], emit._Emitter._prefetching_sweep, jit.load
-    monkeypatch.setattr(emit._Emitter, "_prefetching_sweep", lambda *args: sweeps.append(args) or sweep(*args))
-    # The code is generated even if it is cached, so that the sweeps are seen.
-    monkeypatch.setattr(jit, "load", lambda key, target, make: make() and load(key, target, make))
+def test_large_weight_gradients_are_right_for_short_last_batches(rows):
     # A long update, since a short one is not run as a loop where the tiles are small.
     settings = {"optimizer": "adam(lr=0.001, eps=1)", "batch": 37}
     got, expected = (trained(WIDE, (531,), rows, settings, backend=backend) for backend in ("native", "numpy"))
-    assert sweeps
     for name, value in expected.items():
         np.testing.assert_allclose(got[name], value, atol=1e-6, rtol=1e-5)
 

@@ -14,6 +14,14 @@ optuna = pytest.importorskip("optuna")
 shared = pytest.importorskip("graphdl.tuning.optuna_store")
 
 
+def opened(place):
+    """A storage as Optuna itself opens it."""
+    journal = optuna.storages.journal
+    if "://" in place:
+        return place
+    return journal.JournalStorage(journal.JournalFileBackend(place, journal.JournalFileOpenLock(place)))
+
+
 def store(worker, place="j.log"):
     return closing(shared.OptunaTrialStore(place, "s", worker, {"a": Fact("b")}, BY_LOSS))
 
@@ -29,7 +37,7 @@ def test_two_sweeps_share_the_work_and_one_keeps_the_winner(start, place, values
     assert first["trials"] == second["trials"] and len(first["trials"]) == 6
     (best,) = Path("runs").glob("*/best")
     assert Path(first["best"]["run"]).resolve() == Path(second["best"]["run"]).resolve() == best.resolve()
-    attempts = optuna.load_study(study_name="graphdl", storage=shared._open(place)).trials
+    attempts = optuna.load_study(study_name="graphdl", storage=opened(place)).trials
     done = Counter(each.user_attrs["task"] for each in attempts if "outcome" in each.user_attrs)
     assert len(done) == 7 and set(done.values()) == {1}
 
@@ -45,20 +53,23 @@ def test_a_task_has_one_owner_until_it_is_given_up(place):
         assert not third.claim("t", {}) and third.finished == {"t": {"scores": {"loss": 1.0}}}
 
 
-def test_a_task_is_taken_over_once_its_owner_is_silent(monkeypatch, wait_for):
+def test_a_task_stays_with_an_owner_that_sends_heartbeats(monkeypatch, wait_for):
     monkeypatch.setattr(shared, "_HEARTBEAT_SECONDS", 0.01)
     with store("a") as first, store("b") as second:
         assert first.claim("t", {})
-        with first._lock:
-            second.refresh()
-            size = Path("j.log").stat().st_size
-        monkeypatch.setattr(shared.time, "monotonic", lambda real=time.monotonic: real() + 100)
+        second.refresh()
+        size = Path("j.log").stat().st_size
+        monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + 100)
         wait_for(lambda: Path("j.log").stat().st_size > size)
         assert not second.claim("t", {})
-        with first._lock:  # it cannot beat
-            second.refresh()
-            monkeypatch.setattr(shared.time, "monotonic", lambda real=time.monotonic: real() + 100)
-            assert second.claim("t", {})
+
+
+def test_a_task_is_taken_over_once_its_owner_is_silent(monkeypatch):
+    monkeypatch.setattr(shared, "_HEARTBEAT_SECONDS", 3600)
+    with store("a") as first, store("b") as second:
+        assert first.claim("t", {}) and not second.claim("t", {})
+        monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + 100)
+        assert second.claim("t", {})
 
 
 def test_a_resumed_sweep_takes_its_own_tasks_back_at_once():
@@ -68,7 +79,7 @@ def test_a_resumed_sweep_takes_its_own_tasks_back_at_once():
 
 def test_an_earlier_attempt_that_names_its_task_late_still_wins(monkeypatch):
     with store("b") as second:
-        slow = optuna.load_study(study_name="s", storage=shared._open("j.log")).ask()
+        slow = optuna.load_study(study_name="s", storage=opened("j.log")).ask()
 
         def name_the_task(_):
             for key, value in {"worker": "a", "entry": "{}", "task": "t"}.items():
@@ -81,7 +92,7 @@ def test_an_earlier_attempt_that_names_its_task_late_still_wins(monkeypatch):
 def test_an_attempt_that_never_names_its_task_is_passed_over(monkeypatch):
     monkeypatch.setattr(shared, "_NAMING_SECONDS", 0.05)
     with store("b") as second:
-        optuna.load_study(study_name="s", storage=shared._open("j.log")).ask()
+        optuna.load_study(study_name="s", storage=opened("j.log")).ask()
         assert second.claim("t", {})
 
 
@@ -134,7 +145,7 @@ def test_a_password_is_never_shown(monkeypatch):
 
 
 def test_a_password_is_never_saved(sweep, monkeypatch):
-    monkeypatch.setattr(shared, "RDBStorage", lambda url: shared._open("j.log"))
+    monkeypatch.setattr(shared, "RDBStorage", lambda url: opened("j.log"))
     outcome = sweep("net.dlm --set lr=0.01,0.1 --storage madeup://me:hunter2@db/x")
     assert outcome.status == 0 and "hunter2" not in outcome.out + outcome.err
     assert not any(b"hunter2" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
