@@ -37,7 +37,7 @@ def test_a_prediction_may_be_overtaken_by_the_very_first():
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:.*fork.*:RuntimeWarning")
 def test_a_forked_child_gets_the_answers_of_its_parent():
     model, expected = graphdl.loads(MODEL, threads=2), answers(graphdl.loads(MODEL, threads=1))
-    assert answers(model) == expected  # which starts the team of threads
+    assert answers(model) == expected  # which starts the thread pool
     child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(answers(model) != expected))
     child.start()
     child.join(60)

@@ -36,24 +36,24 @@ def test_gradients_of_broadcast_arguments(backend, shapes):
     def loss(a, b, c):
         return np.sin(mix(a, b, c)).sum() + mix(a, a, 2).sum()
 
-    for name, slope in model.gradients()[1].items():
-        steps = 1e-6 * np.eye(slope.size).reshape(slope.size, *slope.shape)
+    for name, gradient in model.gradients()[1].items():
+        steps = 1e-6 * np.eye(gradient.size).reshape(gradient.size, *gradient.shape)
         ups, downs = ([loss(**values | {name: values[name] + step}) for step in sign * steps] for sign in (1, -1))
-        np.testing.assert_allclose(slope.ravel(), np.subtract(ups, downs) / 2e-6, atol=1e-6)
+        np.testing.assert_allclose(gradient.ravel(), np.subtract(ups, downs) / 2e-6, atol=1e-6)
 
 
 def test_two_arguments_and_a_shape(backend):
     graphdl.register_op("outer", lambda a, b: np.outer(a, b), lambda g, a, b: (g @ b, a @ g), lambda a, b: (*a, *b))
     model = graphdl.loads("param a = [1, 2]; param b = [3, 4, 5]; loss = sum(outer(a, b) ** 2)", backend=backend.name)
-    loss, slopes = model.gradients()
-    assert (loss, slopes["a"].tolist(), slopes["b"].tolist()) == (250, [100, 200], [30, 40, 50])
+    loss, grads = model.gradients()
+    assert (loss, grads["a"].tolist(), grads["b"].tolist()) == (250, [100, 200], [30, 40, 50])
 
 
 @pytest.mark.parametrize(
     ("forward", "message"),
     [(lambda x: x[:1], r"must give numbers of the shape \[2\], not float64 \[1\]"), (lambda x: 1 / 0, "ZeroDivision")],
 )
-def test_a_faulty_op_is_named_at_its_line(backend, forward, message):
+def test_a_wrong_op_is_named_at_its_line(backend, forward, message):
     graphdl.register_op("mine", forward)
     with pytest.raises(graphdl.GraphdlError, match=rf"(?s){message}.*<text>:1:"):
         graphdl.loads("input x: [2]; output y = mine(x)", backend=backend.name).predict({"x": np.ones(2)})

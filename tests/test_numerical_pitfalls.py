@@ -46,13 +46,13 @@ def test_cross_entropy_wants_one_softmax(p, loads):
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("loss", ["binary_cross_entropy(sigmoid(z), [0])", "sum(-log(1 - sigmoid(z)))"])
 def test_a_confident_mistake_keeps_its_loss_and_gradient(loss, precision, loads):
-    model = loads(f"input z: [1]\noutput cost = {loss}\noutput slope = grad(cost, z)", precision=precision)
-    assert {name: x.item() for name, x in model.predict({"z": [50]}).items()} == {"cost": 50, "slope": 1}
+    model = loads(f"input z: [1]\noutput cost = {loss}\noutput gradient = grad(cost, z)", precision=precision)
+    assert {name: x.item() for name, x in model.predict({"z": [50]}).items()} == {"cost": 50, "gradient": 1}
 
 
-def test_a_saturated_sigmoid_has_no_slope(loads):
-    model = loads("input z: [2]\noutput slope = grad(sigmoid(z), z)")
-    assert model.predict({"z": [-1000, 1000]})["slope"].tolist() == [0, 0]
+def test_a_saturated_sigmoid_has_no_gradient(loads):
+    model = loads("input z: [2]\noutput gradient = grad(sigmoid(z), z)")
+    assert model.predict({"z": [-1000, 1000]})["gradient"].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("formula", ["relu(x)", "max(x)", "maxpool(reshape(x, [1, 2, 2, 1]), 2)"])
@@ -71,8 +71,8 @@ def test_diverging_training_stops_at_the_first_bad_value(loads):
 
 @pytest.mark.parametrize("formula", ["max(x)", "maxpool(reshape(x, [1, 2, 2, 1]), 2)"])
 def test_ties_share_the_gradient(formula, loads):
-    model = loads(f"input x: [4]\noutput slope = grad(6 * {formula}, x)")
-    assert model.predict({"x": [1, 2, 2, 2]})["slope"].tolist() == [0, 2, 2, 2]
+    model = loads(f"input x: [4]\noutput gradient = grad(6 * {formula}, x)")
+    assert model.predict({"x": [1, 2, 2, 2]})["gradient"].tolist() == [0, 2, 2, 2]
 
 
 def test_same_padding_puts_the_odd_pixel_after(loads):
@@ -150,7 +150,7 @@ NO_DATA = """
 # A computation graph with no data: `graphdl run` prints the outputs.
 a = [[1, 2], [3, 4]]
 output y = sum(sigmoid(a @ a.T))
-output slope = grad(y, a)
+output gradient = grad(y, a)
 """
 
 RIDGE = """
@@ -172,7 +172,7 @@ train { optimizer = exact() }
 """
 
 CLASSIFIER = """
-# A classifier on a table with text columns and gaps.
+# A classifier on a table with text columns and missing values.
 input x: [N, F] from rest
 input species: [N] of C
 
@@ -239,7 +239,7 @@ def test_a_graph_with_no_data(loads):
     s = 1 / (1 + np.exp(-a @ a.T))
     found = loads(NO_DATA).predict()
     np.testing.assert_allclose(found["y"], s.sum())
-    np.testing.assert_allclose(found["slope"], 2 * (s * (1 - s)) @ a)
+    np.testing.assert_allclose(found["gradient"], 2 * (s * (1 - s)) @ a)
 
 
 def test_ridge_regression(held_out_scores, tmp_path):

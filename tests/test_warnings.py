@@ -15,17 +15,17 @@ input x: [N, F] from rest
 input y: [N]
 output p = dense(x, units)[:, 0]
 loss = mse(p, y)
-data { train = "gaps.csv" }
+data { train = "missing.csv" }
 """
 ROWS = "a,b,y\n1,5,2\n2,3,4\n3,4,7\n4,1,8\n5,2,9\n"
-DROPPED, FILLED = "gaps.csv: dropped 1 row with no y", 'gaps.csv, column "a": 1 gap filled'
+DROPPED, FILLED = "missing.csv: dropped 1 row with no y", 'missing.csv, column "a": 1 gap filled'
 
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("whole.csv").write_text(ROWS)
-    Path("gaps.csv").write_text(ROWS + ",2,3\n6,1,\n")
+    Path("missing.csv").write_text(ROWS + ",2,3\n6,1,\n")
     Path("m.dlm").write_text(MODEL)
     return graphdl.load("m.dlm", backend="numpy")
 
@@ -51,14 +51,14 @@ def test_each_reading_of_given_data_warns(model, method):
     model.fit("whole.csv")
     for _ in range(2):
         with warns(DROPPED, FILLED):
-            getattr(model, method)("gaps.csv")
+            getattr(model, method)("missing.csv")
     assert model.notices[0] == DROPPED
 
 
 def test_a_prediction_warns_of_what_it_filled(model):
     model.fit("whole.csv")
     with warns(FILLED):
-        model.predict("gaps.csv")
+        model.predict("missing.csv")
 
 
 def test_the_files_own_data_and_prepared_data_warn_once(model, capsys):

@@ -23,7 +23,7 @@ def tables(in_an_empty_folder):
         'train = "good.csv", test = {x: "no.csv", y: "bad.csv"}',
     ],
 )
-def test_an_absent_file_hides_no_fault_in_another(graphdl, data):
+def test_an_absent_file_hides_no_error_in_another(graphdl, data):
     outcome = graphdl("check m.dlm", MODEL % data)
     assert outcome.status == 1 and "bad.csv" in outcome.err.splitlines()[0]
 
@@ -33,7 +33,7 @@ def test_the_training_file_alone_gives_the_sizes(graphdl):
     assert outcome.status == 0 and "[N, 2]" in outcome.out and "no file no.csv" in outcome.err
 
 
-def test_a_fault_in_the_model_is_not_blamed_on_absent_data(graphdl):
+def test_an_error_in_the_model_is_not_blamed_on_absent_data(graphdl):
     model = "input a: [N]\ninput y: [N] of C\nloss = cross_entropy(softmax(dense(ones([2, 5, 4]), C)), y)"
     outcome = graphdl("check m.dlm", model + '\ndata { train = "good.csv" }')
     assert outcome.status == 1 and "without its data" not in outcome.err

@@ -111,8 +111,8 @@ def test_the_autoencoder_beats_the_best_linear_code(graphdl):
 def test_filters(graphdl, backend):
     assert graphdl(f"run filters.dlm -o out --backend {backend.name}").status == 0
     with Image.open("data/cat.jpg") as cat, Image.open("out/edges.png") as edges:
-        slope = ndimage.generic_gradient_magnitude(np.mean(cat, axis=-1), ndimage.sobel, mode="constant")
-        np.testing.assert_allclose(edges, slope.clip(0, 255), atol=0.501)
+        gradient = ndimage.generic_gradient_magnitude(np.mean(cat, axis=-1), ndimage.sobel, mode="constant")
+        np.testing.assert_allclose(edges, gradient.clip(0, 255), atol=0.501)
 
     def roughness(file):
         with Image.open(file) as image:

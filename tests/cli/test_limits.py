@@ -63,9 +63,9 @@ TRAIN = 'train { optimizer = sgd(lr=0.25), epochs = 1, precision = "float64" }'
 def test_a_chain_of_10_000_ops_trains(capped, backend):
     model = f"param w = 1\ny = w\nfor i in range(5000) {{ y = y * 0.9999 + 0.001 }}\noutput z = y\nloss = y\n{TRAIN}"
     result = capped(model, f"--backend {backend}", seconds=120)
-    slope = 0.9999**5000
-    assert result["params"]["w"] == pytest.approx(1 - 0.25 * slope)
-    assert result["outputs"]["z"] == pytest.approx((1 - 0.25 * slope) * slope + 10 * (1 - slope))
+    gradient = 0.9999**5000
+    assert result["params"]["w"] == pytest.approx(1 - 0.25 * gradient)
+    assert result["outputs"]["z"] == pytest.approx((1 - 0.25 * gradient) * gradient + 10 * (1 - gradient))
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

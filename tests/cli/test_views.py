@@ -48,7 +48,7 @@ def test_only_what_a_gradient_reaches_is_mirrored():
     assert ["∂loss / ∂a"] in shown and ["∂loss / ∂b"] not in shown
 
 
-def test_gradients_go_back_along_edges_with_a_slope_only():
+def test_gradients_go_back_along_edges_with_a_gradient_only():
     model = loads("param a: [2]\nloss = sum(concat([a, stop_gradient(a)]))")
     source = model.diagram(backward=True).source
     assert source.count("dir=back") == source.count(" -> ") // 2 == 3

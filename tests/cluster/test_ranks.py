@@ -155,7 +155,7 @@ def test_ranks_with_other_arguments_are_refused(mpiexec):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
+    ("setup", "message"),
     [
         ("sys.modules['mpi4py'] = None", "needs the package mpi4py"),
         ("import graphdl._version as v; v.__version__ = '0.0'", "rank 1 has graphdl 0.0, but"),
@@ -163,10 +163,10 @@ def test_ranks_with_other_arguments_are_refused(mpiexec):
     ],
     ids=["no mpi4py", "other version", "SIGTERM"],
 )
-def test_a_rank_that_cannot_join_ends_the_job(mpiexec, fault, message):
+def test_a_rank_that_cannot_join_ends_the_job(mpiexec, setup, message):
     Path("m.dlm").write_text(LINE + "loss = mse(p, y)")
     Path("odd.py").write_text(
-        f"import signal, sys\nfrom graphdl import cli\n{fault}\nsys.argv[:4] = ['graphdl']\ncli.main()"
+        f"import signal, sys\nfrom graphdl import cli\n{setup}\nsys.argv[:4] = ['graphdl']\ncli.main()"
     )
     process = mpiexec([[], [sys.executable, "odd.py"]])
     _, err = process.communicate(timeout=60)

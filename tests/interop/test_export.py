@@ -82,7 +82,7 @@ def test_each_op_agrees_or_is_named(name, tmp_path):
 
 
 def test_a_derivative_with_a_free_row_axis():
-    text = "input x: [N, 6, 1]; h = x |> conv(ones([3, 1, 2])) |> tanh; output slope = grad(h[1:, ::2] ** 2, x)"
+    text = "input x: [N, 6, 1]; h = x |> conv(ones([3, 1, 2])) |> tanh; output gradient = grad(h[1:, ::2] ** 2, x)"
     for rows in (2, 5):
         assert_agrees(
             graphdl.loads(text, precision="float32"), {"x": np.random.default_rng(0).normal(size=(rows, 6, 1))}

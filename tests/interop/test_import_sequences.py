@@ -66,7 +66,7 @@ def test_it_matches_and_trains(name, tmp_path):
 
     (tmp_path / "m.dlm").write_text(f"{text}loss = mean(exp(output))")
     model, x = graphdl.load(tmp_path / "m.dlm", backend="numpy"), {"input": x.numpy()}
-    before, slopes = model.gradients(x)
-    assert all(slope.any() for slope in slopes.values())
+    before, grads = model.gradients(x)
+    assert all(gradient.any() for gradient in grads.values())
     model.fit(x, optimizer="adam(lr=0.02)", epochs=10)
     assert model.gradients(x)[0] < 0.95 * before

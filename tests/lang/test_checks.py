@@ -91,7 +91,7 @@ def test_either_order_is_taken_where_it_gives_the_same(head, swapped, right):
         STUDENT + "loss = cross_entropy(softmax([1, 2, 3]), mean(p, 0))",
         # Mixtures and attention with one part
         "output gate = softmax(dense(x, 1)); loss = mse(sum(gate * dense(x, 1), -1), y) + sum(mean(gate, 0) ** 2)",
-        "param w: [1]; param mu: [1]; output shares = softmax(w); loss = -mean(log_softmax(w) - (y - mu[0]) ** 2)",
+        "param w: [1]; param mu: [1]; output weights = softmax(w); loss = -mean(log_softmax(w) - (y - mu[0]) ** 2)",
         "s = x[:, none]; loss = mse(dense(sum(softmax(dense(s, 1), axis=1) * s, 1), 1), y)",
         "loss = mse(x[:, none] |> attention(1) |> flatten |> dense(1), y)",
         # Targets that the model computes, and rows with no label where each column is one

@@ -90,7 +90,7 @@ def test_value(text, expected):
         ("x = 2\nv = [x, 3 * x]\ngrad(v * v, x)", 40),
         ("a = exp(0)\nb = a\n[grad(a + 2 * b, a), grad(a + 2 * b, b)]", [3, 2]),
         ("a = exp(0)\nb = exp(0) + 1\ngrad(a * b, [a, b])", [2, 1]),
-        ("block slope(y, x) { return grad(y, x) }\nt = 2\nslope(t ** 3, t)", 12),
+        ("block gradient(y, x) { return grad(y, x) }\nt = 2\ngradient(t ** 3, t)", 12),
         ("block f(x) { return grad(x ** 2, x) }\nf(4)", 8),
         ("k = 2\ngrad(sum(ones([k]) * k), k)", 2),
     ],

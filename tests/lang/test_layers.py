@@ -48,8 +48,8 @@ def test_batchnorm_trains_and_predicts_as_in_pytorch(shape, backend):
 
 def test_the_backward_pass_of_batchnorm_has_one_round_of_reductions():
     x, others = variable("x", (N, 4, 3)), [variable(name, (3,)) for name in "abcd"]
-    slopes = gradients(normalise_batch(x, *others, 1e-5), [x, *others[:2]], variable("g", x.shape))
-    analysis = analyse_rows(to_primitives(slopes)).values()
+    grads = gradients(normalise_batch(x, *others, 1e-5), [x, *others[:2]], variable("g", x.shape))
+    analysis = analyse_rows(to_primitives(grads)).values()
     assert {info.stage for info in analysis if info.kind is Rows.REDUCTION} == {0, 1, 2}  # mean, variance, backward
 
 

@@ -43,7 +43,7 @@ LAYERS += [
 
 @pytest.mark.parametrize(("call", "theirs"), LAYERS, ids=[call for call, _ in LAYERS])
 def test_a_layer_matches_pytorch(backend, call, theirs):
-    text = f'input x: [N, 5, 6]; output y = {call}, name="l"); loss = sum(sin(y)); output slope = grad(loss, x)'
+    text = f'input x: [N, 5, 6]; output y = {call}, name="l"); loss = sum(sin(y)); output gradient = grad(loss, x)'
     model, rng = graphdl.loads(text, backend=backend.name, precision="float64"), np.random.default_rng(0)
     for name, value in model.params.items():
         model.params[name] = rng.normal(size=value.shape) / 2
@@ -53,6 +53,6 @@ def test_a_layer_matches_pytorch(backend, call, theirs):
     (expected.sin().sum() + 0 * x.sum()).backward()
     data = {"x": x.detach().numpy()}
     got = model.predict(data) | model.gradients(data)[1]
-    wanted = {"y": expected.detach(), "slope": x.grad} | {f"l.{name}": param.grad for name, param in params.items()}
+    wanted = {"y": expected.detach(), "gradient": x.grad} | {f"l.{name}": param.grad for name, param in params.items()}
     for name, value in wanted.items():
         np.testing.assert_allclose(got[name], value.numpy(), atol=1e-11, err_msg=name, strict=True)

@@ -13,7 +13,7 @@ from graphdl.transforms.gradient_check import check_gradients
 X = variable("x", ())
 
 
-def slope(y, node=X, at=3.0, **options):
+def gradient(y, node=X, at=3.0, **options):
     return evaluate(gradients(y, [node], **options), {"x": np.array(at)})[0]
 
 
@@ -26,7 +26,7 @@ def test_any_order():
 
 def test_equal_values_are_differentiated_apart():
     a, b = 2 * X, 2 * X
-    assert (slope(a + b, a), slope(a + b)) == (1, 4)
+    assert (gradient(a + b, a), gradient(a + b)) == (1, 4)
 
 
 def test_by_a_value_inside_a_composite_and_by_what_it_reads_at_once():
@@ -35,26 +35,26 @@ def test_by_a_value_inside_a_composite_and_by_what_it_reads_at_once():
 
 
 def test_what_is_not_reached_has_a_gradient_of_zeros():
-    assert slope(X * X, variable("w", (2,))).tolist() == [0, 0]
-    assert slope(X * stop_gradient(X)) == 3
-    assert slope(X > 1) == 0
+    assert gradient(X * X, variable("w", (2,))).tolist() == [0, 0]
+    assert gradient(X * stop_gradient(X)) == 3
+    assert gradient(X > 1) == 0
 
 
 def test_a_seed_weights_the_entries():
-    assert slope(X * as_node([1, 10]), seed=as_node([2, 3])) == 32
+    assert gradient(X * as_node([1, 10]), seed=as_node([2, 3])) == 32
 
 
 @pytest.mark.parametrize(("training", "expected"), [(True, 6), (False, 1)])
 def test_the_branch_that_is_not_taken_passes_nothing_back(training, expected, compute):
     y = if_training(X * X, X)
-    assert slope(y, training=training) == expected
+    assert gradient(y, training=training) == expected
     assert compute(*gradients(y, [X]), x=3, training=training) == expected
 
 
 def test_broadcasting_is_undone_over_the_rows(compute):
     x, bias, scale = variable("x", (N, 2)), variable("b", (2,)), variable("s", (N, 1))
-    slopes = compute(*gradients(x * scale + bias, [bias, scale]), x=[[1, 2], [3, 4], [5, 6]], rows=3)
-    assert [each.tolist() for each in slopes] == [[3, 3], [[3], [7], [11]]]
+    grads = compute(*gradients(x * scale + bias, [bias, scale]), x=[[1, 2], [3, 4], [5, 6]], rows=3)
+    assert [each.tolist() for each in grads] == [[3, 3], [[3], [7], [11]]]
 
 
 def test_a_deep_graph_with_shared_values_has_a_gradient_of_linear_size():
@@ -62,7 +62,7 @@ def test_a_deep_graph_with_shared_values_has_a_gradient_of_linear_size():
     for _ in range(1000):
         y = (y + y) / 2
     assert len(walk(gradients(y, [X]))) < 10 * len(walk([y]))
-    assert slope(y) == 1
+    assert gradient(y) == 1
 
 
 STEPS = [

@@ -116,8 +116,8 @@ def test_a_layer_takes_an_infinite_input_in_one_product(backend, layer):
     for name, nearby in model.gradients({"x": x + 1e-300})[1].items():
         np.testing.assert_allclose(found[name], nearby, rtol=1e-9)
     graph = model.declarations
-    slopes = graphdl.transforms.gradients(graph.loss, [each.node for each in graph.params.values()])
-    assert [node.op.name for node in walk(graphdl.transforms.to_primitives(slopes))].count("contract") == 2
+    grads = graphdl.transforms.gradients(graph.loss, [each.node for each in graph.params.values()])
+    assert [node.op.name for node in walk(graphdl.transforms.to_primitives(grads))].count("contract") == 2
 
 
 def test_an_ordinary_network_does_not_pay_for_the_rule():

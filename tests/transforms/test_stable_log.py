@@ -30,9 +30,9 @@ def test_logs_of_probabilities_come_from_the_logits(y, expected, compute):
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_their_gradients_do_too(precision, compute):
     y = -log(1 - sigmoid(Z))
-    value, slope = compute(y, *gradients(y, [Z]), z=LOGITS, precision=precision)
-    assert (value[0, 2], slope[0, 2]) == (50, 1)
-    np.testing.assert_allclose(slope, special.expit(LOGITS), rtol=1e-5)
+    value, gradient = compute(y, *gradients(y, [Z]), z=LOGITS, precision=precision)
+    assert (value[0, 2], gradient[0, 2]) == (50, 1)
+    np.testing.assert_allclose(gradient, special.expit(LOGITS), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -113,9 +113,9 @@ class RandomGraph:
     def program(self, precision):
         """One step of gradient descent, which also gives the last value and the input's gradient."""
         loss = sum(OPS["mean"](OPS["sin"](value)) for value in self.values[1:])
-        *slopes, by_input = gradients(loss, [*self.params, self.values[0]], training=True)
+        *grads, by_input = gradients(loss, [*self.params, self.values[0]], training=True)
         outputs = {"loss": loss, "last": self.values[-1], "gradient": by_input}
-        updates = {param: param - gradient for param, gradient in zip(self.params, slopes, strict=True)}
+        updates = {param: param - gradient for param, gradient in zip(self.params, grads, strict=True)}
         return build_program(outputs, updates, Types(precision), training=True)
 
 
