@@ -1,5 +1,6 @@
 """The examples in the README and the docs, run as written."""
 
+import ast
 import os
 import re
 import runpy
@@ -127,6 +128,46 @@ def test_the_compiler_page_shows_real_listings():
     excerpts = [part for block in blocks("docs/compiler.md", "text") for part in block.split("...\n")]
     assert len(excerpts) > 4
     assert [excerpt for excerpt in excerpts if excerpt not in listing] == []
+
+
+def citations(page):
+    """All that stands in backticks outside the examples."""
+    return re.findall(r"`(.+?)`", re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text("utf-8")))
+
+
+def definitions(tree):
+    """The functions and classes of a module, and each class's methods and attributes as `Class.name`."""
+    for definition in (each for each in tree.body if isinstance(each, ast.FunctionDef | ast.ClassDef)):
+        yield definition.name
+        for part in ast.walk(definition):
+            match part:
+                case (
+                    ast.FunctionDef(name=name)
+                    | ast.AnnAssign(target=ast.Name(id=name))
+                    | ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store())
+                ):
+                    yield f"{definition.name}.{name}"
+
+
+@pytest.mark.parametrize(
+    ("page", "folder"), [("docs/contributing.md", "graphdl"), ("docs/compiler.md", "graphdl/backends/native")]
+)
+def test_the_paths_and_names_that_a_contributor_reads_exist(page, folder):
+    paths = [each for each in citations(page) if re.fullmatch(r"\S+(/\S*|\.py)", each)]
+    names = [each for each in citations(page) if re.fullmatch(r"@?[A-Za-z_]\w*", each)]
+    assert len(paths) > 10 and len(names) > 10
+    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / folder / path).exists())] == []
+    sources = [path.read_text("utf-8") for path in ROOT.glob("graphdl/**/*") if path.suffix in (".py", ".dlm")]
+    words = set(re.findall(r"\w+", "\n".join([*sources, *blocks(page, "text")])))
+    assert {name.removeprefix("@") for name in names} - words == set()
+
+
+def test_each_name_on_the_map_is_defined_in_the_file_before_it():
+    cited = re.findall(r"`(\S+\.py)`: ((?:`[\w.]+`(?:, )?)+)", (ROOT / "docs/contributing.md").read_text("utf-8"))
+    assert len(cited) > 30
+    for path, names in cited:
+        defined = set(definitions(ast.parse((ROOT / "graphdl" / path).read_bytes())))
+        assert set(re.findall(r"[\w.]+", names)) <= defined, path
 
 
 def test_the_readme_links_to_every_page_and_to_nothing_that_is_missing():
