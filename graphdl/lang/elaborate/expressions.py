@@ -26,7 +26,7 @@ from graphdl.lang.elaborate.values import (
 )
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.ast import joined, spelling
-from graphdl.lang.syntax.foreign_names import name_notes
+from graphdl.lang.syntax.name_hints import name_notes
 
 _ATTRIBUTES = ("T", "shape", "ndim")
 

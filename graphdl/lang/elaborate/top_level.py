@@ -13,7 +13,7 @@ from graphdl.lang.elaborate.statements import BlockElaborator
 from graphdl.lang.elaborate.values import BlockFunction, NamedFunction, constant, describe, is_list, is_number, tensor
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.files import Files, import_key
-from graphdl.lang.syntax.foreign_names import name_notes
+from graphdl.lang.syntax.name_hints import name_notes
 from graphdl.ops import Role, variable
 
 

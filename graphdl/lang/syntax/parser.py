@@ -8,9 +8,9 @@ from lark import Token, Tree, UnexpectedToken
 from graphdl.errors import GraphdlError, Source, Span, did_you_mean
 from graphdl.lang.syntax import ast, limits
 from graphdl.lang.syntax.ast import Keyword, Name, Operator, joined, spelling
-from graphdl.lang.syntax.foreign_names import LIBRARIES
 from graphdl.lang.syntax.hints import token_error
 from graphdl.lang.syntax.lalr import lalr_parser
+from graphdl.lang.syntax.name_hints import LIBRARIES
 from graphdl.lang.syntax.placement import check_placement
 from graphdl.lang.syntax.tokens import filtered, span_of
 

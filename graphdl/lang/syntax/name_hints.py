@@ -1,4 +1,4 @@
-"""What to tell a newcomer who uses a name from another tool."""
+"""What to say about an unknown name: a near spelling, or what to write for a name from another tool."""
 
 from collections.abc import Iterable
 
