@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import graphdl
 from graphdl.data.readers import csv_file, json_file, typed_csv
 from graphdl.data.settings import read_settings
 from graphdl.data.tables.table import CellError, NumberColumn
@@ -308,3 +309,13 @@ def test_a_wide_table_takes_memory_in_step_with_its_size(both, monkeypatch, cell
         assert tracemalloc.get_traced_memory()[1] < 100 * len(content)
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 50, 120_000, 120_001])
+@pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "periodic"])
+def test_missing_values_are_filled_with_the_exact_median(rows, kind):
+    values = np.random.default_rng(rows).normal(size=rows)
+    periodic = values + 100 * (np.arange(rows) % 3 == 0)
+    values = {"normal": values, "ties": values.round(), "sorted": np.sort(values), "periodic": periodic}[kind]
+    prepared = graphdl.loads('input x: [N] from "a"; output p = x').prepare({"a": np.append(values, np.nan)})
+    np.testing.assert_array_equal(prepared.train.arrays["x"], np.append(values, np.median(values)))

@@ -24,6 +24,7 @@ MOST_ONE_HOT_NUMBERS = 500_000_000
 # A block of rows stays in the cache while its columns are written one after another.
 _BLOCK_ROWS = 4096
 _SHARE_ROWS = 16 * _BLOCK_ROWS
+_MEDIAN_SAMPLE = 10_000
 
 
 class TableEncoder(InputEncoder):
@@ -167,7 +168,7 @@ class TableEncoder(InputEncoder):
             return Feature(name)
         if not isinstance(values, Categories):
             values = values if rows is None else values[rows]
-            if len(known := values[~np.isnan(values)] if self._has_missing[at] else values.copy()):
+            if len(known := values[~np.isnan(values)] if self._has_missing[at] else values):
                 return Feature(name, None, [_median(known)])
         elif (counts := arrays.present(values, rows)).any():
             seen = {level: count for level, count in zip(values.levels, counts.tolist(), strict=True) if count}
@@ -305,7 +306,14 @@ def _among(flags: Array, rows: Array | None) -> Array:
 
 
 def _median(values: Array) -> float:
-    """Reorders `values`. One partition is several times as fast as `np.median`, which makes three."""
-    middle = len(values) // 2
-    values.partition(middle)
-    return float(values[middle] if len(values) % 2 else values[:middle].max() / 2 + values[middle] / 2)
+    """The exact median, by one partition, where `np.median` makes three."""
+    near, rank = values, len(values) // 2
+    if len(values) > 10 * _MEDIAN_SAMPLE:
+        # A sample nearly always brackets the middle, and then only the values in the bracket need to be ordered.
+        sample = np.random.default_rng(0).choice(values, _MEDIAN_SAMPLE)
+        low, high = np.quantile(sample, [0.48, 0.52], method="lower")
+        below = int(np.count_nonzero(is_below := values < low))
+        bracket = values[np.flatnonzero(~is_below & (values <= high))]
+        near, rank = (bracket, rank - below) if 0 < rank - below < len(bracket) else (near, rank)
+    near = np.partition(near, rank)
+    return float(near[rank] if len(values) % 2 else near[:rank].max() / 2 + near[rank] / 2)

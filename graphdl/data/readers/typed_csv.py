@@ -16,7 +16,8 @@ from graphdl.data.tables.parsing import CellFormat
 from graphdl.data.tables.table import positional_names
 from graphdl.data.threads import map_in_threads
 
-_BLOCK_BYTES = 4 << 20
+# A block and its parsed cells stay in a core's cache. A wide table gets larger ones, to hold enough rows.
+_BLOCK_BYTES = 1 << 20
 _LINE_FEED = re.compile(b"\n")
 
 
@@ -43,13 +44,12 @@ def read_typed(data: memoryview, sample: Sequence[str], form: TableFormat, cells
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 1 << 30), column_names=names)
         return pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
 
-    columns = pa.concat_tables(map_in_threads(read_block, _blocks(data), len(data))).columns
+    blocks = _blocks(data, _BLOCK_BYTES * max(1, len(names) // 50))
+    columns = pa.concat_tables(map_in_threads(read_block, blocks, len(data))).columns
     # A line end in a cell means that a quote merged lines, or that a block was cut inside one.
     if any(column.type == pa.string() and contains_byte(column, b'\n\r"\0') for column in columns):
         return None
-    return map_in_threads(
-        lambda each: each if each.type == pa.string() else floats_from_arrow(each), columns, len(data)
-    )
+    return map_in_threads(lambda x: x if x.type == pa.string() else floats_from_arrow(x), columns, len(data))
 
 
 def collapse_blanks(text: bytes) -> bytes:
@@ -68,9 +68,9 @@ def without_last_line_end(text: memoryview) -> memoryview:
     return text[:end]
 
 
-def _blocks(data: memoryview) -> Iterator[memoryview]:
+def _blocks(data: memoryview, size: int) -> Iterator[memoryview]:
     data = without_last_line_end(data)
-    while cut := _LINE_FEED.search(data, _BLOCK_BYTES):
+    while cut := _LINE_FEED.search(data, size):
         yield data[: cut.end()]
         data = data[cut.end() :]
     yield data
