@@ -1,7 +1,7 @@
 """Ops that users add from Python. They run in NumPy on both back ends, between stretches of native code."""
 
-import inspect
 from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature, signature
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,8 @@ def register_op(
     gradient may then have the result's shape.
     """
     is_ours = name in OPS and OPS[name].group == REGISTERED_GROUP
-    if (
-        not isinstance(name, str)
-        or not name.isidentifier()
-        or (not is_ours and name in (*OPS, *KEYWORDS, *builtin_names()))
-    ):
+    is_free = is_ours or name not in (*OPS, *KEYWORDS, *builtin_names())
+    if not (isinstance(name, str) and name.isidentifier() and is_free):
         raise GraphdlError(f"an op cannot be named {name!r}: it needs a plain name that graphdl does not use")
     arguments = _arguments(name, forward)
 
@@ -67,12 +64,11 @@ def _arguments(name: str, forward: Callable[..., Any]) -> list[str]:
     if isinstance(forward, np.ufunc):
         return [f"x{number}" for number in range(1, forward.nin + 1)]
     try:
-        declared = inspect.signature(forward).parameters.values()
+        declared = signature(forward).parameters.values()
     except (TypeError, ValueError):
         declared = {}.values()
-    found = [
-        p.name for p in declared if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-    ]
+    positional = (p for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+    found = [p.name for p in positional if p.default is p.empty]
     if not found:
         raise GraphdlError(f"{name} needs a function with a named argument for each tensor, such as lambda x: ...")
     return found
@@ -89,15 +85,12 @@ def _host_op(
         result = np.asarray(_called(name, function, *map(np.array, arrays)))
         expected = shape(*(array.shape for array in arrays))
         if result.shape != expected or result.dtype.kind not in "biuf":
-            raise GraphdlError(
-                f"{name} must give numbers of the shape {show(expected)}, not {result.dtype} {show(result.shape)}"
-            )
+            found = f"{result.dtype} {show(result.shape)}"
+            raise GraphdlError(f"{name} must give numbers of the shape {show(expected)}, not {found}")
         return result
 
-    parameters = [
-        inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation="Node") for each in arguments
-    ]
-    rule.__signature__, rule.__doc__ = inspect.Signature(parameters), function.__doc__  # type: ignore[attr-defined]
+    parameters = [Parameter(each, Parameter.POSITIONAL_OR_KEYWORD, annotation="Node") for each in arguments]
+    rule.__signature__, rule.__doc__ = Signature(parameters), function.__doc__  # type: ignore[attr-defined]
     return Op(name, Kind.HOST, rule, shape_rule=rule, formula=formula, **extras)
 
 

@@ -15,6 +15,6 @@ def test_there_is_no_import_cycle_between_files():
     found = grimp.build_graph("graphdl", cache_dir=None)
     assert len(found.modules) == len(list(Path(graphdl.__file__).parent.rglob("*.py")))
     imports = nx.DiGraph({module: found.find_modules_directly_imported_by(module) for module in found.modules})
-    assert imports.has_edge("graphdl.backends.native.backend", "graphdl.backends.native.executable")  # in a function
+    assert imports.has_edge("graphdl.backends", "graphdl.backends.native.executable")  # in a function
     assert imports.has_edge("graphdl", "graphdl.model")  # under TYPE_CHECKING
     assert next(nx.simple_cycles(imports), None) is None

@@ -2,13 +2,14 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from types import FrameType
 from typing import Any
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _Context = Callable[[], AbstractContextManager[None]]
 _in_compiler: ContextVar[_Context] = ContextVar("in_compiler", default=nullcontext)
 
@@ -27,6 +28,15 @@ def _compiling_in(context: _Context) -> Iterator[None]:
         _in_compiler.reset(token)
 
 
+@contextmanager
+def handled_by(handler: Any, numbers: Iterable[int] = _STOP_SIGNALS) -> Iterator[None]:
+    """Give these signals another handler for a while."""
+    with ExitStack() as stack:
+        for number in numbers:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
 class Interrupts:
     def __init__(self) -> None:
         self._handlers: dict[int, Callable[[int, FrameType | None], Any]] = {}
@@ -37,16 +47,10 @@ class Interrupts:
     def deferred(self) -> Iterator[None]:
         """Only the main thread gets signals. One that Python does not handle is left as it is."""
         if threading.current_thread() is threading.main_thread():
-            found = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+            found = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
             self._handlers = {number: handler for number, handler in found.items() if callable(handler)}
-        try:
-            for number in self._handlers:
-                signal.signal(number, self._receive)
-            with _compiling_in(nullcontext):
-                yield
-        finally:
-            for number, handler in self._handlers.items():
-                signal.signal(number, handler)
+        with handled_by(self._receive, self._handlers), _compiling_in(nullcontext):
+            yield
         self._deliver()
 
     @contextmanager

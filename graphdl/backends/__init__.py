@@ -2,13 +2,28 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from graphdl.backends.base import Backend, Buffer
-from graphdl.backends.native.backend import NativeBackend
 from graphdl.backends.native.runtime.profile import Profile
 from graphdl.backends.numpy import NumPyBackend
 from graphdl.errors import GraphdlError, did_you_mean
+from graphdl.graph import Array, Executable, Program
 
-__all__ = ["NAMES", "Backend", "Buffer", "Profile", "get_backend"]
+
+class NativeBackend(Backend):
+    """Compiles programs to machine code for this processor. LLVM is imported only once something is compiled."""
+
+    def compile(self, program: Program, rows: int = 0) -> Executable:
+        from graphdl.backends.native.executable import NativeExecutable
+
+        return NativeExecutable(program, rows, self.threads, profile=self.profile)
+
+    def shuffle(self, rows: Array, into: Array, seed: int, epoch: int) -> None:
+        from graphdl.backends.native.runtime.shuffle import shuffle
+
+        shuffle(np.ascontiguousarray(rows), into, np.random.SFC64([seed, epoch]))
+
 
 _BACKENDS: dict[str, Callable[..., Backend]] = {"native": NativeBackend, "numpy": NumPyBackend}
 NAMES = tuple(_BACKENDS)
@@ -16,7 +31,6 @@ _MOST_THREADS = 1024
 
 
 def get_backend(name: str = "native", threads: int | None = None, profile: Profile | None = None) -> Backend:
-    """The back end of this name."""
     if name not in NAMES:
         message = f"there is no back end named {name}: choose {' or '.join(NAMES)}"
         raise GraphdlError(message, notes=did_you_mean(str(name), NAMES))

@@ -1,6 +1,5 @@
-"""The protocol that a back end follows, and the part of it that back ends on the CPU share."""
+"""The protocol that a back end follows."""
 
-from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -13,22 +12,15 @@ Buffer: TypeAlias = Array
 
 
 class Backend(Protocol):
-    """It compiles programs, and owns the buffers that they update."""
+    """It compiles programs, and owns the buffers that they update. By default those are NumPy arrays."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    threads: int | None  # None for every core. No result depends on it.
+    profile: Profile | None  # collects the time of each kernel
+    ranks: int  # the processes that share each scan
 
-    @property
-    def threads(self) -> int | None:
-        """The most threads to use, or None for every core. No result depends on it."""
-
-    @property
-    def profile(self) -> Profile | None:
-        """Collects the time of each kernel."""
-
-    @property
-    def ranks(self) -> int:
-        """The processes that share each scan."""
+    def __init__(self, name: str, threads: int | None, profile: Profile | None, ranks: int = 1) -> None:
+        self.name, self.threads, self.profile, self.ranks = name, threads, profile, ranks
 
     def compile(self, program: Program, rows: int = 0) -> Executable:
         """An executable that is tuned to steps of `rows` rows, and serves any smaller number."""
@@ -38,30 +30,14 @@ class Backend(Protocol):
 
     def zeros(self, shape: tuple[int, ...], dtype: str, skew: int = 0) -> Buffer:
         """A new buffer. Large ones that are read side by side should each have another `skew`."""
-
-    def read(self, buffer: Buffer) -> Array:
-        """A buffer's values. The array may be the buffer's own memory, so copy it to keep it."""
-
-    def write(self, buffer: Buffer, values: Array) -> None:
-        """Replace a buffer's values, converting them to its type."""
-
-
-@dataclass(frozen=True)
-class CpuBackend:
-    """The base of back ends whose buffers are NumPy arrays."""
-
-    name: str
-    threads: int | None = None
-    profile: Profile | None = None
-    ranks: int = 1
-
-    def zeros(self, shape: tuple[int, ...], dtype: str, skew: int = 0) -> Buffer:
         return aligned_zeros(shape, dtype, skew)
 
     def read(self, buffer: Buffer) -> Array:
+        """A buffer's values. The array may be the buffer's own memory, so copy it to keep it."""
         return buffer
 
     def write(self, buffer: Buffer, values: Array) -> None:
+        """Replace a buffer's values, converting them to its type."""
         if buffer.dtype == values.dtype:
             buffer[...] = values
             return

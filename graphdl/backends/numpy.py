@@ -5,14 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphdl.backends.base import CpuBackend
+from graphdl.backends.base import Backend
 from graphdl.graph import Array, Executable, Node, Program, has_rows, memory
 from graphdl.ops.interpret import Formulas
 
 
-class NumPyBackend(CpuBackend):
-    """Interprets programs with NumPy."""
-
+class NumPyBackend(Backend):
     def compile(self, program: Program, rows: int = 0) -> Executable:
         return NumPyExecutable(program)
 
@@ -56,15 +54,10 @@ class NumPyExecutable:
         for step, (start, stop) in enumerate(itertools.pairwise(bounds.tolist())):
             given = {name: values[name][start:stop] for name in by_row} | {name: values[name][step] for name in by_step}
             steps.append(self.run({**values, **given}, stop - start))
-        return {
-            name: (np.concatenate if has_rows(program.outputs[name]) else np.stack)(
-                [outputs[name] for outputs in steps]
-            )
-            for name in steps[0]
-        }
+        found = {name: [outputs[name] for outputs in steps] for name in steps[0]}
+        return {name: (np.concatenate if has_rows(program.outputs[name]) else np.stack)(x) for name, x in found.items()}
 
     def _require_memory(self, rows: int) -> None:
-        """Raise an error if a step's peak memory does not fit."""
         alive = peak = 0
         for node, frees in zip(self._order, self._frees, strict=True):
             alive += memory.allocated_bytes(node, rows)

@@ -14,9 +14,7 @@ from graphdl.cli.arguments import parse
 from graphdl.cli.terminal import notify
 from graphdl.errors import GraphdlError
 
-_DONE = 0
-_ERROR = 1
-_INTERRUPTED = 130
+_DONE, _ERROR, _INTERRUPTED = 0, 1, 130
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -26,7 +24,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     try:
         options = parse(arguments)
         with printed_by(lambda notice: notify(f"note: {notice}")):
-            getattr(commands, options.command)(options)
+            getattr(commands, options.command.replace("import", "import_"))(options)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except GraphdlError as error:

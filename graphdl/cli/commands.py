@@ -5,7 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import graphdl
+from graphdl._util.extras import requires_extra
 from graphdl._util.notices import note, printed_by
+from graphdl._util.wording import listed
 from graphdl.cli.terminal import notify, print_csv, say
 from graphdl.errors import GraphdlError
 
@@ -35,9 +38,9 @@ def run(options: Namespace) -> None:
 
 
 def sweep(options: Namespace) -> None:
-    from graphdl.cli.sweep import sweep
+    from graphdl.cli.sweep import run_sweep
 
-    sweep(options)
+    run_sweep(options, _inputs(options))
 
 
 def predict(options: Namespace) -> None:
@@ -124,8 +127,6 @@ def _format_standard_input(check: bool) -> bool:
 
 
 def lsp(options: Namespace) -> None:
-    from graphdl._util.extras import requires_extra
-
     with requires_extra("lsp"):
         from graphdl.lang.tooling.language_server import server
 
@@ -133,7 +134,6 @@ def lsp(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    from graphdl._util.wording import listed
     from graphdl.interop import to_onnx
 
     exported = to_onnx(_load_saved(options.saved), options.output or None, file=options.file)
@@ -153,10 +153,8 @@ def report(options: Namespace) -> None:
 
 
 def examples(options: Namespace) -> None:
-    from graphdl.examples import copy_examples
-
     with printed_by(notify):
-        for file in copy_examples(options.folder):
+        for file in graphdl.copy_examples(options.folder):
             say(str(file))
     notify(f"try: graphdl run {options.folder / 'penguins.dlm'}")
 
@@ -169,15 +167,13 @@ def _load_model(options: Namespace, backend: "Backend | None" = None) -> "Model"
     """Load MODEL with the values of --set, by default on the NumPy back end."""
     from graphdl.backends import get_backend
     from graphdl.lang import parse_value
-    from graphdl.model import Model
     from graphdl.training import BoundModel
 
     overrides = {name: parse_value(text) for name, text in options.set}
-    return Model(BoundModel.load(options.model, overrides, backend or get_backend("numpy")), options.model)
+    return graphdl.Model(BoundModel.load(options.model, overrides, backend or get_backend("numpy")), options.model)
 
 
 def _load_saved(path: Path, backend: str = "native", threads: int | None = None) -> "Model":
-    from graphdl.model import load
     from graphdl.storage import is_saved_model
 
     if not is_saved_model(path):
@@ -185,4 +181,4 @@ def _load_saved(path: Path, backend: str = "native", threads: int | None = None)
         if path.suffix == ".dlm" and (beside := path.with_suffix(".safetensors")).is_file():
             notes = [f"did you mean {beside}?"]
         raise GraphdlError(f"there is no saved model at {path}", notes=notes)
-    return load(path, backend=backend, threads=threads)
+    return graphdl.load(path, backend=backend, threads=threads)

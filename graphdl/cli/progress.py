@@ -54,8 +54,7 @@ class _ProgressDisplay:
     """Shows progress as a bar, which `cleanup` erases, or as plain lines."""
 
     def __init__(self, cleanup: ExitStack) -> None:
-        self._cleanup = cleanup
-        self._has_bar = _can_draw()
+        self._cleanup, self._has_bar = cleanup, _can_draw()
         self._draw: Callable[[float, str], None] | None = None
         # The time and fraction of the first report, so that compiling does not count towards the pace.
         self._first: tuple[float, float] | None = None
@@ -78,15 +77,13 @@ class _ProgressDisplay:
             self._due = now + _SECONDS_BETWEEN_LINES
 
     def _open_bar(self) -> Callable[[float, str], None]:
-        import rich.console
-        import rich.progress
-        import rich.table
+        from rich import console, progress, table
 
         # With no refreshing thread, the bar takes no core from training.
-        bar = rich.progress.Progress(
-            rich.progress.BarColumn(bar_width=20),
-            rich.progress.TextColumn("{task.description}", markup=False, table_column=rich.table.Column()),
-            console=rich.console.Console(stderr=True),
+        bar = progress.Progress(
+            progress.BarColumn(bar_width=20),
+            progress.TextColumn("{task.description}", markup=False, table_column=table.Column()),
+            console=console.Console(stderr=True),
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,

@@ -8,7 +8,6 @@ from graphdl._util.wording import printable
 
 
 def say(text: str) -> None:
-    """Print a result."""
     print(printable(text), flush=True)
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from graphdl._util.extras import requires_extra
+from graphdl._util.interrupts import handled_by
 
 if TYPE_CHECKING:
     from graphdl.backends import Backend
@@ -36,7 +37,8 @@ def on_all_ranks(own: Callable[[], "Backend"], command: object) -> Iterator["Bac
         return
     atexit.register(_abort_launch)
     with ExitStack() as job:
-        with _fatal_signals():
+        # A signal must kill the process, which makes the launcher end the job. A clean exit would wait for the others.
+        with handled_by(signal.SIG_DFL):
             with requires_extra("mpi"):
                 from graphdl.cluster.launch import connected
             atexit.unregister(_abort_launch)
@@ -48,14 +50,3 @@ def _abort_launch() -> None:
     """Tell MPICH's launcher that this rank exits before loading MPI, or the others would wait for ever."""
     with suppress(KeyError, OSError):
         os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
-
-
-@contextmanager
-def _fatal_signals() -> Iterator[None]:
-    """Let signals kill the process, which makes the launcher end the job. A clean exit would wait for the others."""
-    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

@@ -62,10 +62,8 @@ def with_all_reduce(program: Program) -> Program:
         notes = ["a row may meet others only in a sum, mean or extreme over all rows", "it can run as a single process"]
         raise GraphdlError("this mixes rows, so a batch cannot be split across ranks", node.origin.span, notes)
     new: dict[Node, Node] = {}
-    for number, group in itertools.groupby(
-        sorted(analysis, key=lambda x: analysis[x].stage), lambda x: analysis[x].stage
-    ):
-        stage = list(group)
+    for number in sorted({info.stage for info in analysis.values()}):
+        stage = [node for node, info in analysis.items() if info.stage == number]
         for node in stage:
             with located(node.origin):
                 new[node] = _within_batch(node.with_operands(*(new[operand] for operand in node.operands)))

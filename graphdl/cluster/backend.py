@@ -2,23 +2,23 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from graphdl.backends.base import CpuBackend
+from graphdl.backends.base import Backend
 from graphdl.cluster.all_reduce import BATCH_ROWS, with_all_reduce
 from graphdl.cluster.ranks import Ranks, Shard, SharedProgram
 from graphdl.graph import Array, Executable, Program, has_rows
 from graphdl.transforms.stages import FIRST_ROW
 
 
-@dataclass(frozen=True)
-class ClusterBackend(CpuBackend):
-    """Splits scans across the ranks. It wraps this rank's own back end, which `others` holds."""
+class ClusterBackend(Backend):
+    """Splits scans across the ranks. It wraps this rank's own back end."""
 
-    others: Ranks = field(kw_only=True)
+    def __init__(self, others: Ranks, count: int) -> None:
+        super().__init__(others.backend.name, others.backend.threads, others.backend.profile, count)
+        self.others = others
 
     def shuffle(self, rows: Array, into: Array, seed: int, epoch: int) -> None:
         self.others.backend.shuffle(rows, into, seed, epoch)

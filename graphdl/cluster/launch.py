@@ -26,8 +26,7 @@ def connected(backend: Backend, count: int, command: object) -> Iterator[Backend
         message = f"{count} ranks were started, but {library}, which mpi4py has loaded, sees {WORLD.size}"
         raise GraphdlError(message, notes=[f"start the job with {library}'s own mpiexec"])
     ranks = Ranks(get_backend(backend.name, _own_cores(backend.threads), backend.profile))
-    release = __version__
-    releases, commands = WORLD.allgather(release), WORLD.gather(command)
+    releases, commands = WORLD.allgather(__version__), WORLD.gather(command)
     with threadpool_limits(ranks.backend.threads):
         if commands is None:
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -35,12 +34,12 @@ def connected(backend: Backend, count: int, command: object) -> Iterator[Backend
             ranks.serve()
             sys.exit()
         try:
-            for rank in (rank for rank, theirs in enumerate(releases) if theirs != release):
-                raise GraphdlError(f"rank {rank} has graphdl {releases[rank]}, but rank 0 has {release}")
+            for rank in (rank for rank, theirs in enumerate(releases) if theirs != __version__):
+                raise GraphdlError(f"rank {rank} has graphdl {releases[rank]}, but rank 0 has {__version__}")
             for rank in (rank for rank, theirs in enumerate(commands) if theirs != command):
                 notes = ["all ranks train one model together; graphdl sweep trains many"]
                 raise GraphdlError(f"rank {rank} was given other arguments than rank 0", notes=notes)
-            yield ClusterBackend(backend.name, ranks.backend.threads, backend.profile, count, others=ranks)
+            yield ClusterBackend(ranks, count)
         finally:
             ranks.shut_down()
 

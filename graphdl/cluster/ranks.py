@@ -5,15 +5,14 @@ import signal
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphdl._util.interrupts import Interrupts
 from graphdl.backends import Backend
 from graphdl.cluster.mpi import WORLD, abort, barrier, pkl5
-from graphdl.cluster.serialisation import FlatProgram
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Executable, Program, aligned_zeros
+from graphdl.graph import OPS, Array, Executable, Node, Program, aligned_zeros, walk
 from graphdl.ops import Role
 
 # A rank that has failed waits this long for the others. If they are still in an all-reduce, they are waiting for it.
@@ -38,9 +37,26 @@ class SharedProgram:
     sent: dict[str, Array] | None = None
 
 
+class _FlatProgram:
+    """A program that pickles at any depth: a flat list of nodes, with each op by its name."""
+
+    def __init__(self, program: Program) -> None:
+        at = {node: position for position, node in enumerate(walk(program.roots))}
+        self._nodes = [(x.op.name, [at[y] for y in x.operands], x.attrs, x.shape, x.dtype, x.origin) for x in at]
+        self._roots = [{name: at[x] for name, x in roots.items()} for roots in (program.outputs, program.updates)]
+        self._rest = replace(program, outputs={}, updates={})
+
+    def program(self) -> Program:
+        made: list[Node] = []
+        for name, operands, attrs, shape, dtype, origin in self._nodes:
+            made.append(Node(OPS[name], tuple(made[at] for at in operands), attrs, shape, dtype, origin=origin))
+        outputs, updates = ({name: made[at] for name, at in roots.items()} for roots in self._roots)
+        return replace(self._rest, outputs=outputs, updates=updates)
+
+
 class _Request(NamedTuple):
     number: int
-    new: tuple[FlatProgram, int] | None
+    new: tuple[_FlatProgram, int] | None
     data: dict[str, Array]
     variables: dict[str, Array]
     finished: list[int]
@@ -115,7 +131,7 @@ class Ranks:
     def _request(self, shared: SharedProgram, values: Mapping[str, Array], shard: Shard) -> _Request:
         new = None
         if shared.sent is None:
-            shared.sent, new = {}, (FlatProgram.of(shared.program), shared.rows)
+            shared.sent, new = {}, (_FlatProgram(shared.program), shared.rows)
             weakref.finalize(shared, self._finished.append, shared.number)
         request = _Request(shared.number, new, {}, {}, [self._finished.pop() for _ in range(len(self._finished))])
         self._forget(request.finished)

@@ -2,8 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from graphdl._util.wording import counted
@@ -11,25 +9,13 @@ from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph.size import Size, is_int
 
 
-@dataclass(frozen=True)
 class Parameter:
     """One parameter of an op. Its annotation says whether it takes tensors or a setting, and which kind."""
 
-    name: str
-    annotation: str
-    default: Any = inspect.Parameter.empty
-
-    @cached_property
-    def required(self) -> bool:
-        return self.default is inspect.Parameter.empty
-
-    @cached_property
-    def takes_tensor(self) -> bool:
-        return self.annotation in ("Node", "Node | None")
-
-    @cached_property
-    def takes_tensors(self) -> bool:
-        return self.annotation == "Nodes"
+    def __init__(self, name: str, annotation: str, default: Any = inspect.Parameter.empty) -> None:
+        self.name, self.annotation, self.default = name, annotation, default
+        self.required = default is inspect.Parameter.empty
+        self.takes_tensor, self.takes_tensors = annotation in ("Node", "Node | None"), annotation == "Nodes"
 
 
 def bind_arguments(

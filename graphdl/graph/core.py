@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ OPS: dict[str, Op] = {}
 _serials = itertools.count()
 
 
-def _operator(name: str, swapped: bool = False) -> Any:
+def _operator(name: str, swapped: bool = False) -> Callable[[Node, Operand], Node]:
     def apply(self: Node, other: Operand) -> Node:
         return OPS[name](other, self) if swapped else OPS[name](self, other)
 
@@ -90,22 +90,15 @@ class Node:
     def __neg__(self) -> Node:
         return OPS["negative"](self)
 
-    if TYPE_CHECKING:
-
-        def _binary(self, other: Operand) -> Node: ...
-
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _binary
-        __floordiv__ = __rfloordiv__ = __pow__ = __rpow__ = __matmul__ = __lt__ = __le__ = __gt__ = __ge__ = _binary
-    else:
-        __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
-        __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
-        __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
-        __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
-        __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", swapped=True)
-        __pow__, __rpow__ = _operator("power"), _operator("power", swapped=True)
-        __matmul__ = _operator("matmul")
-        __lt__, __le__ = _operator("less"), _operator("less_equal")
-        __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", swapped=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", swapped=True)
+    __matmul__ = _operator("matmul")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
 
 Operand: TypeAlias = Node | Size | float
@@ -226,9 +219,8 @@ class Op:
                 value = attrs[parameter.name] = self._setting(parameter, value)
             given[parameter.name] = value
         if self.shape_rule:
-            return Node(
-                self, tuple(operands), attrs, self.shape_rule(**given), attrs.get("dtype", self.dtype or "float64")
-            )
+            dtype = attrs.get("dtype", self.dtype or "float64")
+            return Node(self, tuple(operands), attrs, self.shape_rule(**given), dtype)
         expansion: Node = self.definition(**given)
         return Node(self, tuple(operands), attrs, expansion.shape, expansion.dtype, expansion)
 
@@ -243,9 +235,8 @@ class Op:
 
     def value_operands(self, node: Node) -> Sequence[Node]:
         """The operands of one of its nodes that are not selectors."""
-        return (
-            [x for at, x in enumerate(node.operands) if at not in self.selectors] if self.selectors else node.operands
-        )
+        skipped = self.selectors
+        return [x for at, x in enumerate(node.operands) if at not in skipped] if skipped else node.operands
 
     def gradient(self, node: Node, position: int, incoming: Node) -> Node | None:
         """What a node of this op passes back to one operand, before broadcasting is undone."""

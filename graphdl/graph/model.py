@@ -115,7 +115,6 @@ class ModelGraph:
 
     @property
     def variables(self) -> dict[str, Variable]:
-        """The parameters and the state."""
         return {**self.params, **self.state}
 
     @property

@@ -11,14 +11,6 @@ from graphdl.graph.size import N, size_names
 from graphdl.graph.walk import variables
 
 
-@dataclass(frozen=True)
-class Check:
-    """The error to raise when an output that counts faults is not 0."""
-
-    message: str
-    span: Span | None
-
-
 @dataclass(frozen=True, eq=False)
 class Program:
     """Typed primitives, as `transforms.build_program` makes them. `N` is the only name that is iterated over."""
@@ -28,7 +20,8 @@ class Program:
     updates: Mapping[str, Node] = field(default_factory=dict)
     # Inputs that take another value in each step of a scan, such as the learning rate.
     per_step: frozenset[str] = frozenset()
-    checks: Mapping[str, Check] = field(default_factory=dict)
+    # For each output that counts errors, the message and the place to report if it is not 0.
+    checks: Mapping[str, tuple[str, Span | None]] = field(default_factory=dict)
     # The int64 outputs that may wrap round. Each has a float64 version among the outputs, under `overflow_name`.
     may_overflow: frozenset[str] = frozenset()
 
@@ -45,7 +38,7 @@ class Program:
         """The outputs without the counts of errors, if there were none, and with floats for any that overflowed."""
         for name, check in self.checks.items():
             if outputs.pop(name).any():
-                raise GraphdlError(check.message, check.span)
+                raise GraphdlError(*check)
         for name in self.may_overflow:
             floats = outputs.pop(overflow_name(name))
             if (outputs[name] != floats).any():

@@ -116,10 +116,7 @@ def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
+    return math.prod(dims)
 
 
 def size_names(value: object) -> set[str]:
@@ -185,5 +182,5 @@ def mismatch(message: str, *dims: Dim) -> GraphdlError:
     return SizeNeededError(message) if names and "N" not in names else GraphdlError(message)
 
 
-def show(shape: Iterable[Dim]) -> str:
+def show(shape: Iterable[Dim | str]) -> str:
     return f"[{', '.join(map(str, shape))}]"

@@ -8,6 +8,8 @@ from graphdl.graph.core import Node
 from graphdl.graph.origin import located
 
 _T = TypeVar("_T")
+# What a node reads: its operands, or what stands for it.
+Reads = Callable[[Node], Sequence[Node]]
 _operands = attrgetter("operands")
 
 
@@ -41,9 +43,7 @@ def with_expansion(node: Node) -> Sequence[Node]:
     return node.operands if node.expansion is None else (*node.operands, node.expansion)
 
 
-def dependents(
-    order: Iterable[Node], is_source: Callable[[Node], object], reads: Callable[[Node], Sequence[Node]] = _operands
-) -> set[Node]:
+def dependents(order: Iterable[Node], is_source: Callable[[Node], object], reads: Reads = _operands) -> set[Node]:
     """The sources in a walk, and all that depends on one."""
     found: set[Node] = set()
     for node in order:

@@ -55,9 +55,8 @@ class _WeightedFile(ModelFile):
         values = _weighted([each.value for each in graph.fitted.values()], (), weights, mean)
         fitted = {name: Variable(each.node, x) for (name, each), x in zip(graph.fitted.items(), values, strict=True)}
         added = {_WEIGHTS: weights, _MEAN: mean}
-        return replace(
-            graph, loss=loss, fitted=fitted, inputs={**graph.inputs, **added}, targets=graph.targets | {*added}
-        )
+        inputs, targets = {**graph.inputs, **added}, graph.targets | {*added}
+        return replace(graph, loss=loss, fitted=fitted, inputs=inputs, targets=targets)
 
 
 def _weighted(roots: Sequence[Node], kept: Container[Node], weights: Node, mean: Node) -> list[Node]:

@@ -2,5 +2,3 @@
 
 from graphdl.lang.elaborate.literals import parse_value
 from graphdl.lang.elaborate.model_file import ModelFile
-
-__all__ = ["ModelFile", "parse_value"]

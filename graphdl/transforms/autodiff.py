@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,15 +12,11 @@ from graphdl.ops.define import composite
 from graphdl.ops.shapes import zeros
 from graphdl.ops.structural import broadcast, full, unbroadcast
 from graphdl.transforms.singularities import Infinite, Singularities
-from graphdl.transforms.substitutions import Substitutions
+from graphdl.transforms.substitutions import Given, Substitutions
 
 
 def gradients(
-    y: Node,
-    wrt: Sequence[Node],
-    seed: Node | None = None,
-    training: bool | None = None,
-    given: Mapping[Node, Node] | None = None,
+    y: Node, wrt: Sequence[Node], seed: Node | None = None, training: bool | None = None, given: Given = None
 ) -> list[Node]:
     """The gradient of `sum(y * seed)` by each node of `wrt`, which need not be leaves.
 
@@ -37,7 +33,7 @@ def reachable_gradients(y: Node, wrt: Sequence[Node], training: bool | None = No
 
 
 def _backpropagate(
-    y: Node, wrt: Sequence[Node], seed: Node | None, training: bool | None, given: Mapping[Node, Node] | None
+    y: Node, wrt: Sequence[Node], seed: Node | None, training: bool | None, given: Given
 ) -> dict[Node, Node]:
     graph = Substitutions([y], training, given, pinned=set(wrt))
     order, replacements = graph.order, graph.replacements
@@ -60,9 +56,8 @@ def _backpropagate(
             for position, operand in enumerate(node.operands):
                 rule = partial(node.op.gradient, node, position)
                 if operand in active and (gradient := singularities.chained(node, rule, totals[node], infinite[node])):
-                    send(
-                        operand, _unbroadcast(node, position, gradient), singularities.of_gradient(node, infinite[node])
-                    )
+                    kind = singularities.of_gradient(node, infinite[node])
+                    send(operand, _unbroadcast(node, position, gradient), kind)
     return totals
 
 
@@ -73,7 +68,6 @@ def operand_gradient(node: Node, position: int, incoming: Node) -> Node | None:
 
 
 def _unbroadcast(node: Node, position: int, gradient: Node) -> Node:
-    """Undo the broadcasting of an operand."""
     if not node.op.pointwise:
         return gradient
     return unbroadcast(broadcast(gradient, node.shape), node.operands[position].shape)

@@ -5,22 +5,20 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from graphdl.graph import Array, Node, Program, located, variables, walk
-from graphdl.graph.program import Check, overflow_name
+from graphdl.graph.program import overflow_name
 from graphdl.ops import interpret
 from graphdl.ops.arithmetic import logical_not
 from graphdl.ops.control import require
 from graphdl.ops.reductions import sum_
 from graphdl.ops.structural import full
-from graphdl.transforms.expand import expand
 from graphdl.transforms.precision import TypedGraph, Types
 from graphdl.transforms.simplify import simplify
+from graphdl.transforms.substitutions import Given, expand
 
 _LOST_DIVIDEND = "this remainder cannot be exact: the number to divide is past the range of int64, about 9.2e18"
 
 
-def to_primitives(
-    roots: Iterable[Node], training: bool = False, given: Mapping[Node, Node] | None = None
-) -> list[Node]:
+def to_primitives(roots: Iterable[Node], training: bool = False, given: Given = None) -> list[Node]:
     """Simplified, untyped primitives: the form that analyses read. It can be built upon, and passed in again."""
     return simplify(expand(roots, training, given))
 
@@ -31,7 +29,7 @@ def build_program(
     types: Types | None = None,
     *,
     training: bool = False,
-    given: Mapping[Node, Node] | None = None,
+    given: Given = None,
     per_step: Iterable[str] = (),
 ) -> Program:
     """`updates` maps state variables to their new values, and `given` is as for `expand`."""
@@ -39,32 +37,21 @@ def build_program(
     roots = to_primitives([*outputs.values(), *updates.values()], training, given)
     guards = [node for node in walk(roots) if node.op is require]
     if guards:
-        roots = to_primitives(
-            [*roots, *map(_violations, guards)], given={guard: full(guard.shape, 0) for guard in guards}
-        )
+        without_guards = {guard: full(guard.shape, 0) for guard in guards}
+        roots = to_primitives([*roots, *map(_violations, guards)], given=without_guards)
     results = dict(zip(outputs, roots, strict=False))
     graph = TypedGraph(roots, types, [results[name] for name in types.wide])
     typed = {name: graph.value(root, graph.result_type(root)) for name, root in results.items()}
     overflows = {name: value for name, root in results.items() if (value := graph.overflow_value(root))}
-    new_state = {
-        node.attrs["name"]: graph.value(root, types.of(node))
-        for node, root in zip(updates, roots[len(outputs) :], strict=False)
-    }
+    updated = zip(updates, roots[len(outputs) :], strict=False)
+    new_state = {node.attrs["name"]: graph.value(root, types.of(node)) for node, root in updated}
     counts = roots[len(outputs) + len(updates) :]
-    checks = [
-        *((graph.value(count, "float64"), guard.attrs["message"]) for count, guard in zip(counts, guards, strict=True)),
-        *((count, _LOST_DIVIDEND) for count in graph.lost_dividends),
-    ]
-    spans = [node.origin.span for node in (*guards, *graph.lost_dividends)]
-    return Program(
-        typed
-        | {overflow_name(name): value for name, value in overflows.items()}
-        | {f"@check {at}": count for at, (count, _) in enumerate(checks)},
-        new_state,
-        frozenset(per_step),
-        {f"@check {at}": Check(message, spans[at]) for at, (_, message) in enumerate(checks)},
-        frozenset(overflows),
-    )
+    checks = [(graph.value(x, "float64"), each.attrs["message"], each) for x, each in zip(counts, guards, strict=True)]
+    checks += [(count, _LOST_DIVIDEND, count) for count in graph.lost_dividends]
+    typed |= {overflow_name(name): value for name, value in overflows.items()}
+    typed |= {f"@check {at}": count for at, (count, _, _) in enumerate(checks)}
+    errors = {f"@check {at}": (message, node.origin.span) for at, (_, message, node) in enumerate(checks)}
+    return Program(typed, new_state, frozenset(per_step), errors, frozenset(overflows))
 
 
 def result_types(nodes: Iterable[Node], types: Types) -> list[str]:
@@ -88,9 +75,7 @@ class NumPyFunction:
         self._programs: dict[tuple[str, ...], tuple[Program, interpret.Formulas]] = {}
 
     def __call__(self, values: Mapping[str, Array], rows: int = 0) -> dict[str, Array]:
-        whole = tuple(
-            name for name in self._variables if name in values and np.asarray(values[name]).dtype.kind in "iu"
-        )
+        whole = tuple(x for x in self._variables if x in values and np.asarray(values[x]).dtype.kind in "iu")
         if whole not in self._programs:
             program = build_program(self.roots, types=Types(stored=dict.fromkeys(whole, "int64")))
             self._programs[whole] = program, interpret.Formulas(walk(program.roots))
@@ -101,6 +86,5 @@ class NumPyFunction:
 
 def evaluate(roots: Iterable[Node], values: Mapping[str, Array] | None = None, rows: int = 0) -> list[Array]:
     """For what is worked out once, such as a constant."""
-    return list(
-        NumPyFunction({str(position): root for position, root in enumerate(roots)})(values or {}, rows).values()
-    )
+    function = NumPyFunction({str(position): root for position, root in enumerate(roots)})
+    return list(function(values or {}, rows).values())

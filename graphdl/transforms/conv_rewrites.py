@@ -60,9 +60,7 @@ def _needed_sizes(order: list[Node], ends: list[Node]) -> dict[Node, _Sizes]:
         for position, x in enumerate(node.operands):
             read = _sizes(x)
             if _is_window(node) and position == 0:
-                read = tuple(
-                    max(1, min(reach, size)) for reach, size in zip(_reach(node, needed[node]), read, strict=True)
-                )
+                read = _clipped(_reach(node, needed[node]), x)
             elif _is_pointwise(node) and x.shape == node.shape:
                 read = needed[node]
             known = needed.setdefault(x, read)
@@ -75,6 +73,10 @@ def _reach(node: Node, counts: _Sizes) -> list[int]:
     return [(count - 1) * axis.stride + axis.span - axis.before for count, axis in zip(counts, window, strict=True)]
 
 
+def _clipped(reach: list[int], x: Node) -> _Sizes:
+    return tuple(max(1, min(far, size)) for far, size in zip(reach, _sizes(x), strict=True))
+
+
 def _part(x: Node, reader: Node, sizes: _Sizes, rebuilt: dict[Node, Node]) -> Node:
     if _is_pointwise(reader) and x.shape != reader.shape:
         return x
@@ -85,16 +87,12 @@ def _part(x: Node, reader: Node, sizes: _Sizes, rebuilt: dict[Node, Node]) -> No
 def _window(node: Node, counts: _Sizes, rebuilt: dict[Node, Node], readers: Counter[Node]) -> Node:
     x, *kernel = node.operands
     window, later = window_of(node), []
-    while (
-        node.op is maxpool
-        and readers[x] == 1
-        and _commutes_with_maxpool(x)
-        and all(axis.dilation == 1 for axis in window)
-    ):
+    is_plain_maxpool = node.op is maxpool and all(axis.dilation == 1 for axis in window)
+    while is_plain_maxpool and readers[x] == 1 and _commutes_with_maxpool(x):
         later.append(x)
         x = x.operands[0]
     reach = _reach(node, counts)
-    sizes = tuple(max(1, min(*pair)) for pair in zip(reach, _sizes(x), strict=True))
+    sizes = _clipped(reach, x)
     padding = tuple((axis.before, max(0, far - size)) for axis, far, size in zip(window, reach, sizes, strict=True))
     result = node.op(_part(x, node, sizes, rebuilt), *kernel, **{**node.attrs, "padding": padding})
     result = _part(result, node, counts, {})

@@ -9,8 +9,8 @@ from graphdl.graph import Array, Node, bind
 from graphdl.ops import variable
 from graphdl.transforms.autodiff import gradients
 from graphdl.transforms.build import NumPyFunction, to_primitives
+from graphdl.transforms.substitutions import Given
 
-_STEP = 1e-5
 _TOLERANCE = 1e-5
 # The relative error of one evaluation, which a difference magnifies by 1 / step.
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)
@@ -25,6 +25,10 @@ class Disagreement:
     gradient: float
     estimate: float
 
+    def __str__(self) -> str:
+        entry = f"{self.name}{list(self.index) or ''}"
+        return f"{entry}: the gradient is {self.gradient:.6g}, the slope {self.estimate:.6g}"
+
 
 def check_gradients(
     y: Node,
@@ -34,8 +38,8 @@ def check_gradients(
     *,
     training: bool = False,
     samples: int = 32,
-    step: float = _STEP,
-    held: Mapping[Node, Node] | None = None,
+    step: float = 1e-5,
+    held: Given = None,
 ) -> list[Disagreement]:
     """The disagreements among up to `samples` entries of each variable in `wrt`. It passes if there are none.
 
@@ -73,5 +77,5 @@ def check_gradients(
     return [each for each in found if each]
 
 
-def _in_numpy(roots: Mapping[str, Node], training: bool, given: Mapping[Node, Node] | None = None) -> NumPyFunction:
+def _in_numpy(roots: Mapping[str, Node], training: bool, given: Given = None) -> NumPyFunction:
     return NumPyFunction(dict(zip(roots, to_primitives(roots.values(), training, given), strict=True)))

@@ -16,7 +16,6 @@ from graphdl.ops.structural import contract
 
 # An int64 that has wrapped round is at least this far from the float64 result.
 WRAPPED = 2.0**63
-_INT64 = dtype_bounds("int64")
 
 
 def whole_bounds(order: Iterable[Node], stored: Mapping[str, str]) -> dict[Node, Interval]:
@@ -29,10 +28,6 @@ def whole_bounds(order: Iterable[Node], stored: Mapping[str, str]) -> dict[Node,
         elif node.is_variable and not is_float(dtype := stored.get(node.attrs["name"], "float64")):
             bounds[node] = dtype_bounds(dtype)
     return bounds
-
-
-def fits_int64(bounds: Interval) -> bool:
-    return bounds.low in _INT64 and bounds.high in _INT64
 
 
 def exact_type(bounds: Interval, narrowest: str) -> str:

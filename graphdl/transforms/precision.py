@@ -16,13 +16,14 @@ from graphdl.graph.interval import ANY, Interval
 from graphdl.graph.rules import gives_integer
 from graphdl.ops import Role, interpret, structural
 from graphdl.ops.arithmetic import add, mod, not_equal, subtract
-from graphdl.ops.casts import cast, convert, is_float
+from graphdl.ops.casts import cast, convert, dtype_bounds, is_float
 from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role, iota, size
 from graphdl.ops.structural import gather, place
 from graphdl.transforms import integers
 from graphdl.transforms.integers import Floats
 
+_INT64 = dtype_bounds("int64")
 _FLOAT64_ROLES = (Role.FITTED, Role.CONTROL)
 # The types whose values float32 cannot hold.
 _WIDE_TYPES = ("float64", "int64", "int32", "uint32")
@@ -99,7 +100,7 @@ class TypedGraph:
     def _add_whole(self, node: Node) -> None:
         operands = node.op.value_operands(node)
         bounds = reduce(Interval.__or__, (self._bounds[x] for x in operands), self._bounds[node])
-        may_wrap = not integers.fits_int64(bounds) or any(x in self._floats for x in operands)
+        may_wrap = not (bounds.low in _INT64 and bounds.high in _INT64) or any(x in self._floats for x in operands)
         dtype = "int64" if may_wrap else self._kept_type(node) or integers.exact_type(bounds, self._float_type(node))
         self._typed[node] = exact = self._applied(node, dtype)
         if not may_wrap:
@@ -116,7 +117,6 @@ class TypedGraph:
             self.lost_dividends.append(structural.reduce(wrapped, "sum", tuple(range(wrapped.rank))))
 
     def _applied(self, node: Node, dtype: str, given: Mapping[Node, Node] | None = None) -> Node:
-        """The node's op, on its operands in this type."""
         operands = [
             self._selector(node, x, dtype) if at in node.op.selectors else given[x] if given else self.value(x, dtype)
             for at, x in enumerate(node.operands)

@@ -7,11 +7,12 @@ interval analysis cannot show that both factors are finite.
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 from graphdl.graph import Node, as_node, has_rows, located, size_names, walk
 from graphdl.graph.interval import ANY, Interval
+from graphdl.graph.walk import Reads
 from graphdl.ops import Role, affine, structural
 from graphdl.ops.arithmetic import abs_, chain, divide, equal, is_nan, logical_or, multiply, power, sign, sqrt, where
 from graphdl.ops.define import skip_movement
@@ -19,6 +20,7 @@ from graphdl.ops.structural import broadcast, contract, view
 
 # A statistic is fixed, so a division by it is either always safe or never.
 _STATISTIC = Interval(math.ulp(0))
+_Rule = Callable[[Node], Node | None]
 
 
 class Infinite(enum.IntEnum):
@@ -36,7 +38,7 @@ class Singularities:
     `order` lists the nodes, each after those that it `reads`, which for some is one node that stands for them.
     """
 
-    def __init__(self, order: Iterable[Node], reads: Callable[[Node], Sequence[Node]]) -> None:
+    def __init__(self, order: Iterable[Node], reads: Reads) -> None:
         self._reads = reads
         self._singular: set[Node] = set()
         self._infinite: dict[Node, Infinite] = {}
@@ -70,12 +72,7 @@ class Singularities:
         return Infinite.DIRECTLY if node in self._singular and node.op in (sqrt, power) else _through(node, incoming)
 
     def chained(
-        self,
-        node: Node,
-        rule: Callable[[Node], Node | None],
-        incoming: Node,
-        kind: Infinite,
-        lift: Callable[[Node], Node] = lambda x: x,
+        self, node: Node, rule: _Rule, incoming: Node, kind: Infinite, lift: Callable[[Node], Node] = lambda x: x
     ) -> Node | None:
         """`rule(incoming)`, for a rule that is linear. `lift` gives a value of the node's shape the rule's shape."""
         result = rule(incoming)
@@ -95,21 +92,17 @@ class Singularities:
     def _data_nan(self, node: Node) -> Node | None:
         """Where the node is computed from a NaN that no singular op made. None is nowhere."""
 
-        def parts(each: Node) -> Sequence[Node]:
-            return self._reads(each) if each not in self._data_nans and (each is node or self._is_traced(each)) else ()
+        def is_traced(each: Node) -> bool:
+            """Whether it may make a NaN of its own, and its entries can be followed back to those that it reads."""
+            is_simple = each.op.pointwise or each.op.is_movement or each.op is structural.reduce
+            is_followed = is_simple or self._reads(each) is not each.operands
+            return each is node or bool(self._infinite[each] and is_followed)
 
-        for each in walk([node], parts):
+        for each in walk([node], lambda x: self._reads(x) if x not in self._data_nans and is_traced(x) else ()):
             if each not in self._data_nans:
                 with located(each.origin):
-                    self._data_nans[each] = (
-                        self._traced(each) if each is node or self._is_traced(each) else _own_nans(each)
-                    )
+                    self._data_nans[each] = self._traced(each) if is_traced(each) else _own_nans(each)
         return self._data_nans[node]
-
-    def _is_traced(self, node: Node) -> bool:
-        """Whether it may make a NaN of its own, and its entries can be followed back to those that it reads."""
-        is_simple = node.op.pointwise or node.op.is_movement or node.op is structural.reduce
-        return bool(self._infinite[node]) and (is_simple or self._reads(node) is not node.operands)
 
     def _traced(self, node: Node) -> Node | None:
         read = self._reads(node)

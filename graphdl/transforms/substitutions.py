@@ -3,8 +3,11 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from graphdl.graph import Node, located, walk
+from graphdl.ops.activations import log_softmax, sigmoid, softmax, softplus
+from graphdl.ops.arithmetic import log, subtract
 from graphdl.ops.control import if_training, training_branch
-from graphdl.transforms.stable_log import stable_form
+
+Given = Mapping[Node, Node] | None
 
 
 class Substitutions:
@@ -19,13 +22,12 @@ class Substitutions:
         self,
         roots: Iterable[Node],
         training: bool | None,
-        given: Mapping[Node, Node] | None = None,
+        given: Given = None,
         pinned: Container[Node] | None = None,
         open_all: bool = False,
         stable: bool = True,
     ) -> None:
-        self._training, self._given, self._open_all = training, given or {}, open_all
-        self._stable = stable
+        self._training, self._given, self._open_all, self._stable = training, given or {}, open_all, stable
         self._pinned = self._given if pinned is None else pinned
         self.replacements: dict[Node, Node] = {}
         self.order = walk(roots, self._find)
@@ -38,10 +40,50 @@ class Substitutions:
 
     def _find(self, node: Node) -> Sequence[Node]:
         with located(node.origin):
-            replacement = self._given.get(node) or (stable_form(node, self._pinned) if self._stable else None)
+            replacement = self._given.get(node) or (_stable_form(node, self._pinned) if self._stable else None)
             if replacement is None and node.op is if_training and self._training is not None:
                 replacement = training_branch(node, self._training)
             replacement = replacement or self.opened(node)
         if replacement is not None:
             self.replacements[node] = replacement
         return self.reads(node)
+
+
+def expand(roots: Iterable[Node], training: bool = False, given: Given = None) -> list[Node]:
+    """Open every composite, pick the branches of `if training`, use stable forms, and put in what is `given`."""
+    roots = list(roots)
+    graph = Substitutions(roots, training, given, open_all=True)
+    expanded: dict[Node, Node] = {}
+    for node in graph.order:
+        read = [expanded[other] for other in graph.reads(node)]
+        expanded[node] = read[0] if node in graph.replacements else node.with_operands(*read)
+    return [expanded[root] for root in roots]
+
+
+def _stable_form(node: Node, pinned: Container[Node]) -> Node | None:
+    """`log` of a softmax, a sigmoid or `1 - sigmoid`, computed from the logits.
+
+    It never steps over a pinned node: one that is being differentiated by, or whose value is supplied.
+    """
+    if node.op is not log:
+        return None
+    moves: list[Node] = []
+    source, flipped = node.operands[0], False
+    while source not in pinned:
+        if source.op.is_movement:
+            moves.append(source)
+            source = source.operands[0]
+        elif source.op is subtract and not flipped and not (one := source.operands[0]).shape and one.scalar_value == 1:
+            source, flipped = source.operands[1], True
+        elif source.op is sigmoid or (source.op is softmax and not flipped):
+            logits = source.operands[0]
+            if source.op is sigmoid:
+                result = -softplus(logits if flipped else -logits)
+            else:
+                result = log_softmax(logits, **source.attrs)
+            for move in reversed(moves):
+                result = move.op(result, **move.attrs)
+            return result
+        else:
+            break
+    return None

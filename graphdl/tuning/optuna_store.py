@@ -23,8 +23,8 @@ from optuna.trial import FrozenTrial, TrialState
 from graphdl._util.wording import quoted
 from graphdl.errors import GraphdlError
 from graphdl.training.fingerprint import Fact, data_version
+from graphdl.tuning.plan import SweepPlan
 from graphdl.tuning.sampler import without_optuna_logs
-from graphdl.tuning.trial import Ranking
 from graphdl.tuning.trial_store import DataVersionError, Entry, TrialStore, require_same, values_of
 
 _HEARTBEAT_SECONDS = 5.0
@@ -38,24 +38,16 @@ _JOURNAL_START = b'{"op_code"'
 
 
 class OptunaTrialStore(TrialStore):
-    """Joins the study `name` in a journal file or a database. It makes the study, unless there is a `check_error`.
+    """Joins the study `name` in a journal file or a database. It makes the study, unless the plan has an error.
 
     `sweep_id` is that of this sweep's folder, which no other running process has.
     """
 
     is_shared = True
 
-    def __init__(
-        self,
-        storage: str,
-        name: str,
-        sweep_id: str,
-        fingerprint: Mapping[str, Fact],
-        ranking: Ranking,
-        check_error: GraphdlError | None = None,
-    ) -> None:
+    def __init__(self, storage: str, name: str, sweep_id: str, plan: SweepPlan) -> None:
         super().__init__()
-        self._location, self._sweep_id, self._ranking = storage, sweep_id, ranking
+        self._location, self._sweep_id, self._ranking = storage, sweep_id, plan.ranking
         self._own: dict[str, optuna.Trial] = {}
         # When each attempt was first seen with each count of heartbeats
         self._first_seen: dict[tuple[int, int], float] = {}
@@ -64,9 +56,9 @@ class OptunaTrialStore(TrialStore):
         self._lock, self._closed = threading.RLock(), threading.Event()
         with self._using_storage(), without_optuna_logs():
             opened = _open(storage)
-            if check_error and name not in optuna.get_all_study_names(opened):
-                raise check_error
-            self._study = self._join(opened, name, fingerprint)
+            if plan.check_error and name not in optuna.get_all_study_names(opened):
+                raise plan.check_error
+            self._study = self._join(opened, name, plan.fingerprint)
         self.refresh()
         threading.Thread(target=self._send_heartbeats, daemon=True).start()
 

@@ -24,8 +24,6 @@ _MOST_FURTHER_PROBES = 30
 
 @dataclass(frozen=True)
 class SweepPlan:
-    """A sweep that has been checked and is ready to run."""
-
     space: SearchSpace
     count: int
     ranking: Ranking
@@ -40,9 +38,7 @@ class SweepPlan:
     check_error: GraphdlError | None
 
 
-def make_plan(
-    config: SweepConfig, space: SearchSpace, count: int, asked: Ranking | None, backend: Backend
-) -> SweepPlan:
+def make_plan(config: SweepConfig, space: SearchSpace, count: int, by: Ranking | None, backend: Backend) -> SweepPlan:
     """Set up the model at a few points of the space, choose the ranking, and take the sweep's fingerprint."""
     config, notices = _with_validation(config, space)
     runner = TrialRunner(config, backend)
@@ -54,7 +50,7 @@ def make_plan(
         raise
     graph, prepared = model.graph, data.prepared
     assert graph.loss is not None
-    ranking, terms = choose_ranking(graph, asked), LossTerms(graph.loss)
+    ranking, terms = choose_ranking(graph, by), LossTerms(graph.loss)
     loss_fingerprint = terms.fingerprint if ranking.name == BY_LOSS.name else None
     runner.config = replace(config, held_out=data.held_out, loss_fingerprint=loss_fingerprint)
 
@@ -108,10 +104,8 @@ def _with_validation(config: SweepConfig, space: SearchSpace) -> tuple[SweepConf
     if first is None or first.validation or first.folds:
         return config, []
     fraction = round(_VALIDATION_FRACTION * (1 - first.fraction("test")), 6)
-    notice = (
-        f"the model has no validation set, so a fifth of its training rows is held out (data.validation={fraction})"
-    )
-    return replace(config, overrides=config.overrides | {"data.validation": fraction}), [notice]
+    note = f"the model has no validation set, so a fifth of its training rows is held out (data.validation={fraction})"
+    return replace(config, overrides=config.overrides | {"data.validation": fraction}), [note]
 
 
 def _valid_probes(runner: TrialRunner, space: SearchSpace) -> Iterator[tuple[BoundModel, TrialData]]:

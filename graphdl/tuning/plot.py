@@ -2,11 +2,10 @@
 
 import io
 import math
+import os
 import re
-from itertools import takewhile
 from typing import Any
 
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from graphdl._util.wording import one_line, shortened
@@ -23,15 +22,9 @@ _LOG_SPAN = 20
 _FEW_DECADES = 500
 
 
+@plot_style()
 def plot_svg(ranked: TrialTable, space: SearchSpace) -> bytes:
     """The plot as SVG, with a panel for each setting."""
-    stream = io.BytesIO()
-    with plot_style():
-        _figure(ranked, space).savefig(stream, format="svg", metadata={"Date": None})
-    return stream.getvalue()
-
-
-def _figure(ranked: TrialTable, space: SearchSpace) -> Figure:
     settings = list(space.axes.items())[:_MOST_PANELS]
     columns = min(_COLUMNS, len(settings))
     made, panels = figure(columns, -(-len(settings) // columns), size=(5.0, 3.8))
@@ -39,16 +32,12 @@ def _figure(ranked: TrialTable, space: SearchSpace) -> Figure:
     scored = [at for at, score in enumerate(scores) if math.isfinite(score)]
     heights = [scores[at] for at in scored]
     for (name, axis), panel in zip(settings, panels, strict=False):
-        positions = _positions(panel, axis, [trial.point[name] for trial in ranked])
+        places = _positions(panel, axis, [trial.point[name] for trial in ranked])
         panel.set(xlabel=_label(name), ylabel=_label(ranked.ranking.name))
-        panel.plot([positions[at] for at in scored], heights, "o", alpha=0.6, label="trial")
+        panel.plot([places[at] for at in scored], heights, "o", alpha=0.6, label="trial")
         if scored[:1] == [0]:
-            panel.plot(
-                positions[:1], scores[:1], "*", color="C1", markersize=15, label=f"best: trial {ranked[0].number}"
-            )
-        if unscored := [
-            position for position, score in zip(positions, scores, strict=True) if not math.isfinite(score)
-        ]:
+            panel.plot(places[:1], scores[:1], "*", color="C1", markersize=15, label=f"best: trial {ranked[0].number}")
+        if unscored := [place for place, score in zip(places, scores, strict=True) if not math.isfinite(score)]:
             edge = {"transform": panel.get_xaxis_transform(), "clip_on": False}
             panel.plot(unscored, [0] * len(unscored), "x", color="C3", label="no score", **edge)
         if _spans_widely(heights):
@@ -58,7 +47,8 @@ def _figure(ranked: TrialTable, space: SearchSpace) -> Figure:
         panel.set_axis_off()
     made.suptitle(f"{_label(ranked.ranking.name)} on {ranked.scored_on}")
     made.legend(handles=panels[0].get_lines(), loc="outside lower center", ncols=3)
-    return made
+    made.savefig(stream := io.BytesIO(), format="svg", metadata={"Date": None})
+    return stream.getvalue()
 
 
 def _positions(panel: Any, axis: list[str] | Range, texts: list[str]) -> list[float]:
@@ -94,8 +84,7 @@ def _mark_log_scale(axis: Any, numbers: list[float]) -> None:
 
 def _tick_labels(texts: list[str]) -> list[str]:
     """Labels for a setting's values. Long ones lose their common prefix, so that what differs is not cut off."""
-    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
-    shared = re.sub(r"[\w.=]*\Z", "", "".join(letters[0] for letters in alike))
+    shared = re.sub(r"[\w.=]*\Z", "", os.path.commonprefix(texts))  # noqa: RUF071
     if shared and max(map(len, texts)) > _LONGEST_LABEL:
         texts = ["…" + text.removeprefix(shared) for text in texts]
     return list(map(_label, texts))

@@ -10,8 +10,6 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from graphdl.tuning.space import Point, Range, SearchSpace
 from graphdl.tuning.trial import Ranking, Trial
 
-# So many are drawn at random, before there is anything to learn from.
-_RANDOM_TRIALS = 10
 _MOST_DRAWS = 20
 
 
@@ -29,16 +27,15 @@ def without_optuna_logs() -> Iterator[None]:
 class Sampler:
     """Suggests each trial's settings from its number and the earlier results alone, so that resuming repeats them."""
 
+    # So many are drawn at random, before there is anything to learn from.
+    RANDOM_TRIALS = 10
+
     @without_optuna_logs()
     def __init__(self, space: SearchSpace, ranking: Ranking) -> None:
         self._space, self._ranking = space, ranking
         self._distributions = {name: _distribution(axis) for name, axis in space.axes.items()}
         self._study = optuna.create_study()
         self._known: set[int] = set()
-
-    def uses_results(self, number: int) -> bool:
-        """Whether this trial's settings depend on earlier results, or are random."""
-        return number > _RANDOM_TRIALS
 
     @without_optuna_logs()
     def suggest(self, number: int, finished: Iterable[Trial], tried: Container[tuple[str, ...]]) -> Point:
@@ -47,13 +44,14 @@ class Sampler:
             self._add_result(trial)
         for draw in range(_MOST_DRAWS):
             seed = number * _MOST_DRAWS + draw
-            if draw or not self.uses_results(number):
+            if draw or number <= self.RANDOM_TRIALS:
                 self._study.sampler = optuna.samplers.RandomSampler(seed)
             else:
                 self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=1, constant_liar=False)
             asked = self._study.ask(self._distributions)
             self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
-            point = {name: _text(axis, asked.params[name]) for name, axis in self._space.axes.items()}
+            drawn = ((name, axis, asked.params[name]) for name, axis in self._space.axes.items())
+            point = {name: axis.text(value) if isinstance(axis, Range) else value for name, axis, value in drawn}
             if tuple(point.values()) not in tried:
                 return point
         if not isinstance(self._space.size, int):
@@ -64,7 +62,8 @@ class Sampler:
         """Tell the study of a trial. A failure counts as the worst score, so that the search keeps away from it."""
         if trial.number not in self._known:
             self._known.add(trial.number)
-            params = {name: _value(axis, trial.point[name]) for name, axis in self._space.axes.items()}
+            tried = ((name, axis, trial.point[name]) for name, axis in self._space.axes.items())
+            params = {name: axis.number(text) if isinstance(axis, Range) else text for name, axis, text in tried}
             cost = self._ranking.cost(trial)
             self._study.add_trial(optuna.create_trial(params=params, distributions=self._distributions, value=cost))
 
@@ -75,11 +74,3 @@ def _distribution(axis: list[str] | Range) -> BaseDistribution:
     if axis.is_whole:
         return IntDistribution(int(axis.low), int(axis.high), log=axis.is_log)
     return FloatDistribution(axis.low, axis.high, log=axis.is_log)
-
-
-def _text(axis: list[str] | Range, value: float | str) -> str:
-    return axis.text(float(value)) if isinstance(axis, Range) else str(value)
-
-
-def _value(axis: list[str] | Range, text: str) -> float | str:
-    return axis.number(text) if isinstance(axis, Range) else text

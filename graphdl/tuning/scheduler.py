@@ -7,19 +7,15 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from graphdl._util.cores import machine_cores, usable_cores
 from graphdl._util.extras import requires_extra
-from graphdl.backends import Backend, get_backend
+from graphdl.backends import get_backend
 from graphdl.tuning.plan import SweepPlan
 from graphdl.tuning.space import Point
 from graphdl.tuning.trial import Trial
 from graphdl.tuning.trial_store import TrialStore
 from graphdl.tuning.workers import WorkerPool
-
-if TYPE_CHECKING:
-    from graphdl.tuning.sampler import Sampler
 
 # How often a shared sweep looks for what the others have done
 POLL_SECONDS = 0.25
@@ -32,8 +28,8 @@ def _task(number: int) -> str:
 class TrialScheduler:
     """Runs the trials that `store` lacks, `jobs` at a time. The jobs share the back end's threads."""
 
-    def __init__(self, plan: SweepPlan, store: TrialStore, folder: Path, jobs: int | None, backend: Backend) -> None:
-        self._plan, self._store, self._folder = plan, store, folder
+    def __init__(self, plan: SweepPlan, store: TrialStore, folder: Path, jobs: int | None) -> None:
+        self._plan, self._store, self._folder, backend = plan, store, folder, plan.runner.backend
         self._finished: dict[int, Trial] = {}
         self._count = plan.count
         # The numbers of the unfinished trials, in order
@@ -45,7 +41,11 @@ class TrialScheduler:
         self._workers = max(1, min(self._jobs, len(self._pending)))
         threads = min(max(1, cores // self._workers), backend.threads or usable_cores())
         self._backend = get_backend(backend.name, threads=threads)
-        self._sampler = None if plan.space.is_grid or not self._pending else self._new_sampler()
+        self._sampler = None
+        if self._pending and not plan.space.is_grid:
+            with requires_extra("optuna"):
+                from graphdl.tuning.sampler import Sampler
+            self._sampler = Sampler(plan.space, plan.ranking)
 
     def run(self, report: Callable[[int, int, Trial], None]) -> list[Trial]:
         """Return all the trials, best first. `report` gets the number finished, the number in all, and the latest."""
@@ -74,11 +74,6 @@ class TrialScheduler:
         future: Future[Trial] = Future()
         future.set_result(self._plan.runner.run(trial, self._folder))
         return future
-
-    def _new_sampler(self) -> "Sampler":
-        with requires_extra("optuna"):
-            from graphdl.tuning.sampler import Sampler
-        return Sampler(self._plan.space, self._plan.ranking)
 
     def _read_store(self) -> None:
         """Add the store's finished trials. A search that was given more trials, earlier or elsewhere, keeps them."""
@@ -115,7 +110,7 @@ class TrialScheduler:
         known = sorted(self._finished)
         if not self._store.is_shared:
             # The search learns from a fixed set of trials, so that its result does not depend on their timing.
-            known = list(range(1, number - 2 * (self._jobs - 1) if self._sampler.uses_results(number) else 0))
+            known = list(range(1, number - 2 * (self._jobs - 1) if number > self._sampler.RANDOM_TRIALS else 0))
             if not all(map(self._finished.__contains__, known)):
                 return None
         tried = {tuple(entry["point"].values()) for entry in self._store.begun.values() if "point" in entry}

@@ -8,7 +8,8 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from graphdl._util.extras import requires_extra
 from graphdl._util.memory import reports_out_of_memory
 from graphdl._util.notices import note
 from graphdl._util.wording import listed
-from graphdl.backends import Backend, get_backend
+from graphdl.backends import get_backend
 from graphdl.cluster import launched_ranks
 from graphdl.data import Dataset, Prepared
 from graphdl.data.settings import VERSION
@@ -54,9 +55,10 @@ class SweepMonitor:
     def __init__(self, progress: Callable[[Trial], None] | None = None) -> None:
         self._progress = progress
 
-    def trial_callback(self, ranking: Ranking) -> Callable[[int, int, Trial], None]:
-        """The function to call with the number of finished trials, the number in all, and the latest."""
-        return lambda finished, count, trial: self._progress(trial) if self._progress else None
+    def on_trial(self, ranking: Ranking, finished: int, count: int, trial: Trial) -> None:
+        """Called with each trial that ends, the number that are finished, and the number in all."""
+        if self._progress:
+            self._progress(trial)
 
     def on_ranked(self, table: TrialTable) -> None:
         """Called before the winner's final run, which may be long, or fail."""
@@ -65,30 +67,10 @@ class SweepMonitor:
         """Called before a KeyboardInterrupt or SystemExit leaves the sweep."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class SweepRequest:
-    """The arguments of `sweep`, once they have been read."""
-
-    path: Path
-    space: SearchSpace
-    consts: Mapping[str, Any]
-    data: object
-    inputs: Mapping[str, str | Path]
-    trials: int | None
-    jobs: int | None
-    ranking: Ranking | None
-    out: Path | None
-    resume: bool
-    storage: str | None
-    study: str | None
-    backend: Backend
-    monitor: SweepMonitor
-
-
 @reports_out_of_memory
 def sweep(
     path: str | Path,
-    space: Mapping[str, Any],
+    space: Mapping[str, Any] | SearchSpace,
     data: object = None,
     *,
     inputs: Mapping[str, str | Path] | None = None,
@@ -101,7 +83,7 @@ def sweep(
     resume: bool = False,
     storage: str | Path | None = None,
     study: str | None = None,
-    progress: Callable[[Trial], None] | None = None,
+    progress: Callable[[Trial], None] | SweepMonitor | None = None,
     backend: str = "native",
     threads: int | None = None,
 ) -> SweepResult:
@@ -132,94 +114,84 @@ def sweep(
     Returns:
         The ranked trials, and the winner's scores and run folder.
     """
-    if not isinstance(space, Mapping):
+    if not isinstance(space, Mapping | SearchSpace):
         raise GraphdlError('space must be a dict, such as {"hidden": [16, 64]}')
     if isinstance(data, Prepared | Dataset):
         raise GraphdlError("a sweep prepares the data for each trial, so it takes a path, a DataFrame or arrays")
-    for name, count in {"trials": trials, "jobs": jobs}.items():
-        if count is not None and not (type(count) is int and count >= 1):
-            raise GraphdlError(f"{name} must be a whole number of at least 1, not {count!r}")
-    request = SweepRequest(
-        path=as_path(path),
-        space=SearchSpace.of(space.items()),
-        consts=overrides_of(consts),
-        data=data,
-        inputs=inputs or {},
-        trials=trials,
-        jobs=jobs,
-        ranking=Ranking.of(maximize, minimize),
-        out=None if out is None else as_path(out),
-        resume=resume,
-        storage=storage if isinstance(storage, str | None) else str(as_path(storage)),
-        study=study,
-        backend=get_backend(backend, threads),
-        monitor=SweepMonitor(progress),
-    )
-    if both := {*map(normalised, request.consts)} & {*request.space.axes, *request.space.fixed}:
+    for name, given in {"trials": trials, "jobs": jobs}.items():
+        if given is not None and not (type(given) is int and given >= 1):
+            raise GraphdlError(f"{name} must be a whole number of at least 1, not {given!r}")
+    path, out = as_path(path), None if out is None else as_path(out)
+    storage = storage if isinstance(storage, str | None) else str(as_path(storage))
+    searched = space if isinstance(space, SearchSpace) else SearchSpace.of(space.items())
+    if maximize and minimize:
+        raise GraphdlError("give maximize or minimize, but not both")
+    ranking = Ranking(str(maximize or minimize), bool(maximize)) if maximize or minimize else None
+    consts, engine = overrides_of(consts), get_backend(backend, threads)
+    monitor = progress if isinstance(progress, SweepMonitor) else SweepMonitor(progress)
+    if both := {*map(normalised, consts)} & {*searched.axes, *searched.fixed}:
         raise GraphdlError(f"{min(both)} is set twice, in space and in consts")
-    return run_sweep(request)
+    _check_arguments(path, storage, study, has_folder=bool(out or resume))
+    count = searched.trial_count(trials)
+    fixed = consts | {name: parse_value(text) for name, text in searched.fixed.items()}
+    config = SweepConfig(Files.at(path), path, fixed, data, inputs or {})
 
+    def run(data_version: int) -> SweepResult:
+        plan = make_plan(replace(config, data_version=data_version), searched, count, ranking, engine)
+        return _run(plan, out, resume, storage, study or "graphdl", jobs, monitor)
 
-def run_sweep(request: SweepRequest) -> SweepResult:
-    """Run a sweep. One that is resumed or joined reads its data by the rules with which it began."""
-    _check_request(request)
-    resumed = resumed_data_version(request.path.stem, request.out) if request.resume else None
+    # A sweep that is resumed or joined reads its data by the rules with which it began.
     try:
-        return _run(request, resumed or VERSION)
+        return run((resume and resumed_data_version(path.stem, out)) or VERSION)
     except DataVersionError as error:
-        return _run(request, error.version)
+        return run(error.version)
 
 
-def _check_request(request: SweepRequest) -> None:
+def _check_arguments(path: Path, storage: str | None, study: str | None, has_folder: bool) -> None:
     ranks = launched_ranks()
-    if ranks > 1 and not request.storage:
+    if ranks > 1 and not storage:
         notes = ["start it once, as it runs its own processes", "or let the ranks share the trials: --storage FILE"]
         raise GraphdlError(f"each of the {ranks} ranks would run the whole sweep", notes=notes)
-    if ranks > 1 and (request.out or request.resume):
+    if ranks > 1 and has_folder:
         notes = ["leave them out: the storage knows which trials are over, and each rank takes a new folder"]
         raise GraphdlError(f"--out and --resume would give all {ranks} ranks the same folder", notes=notes)
-    if request.storage == "":
+    if storage == "":
         raise GraphdlError("--storage is empty, but it needs a journal file or a database's URL")
-    if request.study and not request.storage:
+    if study and not storage:
         raise GraphdlError("--study names a study in a storage, so it needs --storage")
-    if is_saved_model(request.path):
+    if is_saved_model(path):
         notes = ["to start each trial from a saved model, give its .dlm file and --set train.init=SAVED"]
-        raise GraphdlError(f"a sweep takes a .dlm file, not {request.path}", notes=notes)
+        raise GraphdlError(f"a sweep takes a .dlm file, not {path}", notes=notes)
 
 
-def _run(request: SweepRequest, data_version: int) -> SweepResult:
-    path, space, monitor, jobs = request.path, request.space, request.monitor, request.jobs
-    count = space.trial_count(request.trials)
-    sources = Files.at(path).sources
-    fixed = {**request.consts, **{name: parse_value(text) for name, text in space.fixed.items()}}
-    config = SweepConfig(sources, path.parent, fixed, request.data, request.inputs, data_version=data_version)
-    plan = make_plan(config, space, count, request.ranking, request.backend)
+def _run(
+    plan: SweepPlan, out: Path | None, resume: bool, url: str | None, study: str, jobs: int | None, hooks: SweepMonitor
+) -> SweepResult:
     note(plan.notices)
     if jobs != 1 and (ops := plan.runner.registered_ops):
         note([f"the trials run one at a time, since only this process has registered {listed(ops)}"])
         jobs = 1
 
-    fingerprint = plan.fingerprint | {"the use of --storage": Fact("on" if request.storage else "off")}
-    with sweep_folder(path.stem, request.out, request.resume, fingerprint) as (folder, sweep_id):
-        _check_destinations(path, plan, folder)
+    fingerprint = plan.fingerprint | {"the use of --storage": Fact("on" if url else "off")}
+    with sweep_folder(plan.runner.config.path.stem, out, resume, fingerprint) as (folder, sweep_id):
+        _check_destinations(plan, folder)
         try:
-            with closing(_open_store(request, plan, folder, sweep_id)) as store:
+            with closing(_open_store(url, study, plan, folder, sweep_id)) as store:
                 if plan.check_error and not store.begun:
                     raise plan.check_error
-                scheduler = TrialScheduler(plan, store, folder, jobs, request.backend)
-                ranked = scheduler.run(monitor.trial_callback(plan.ranking))
+                ranked = TrialScheduler(plan, store, folder, jobs).run(partial(hooks.on_trial, plan.ranking))
                 table = TrialTable(ranked, plan.ranking, plan.scored_on)
-                _write_table(table, space, folder, monitor)
-                winner = _finish_winner(request, plan, ranked[0], store, folder, sweep_id)
+                _write_table(table, plan.space, folder, hooks)
+                winner = _finish_winner(plan, ranked[0], store, folder, sweep_id, hooks.final_run)
         except (KeyboardInterrupt, SystemExit):
-            monitor.on_interrupt(folder)
+            hooks.on_interrupt(folder)
             raise
     is_here = winner["sweep"] == sweep_id
     saved, host = ((folder / BEST_FOLDER).as_posix(), None) if is_here else (winner["folder"], winner["host"])
     return SweepResult(folder, table, saved, host, winner["json"] | {"run": saved}, winner["text"])
 
 
-def _check_destinations(path: Path, plan: SweepPlan, folder: Path) -> None:
+def _check_destinations(plan: SweepPlan, folder: Path) -> None:
     """Refuse to write over the model's own files, to which a link in the folder may lead."""
     config = plan.runner.config
     destinations = [folder / name for name in (TRIALS_LOG_FILE, TRIALS_TABLE_FILE, TRIALS_PLOT_FILE)]
@@ -228,16 +200,7 @@ def _check_destinations(path: Path, plan: SweepPlan, folder: Path) -> None:
             file = config.file_at(point)
         except GraphdlError:
             continue  # its trial reports that
-        ProtectedFiles.of(path, file, [config.data, config.inputs]).check(destinations)
-
-
-def _open_store(request: SweepRequest, plan: SweepPlan, folder: Path, sweep_id: str) -> TrialStore:
-    if not request.storage:
-        return FileTrialStore(folder / TRIALS_LOG_FILE)
-    with requires_extra("optuna"):
-        from graphdl.tuning.optuna_store import OptunaTrialStore
-    study = request.study or "graphdl"
-    return OptunaTrialStore(request.storage, study, sweep_id, plan.fingerprint, plan.ranking, plan.check_error)
+        ProtectedFiles.of(config.path, file, [config.data, config.inputs]).check(destinations)
 
 
 def _write_table(table: TrialTable, space: SearchSpace, folder: Path, monitor: SweepMonitor) -> None:
@@ -261,34 +224,39 @@ def _write_table(table: TrialTable, space: SearchSpace, folder: Path, monitor: S
         stream.write(plot_svg(table, space))
 
 
-def _finish_winner(
-    request: SweepRequest, plan: SweepPlan, best: Trial, store: TrialStore, folder: Path, sweep_id: str
-) -> Entry:
+def _finish_winner(plan: SweepPlan, best: Trial, store: TrialStore, folder: Path, own_id: str, hooks: Monitor) -> Entry:
     """The result of the best trial's final run, which is done once, however often a sweep is resumed or joined."""
     task, run = f"winner {best.number}", best.folder(folder)
     is_elsewhere = store.is_shared and not best.deviations and not run.exists()
     turn = time.monotonic() + _DEFERRING_SECONDS * is_elsewhere
     while task not in store.finished:
         if task not in store.running and time.monotonic() >= turn and store.claim(task, {}):
-            where = {"sweep": sweep_id, "host": platform.node(), "folder": str(folder.resolve() / BEST_FOLDER)}
-            store.finish(task, _final_run(request, plan, best, run) | where)
+            where = {"sweep": own_id, "host": platform.node(), "folder": str(folder.resolve() / BEST_FOLDER)}
+            store.finish(task, _final_run(plan, best, run, hooks) | where)
         else:
             time.sleep(POLL_SECONDS)
             store.refresh()
-    if store.finished[task]["sweep"] == sweep_id and (run / FILE_NAME).exists():
+    if store.finished[task]["sweep"] == own_id and (run / FILE_NAME).exists():
         keep_as_best(run)
     shutil.rmtree(run, ignore_errors=True)
     return store.finished[task]
 
 
-def _final_run(request: SweepRequest, plan: SweepPlan, best: Trial, run: Path) -> Entry:
+def _final_run(plan: SweepPlan, best: Trial, run: Path, monitor: Monitor) -> Entry:
     """Run the best trial as `graphdl.run` would, which scores the test set. Its checkpoint saves training it again."""
-    _, data = plan.runner.set_up(best.point)
-    model = Model(BoundModel.of(plan.runner.config.file_at(best.point), request.backend, is_new=False))
+    config, (_, data) = plan.runner.config, plan.runner.set_up(best.point)
+    model = Model(BoundModel.of(config.file_at(best.point), plan.runner.backend, is_new=False))
     prepared = model.prepare(replace(data.prepared, notices=[]))
     if not latest(run):
         shutil.rmtree(run, ignore_errors=True)
-    monitor = request.monitor.final_run
-    final = RunRequest(request.path, request.data, request.inputs, out=run, resume=run.exists(), monitor=monitor)
+    final = RunRequest(config.path, config.data, config.inputs, out=run, resume=run.exists(), monitor=monitor)
     result = run_prepared(model, prepared, final)
     return {"json": json.loads(result.to_json()), "text": str(replace(result, folder=None))}
+
+
+def _open_store(url: str | None, study: str, plan: SweepPlan, folder: Path, sweep_id: str) -> TrialStore:
+    if not url:
+        return FileTrialStore(folder / TRIALS_LOG_FILE)
+    with requires_extra("optuna"):
+        from graphdl.tuning.optuna_store import OptunaTrialStore
+    return OptunaTrialStore(url, study, sweep_id, plan)

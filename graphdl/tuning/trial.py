@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphdl.errors import GraphdlError
 from graphdl.lang import parse_value
 from graphdl.tuning.space import Point
 
@@ -34,12 +33,10 @@ class Trial:
 
     @property
     def reason(self) -> str:
-        """The first line of the failure."""
         return (self.failure or "").partition("\n")[0]
 
     @property
     def options(self) -> str:
-        """The swept settings as one line of text."""
         return ", ".join(f"{name}={text}" for name, text in self.point.items())
 
     def folder(self, sweep: Path) -> Path:
@@ -53,14 +50,6 @@ class Ranking:
 
     name: str
     is_maximized: bool
-
-    @staticmethod
-    def of(maximize: str | None, minimize: str | None) -> "Ranking | None":
-        """The ranking that these arguments ask for, if any."""
-        if maximize and minimize:
-            raise GraphdlError("give maximize or minimize, but not both")
-        name = maximize or minimize
-        return Ranking(str(name), bool(maximize)) if name else None
 
     def cost(self, trial: Trial) -> float:
         """The score, signed so that lower is better. It is infinite for a trial that has none."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from graphdl.data import Encoding, Prepared, prepare
 from graphdl.data.pipeline import Fold
 from graphdl.data.settings import VERSION
 from graphdl.data.settings import read_settings as read_data_settings
-from graphdl.errors import GraphdlError, Source
+from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, Array
 from graphdl.graph.model import Header, ModelGraph
 from graphdl.lang import ModelFile, parse_value
@@ -42,8 +43,8 @@ class SweepConfig:
     """All that a process needs to run any trial."""
 
     # The model's text is read once, so that an edit does not reach the trials that start after it.
-    sources: dict[str, Source]
-    model_folder: Path
+    files: Files
+    path: Path
     overrides: dict[str, Any]
     data: object
     inputs: Mapping[str, str | Path]
@@ -54,15 +55,9 @@ class SweepConfig:
     is_new: bool = True
     data_version: int = VERSION
 
-    def overrides_at(self, point: Point) -> dict[str, Any]:
-        return self.overrides | {name: parse_value(text) for name, text in point.items()}
-
     def file_at(self, point: Point) -> ModelFile:
-        return ModelFile(self.files, self.model_folder, self.overrides_at(point))
-
-    @cached_property
-    def files(self) -> Files:
-        return Files(*next(iter(self.sources.items())), self.sources.__getitem__)
+        swept = {name: parse_value(text) for name, text in point.items()}
+        return ModelFile(self.files, self.path.parent, self.overrides | swept)
 
 
 @dataclass(frozen=True)
@@ -80,11 +75,8 @@ class TrialRunner:
     """Runs trials one after another. It keeps the data and the compiled graph for as long as trials share them."""
 
     def __init__(self, config: SweepConfig, backend: Backend) -> None:
-        self.config = config
-        self._backend = backend
-        statements = [
-            each for tree in config.files.trees.values() for each in tree if not isinstance(each, ast.Settings)
-        ]
+        self.config, self.backend = config, backend
+        statements = (each for each in chain(*config.files.trees.values()) if not isinstance(each, ast.Settings))
         self._read_by_graph = {name for statement in statements for name in ast.used_names(statement)}
         self._data: TrialData | None = None
         self._unreadable: dict[str, GraphdlError] = {}
@@ -130,7 +122,7 @@ class TrialRunner:
             model.prepare(self._data.prepared)
             return model, self._data
         self._model = None
-        model = BoundModel.of(file, self._backend, is_new=self.config.is_new)
+        model = BoundModel.of(file, self.backend, is_new=self.config.is_new)
         model.data_version = self.config.data_version
         data = self._read(model, data_key)
         self._require_comparable(point, model.graph, data)
@@ -159,7 +151,7 @@ class TrialRunner:
             return model.prepare(config.data, config.inputs)
         except GraphdlError as error:
             try:
-                prepare(model.header, (), config.model_folder, source=config.data, inputs=config.inputs)
+                prepare(model.header, (), config.path.parent, source=config.data, inputs=config.inputs)
             except GraphdlError as again:
                 if again.message == error.message:
                     self._unreadable[key] = error
@@ -183,7 +175,6 @@ class TrialRunner:
 
 
 def split_error(cause: str) -> IncomparableTrialsError:
-    """The error for a setting that changes which rows are held out."""
     message = f"{cause} changes the validation or test rows, but trials must be compared on the same ones"
     return IncomparableTrialsError(message, notes=["give it one value, and make a sweep for each"])
 

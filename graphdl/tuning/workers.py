@@ -68,10 +68,10 @@ class WorkerPool:
     def _run(self, trial: Trial) -> Trial:
         """Run a trial in this thread's worker. If that dies it gets one more, since the cause may lie elsewhere."""
         for _ in range(2):
-            worker = self.workers.get(threading.get_ident())
+            worker = self.workers.get(thread := threading.get_ident())
             is_new = worker is None or worker.poll() is not None
             if worker is None or is_new:
-                worker = self._start_worker()
+                worker = self._start_worker(thread)
             assert worker.stdin and worker.stdout
             try:
                 if is_new:
@@ -88,17 +88,15 @@ class WorkerPool:
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         return replace(trial, failure=f"its process {how}: if memory ran out, fewer --jobs may help")
 
-    def _start_worker(self) -> Popen[bytes]:
+    def _start_worker(self, thread: int) -> Popen[bytes]:
         with self._lock:
             if self._is_closed:
                 raise RuntimeError("the pool is closed")
-            if dead := self.workers.get(threading.get_ident()):
+            if dead := self.workers.get(thread):
                 _reap(dead)
             command = [sys.executable, "-c", _COMMAND, *map(str, sys.path)]
-            worker = self.workers[threading.get_ident()] = Popen(
-                command, stdin=PIPE, stdout=PIPE, env=self._environment
-            )
-            return worker
+            self.workers[thread] = Popen(command, stdin=PIPE, stdout=PIPE, env=self._environment)
+            return self.workers[thread]
 
 
 def _block_ctrl_c() -> None:

@@ -1,14 +1,22 @@
 """What `Model.check` finds: doubtful declarations, the table of layers, and the gradient check."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from graphdl._util.notices import note
-from graphdl.errors import GraphdlError
+from graphdl._util.wording import grouped, printable
+from graphdl.graph import Dim, Kind, Node, bind, product, show, walk
+from graphdl.graph.model import ModelGraph
 from graphdl.lang.elaborate.lints import lint, no_results_error
+from graphdl.ops import variable
+from graphdl.ops.control import if_training
+from graphdl.ops.structural import contract, multiplications, reduce
+from graphdl.transforms import to_primitives
 from graphdl.views.available_data import AvailableData
-from graphdl.views.gradients import ENTRIES_CHECKED, checked_variables, differentiated, disagreements
-from graphdl.views.layer_table import layer_table
+from graphdl.views.gradients import check_near, differentiated
+from graphdl.views.layers import LayerKind, fold
 from graphdl.views.sample import sample
+from graphdl.views.text import table
 
 _ROWS = 4
 
@@ -40,17 +48,36 @@ class CheckResult:
         """Compare gradients with finite differences. Raise if they differ, or else say what was checked."""
         name, _ = differentiated(self._data.model.graph)
         point = sample(self._data.model, self._data.train, _ROWS)
-        variables, samples = checked_variables(point.graph)
-        checked = {node.attrs["name"]: node for node in variables}
-        found = disagreements(point)
-        if found:
-            notes = [
-                f"{x.name}{list(x.index) or ''}: the gradient is {x.gradient:.6g}, the slope {x.estimate:.6g}"
-                for x in found[:ENTRIES_CHECKED]
-            ]
-            message = f"the gradient of {name} by {found[0].name} disagrees with finite differences"
-            raise GraphdlError(message, checked[found[0].name].origin.span, notes)
-        entries = sum(min(samples, point.values[each].size) for each in checked)
+        entries = check_near(point)
         where = ", on random inputs" if point.graph.inputs else ""
         where = ", on the first rows of the data" if self._data.train else where
         return f"the gradients of {name} agree with finite differences{where} (entries checked: {entries:,})"
+
+
+def layer_table(graph: ModelGraph) -> str:
+    """The table as text. FLOPs are for one row, as written: a multiply-add is two, and any other function one."""
+    layers = [layer for layer in fold(graph) if layer.kind is not LayerKind.CONSTANT or layer.name]
+    written = [node for layer in layers for node in layer.nodes if not node.is_constant]
+    computed = {node: variable(repr(node), node.shape) for node in written}
+    rows = [["name", "layer", "shape", "parameters", "FLOPs per row"]]
+    totals: list[Dim] = [0, 0]
+    for layer in layers:
+        counts = [layer.parameters, bind(sum(_flops(node, computed) for node in layer.nodes), {"N": 1})]
+        totals = [total + count for total, count in zip(totals, counts, strict=True)]
+        texts = [printable(layer.name), layer.action or layer.kind.value, ", ".join(map(show, layer.shapes))]
+        rows.append([*texts, *(grouped(count) if count else "" for count in counts)])
+    return table([*rows, ["total", "", "", *map(grouped, totals)]], text_columns=3)
+
+
+def _flops(node: Node, computed: Mapping[Node, Node]) -> Dim:
+    """The FLOPs of one op, given the values that are computed elsewhere."""
+    primitives = walk(to_primitives([node.expansion], given=computed)) if node.expansion else [node]
+    return sum(map(_primitive_flops, primitives))
+
+
+def _primitive_flops(node: Node) -> Dim:
+    if node.op is contract:
+        return 2 * multiplications(node)
+    if node.op is reduce:
+        return product(node.operands[0].shape)
+    return product(node.shape) if node.op.kind is Kind.ELEMENTWISE and node.op is not if_training else 0

@@ -27,9 +27,8 @@ def condense(layers: nx.DiGraph) -> None:
     runs: dict[Layer, list[Layer]] = {}
     for layer in layers:
         before = _sole_predecessor(layers, layer)
-        runs[layer] = (
-            runs[before] if before and _signature(before) == _signature(layer) and layer.kind is LayerKind.BLOCK else []
-        )
+        repeats = before and layer.kind is LayerKind.BLOCK and _signature(before) == _signature(layer)
+        runs[layer] = runs[before] if before and repeats else []
         runs[layer].append(layer)
     for first, *others in {id(run): run for run in runs.values() if len(run) >= _FEWEST_REPEATS}.values():
         first.name, first.repeats = f"{first.name} … {others[-1].name}", 1 + len(others)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-import graphviz
 import networkx as nx
+from graphviz import Digraph
 
 from graphdl._util.wording import counted
 from graphdl.errors import GraphdlError
@@ -44,11 +44,10 @@ _MOST_CURVED_EDGES = 150
 _MOST_EDGES = 5000
 _MOST_EDGES_IN_A_COLUMN = 1000
 _STDERR_LOCK = threading.Lock()
+_Sampler = Callable[[], Sample]
 
 
-def diagram(
-    graph: ModelGraph, expand: bool = False, backward: bool = False, sample: Callable[[], Sample] | None = None
-) -> graphviz.Digraph:
+def diagram(graph: ModelGraph, expand: bool = False, backward: bool = False, sample: _Sampler | None = None) -> Digraph:
     """Draw a graph from top to bottom, with shapes on the edges. With a `sample`, values and gradients are shown."""
     expand = expand or bool(sample)
     layers = fold(graph, expand)
@@ -61,16 +60,12 @@ def diagram(
     numbers = sample().compute([*(layer.nodes[0] for layer in layers), *gradients.values()]) if sample else {}
     of = differentiated(graph)[0] if gradients else ""
     # The loss of a block is drawn as a layer after that block.
-    reached = [
-        layer
-        for layer in layers
-        if any(node in gradients for node in layer.nodes) or (gradients and layer.kind is LayerKind.LOSS)
-    ]
+    reached = [x for x in layers if any(node in gradients for node in x.nodes) or x.kind is LayerKind.LOSS]
 
     def written(sign: str, node: Node | None, colour: str) -> list[str]:
         return [_small(line, colour) for line in _lines(sign, numbers[node])] if node in numbers else []
 
-    digraph = graphviz.Digraph(
+    digraph = Digraph(
         "model",
         graph_attr={"ranksep": "0.25", "nodesep": "0.35", "pad": "0.15", "fontname": _FONT, "fontsize": "11"},
         node_attr={"fontname": _FONT, "fontsize": "12", "color": _MUTED, "height": "0.35", "width": "0.45"},
@@ -88,12 +83,11 @@ def diagram(
         if layer.action and not layer.action.isidentifier() and not (backward or layer.scope):
             style["ordering"] = "in"
         # An ellipse round a matrix is mostly blank.
-        forward[ids[layer]] = (
-            layer.scope,
-            style | ({"shape": "box"} if sample and layer.kind is LayerKind.INPUT else {}),
-        )
+        if sample and layer.kind is LayerKind.INPUT:
+            style["shape"] = "box"
+        forward[ids[layer]] = layer.scope, style
     mirrored: Boxes = {}
-    for layer in reached if backward else []:
+    for layer in reached if backward and gradients else []:
         name = layer.name.rsplit(" ", 1)[-1] or f"({layer.action})"
         lines = [literal(f"∂{of} / ∂{name}"), *written("=", gradients.get(layer.nodes[0]), ORANGE)]
         lines += [_small("and by its parameters")] if layer.kind is LayerKind.BLOCK and layer.parameters else []
@@ -111,7 +105,7 @@ def diagram(
     return digraph
 
 
-def render(digraph: graphviz.Digraph, format: str) -> bytes:
+def render(digraph: Digraph, format: str) -> bytes:
     """The bytes of a "dot", "svg", "png" or "pdf" file. pygraphviz carries its own Graphviz."""
     if format == "dot":
         return str(digraph.source).encode()
@@ -165,11 +159,8 @@ def _require_small(layers: nx.DiGraph) -> None:
 
 def _passes_gradient(layer: Layer, values: Container[Node]) -> bool:
     """Whether the layer reads one of the values in a differentiable way."""
-    return any(
-        operand in values and (not isinstance(node.op.gradients, tuple) or any(node.op.gradients[position:][:1]))
-        for node in layer.nodes
-        for position, operand in enumerate(node.operands)
-    )
+    rules = ((x.op.gradients, at) for x in layer.nodes for at, operand in enumerate(x.operands) if operand in values)
+    return any(not isinstance(each, tuple) or any(each[at : at + 1]) for each, at in rules)
 
 
 def _label(layer: Layer, is_last: bool) -> list[str]:
@@ -183,11 +174,7 @@ def _label(layer: Layer, is_last: bool) -> list[str]:
         details += [show(shape) for shape in layer.shapes if shape]
     name = layer.name.removeprefix("".join(f"{block}." for block in layer.scope))
     # A sign in small type would be hard to see.
-    below = [
-        literal(detail) if detail == layer.action and len(detail) <= 2 else _small(detail)
-        for detail in details
-        if detail
-    ]
+    below = [literal(text) if text == layer.action and len(text) <= 2 else _small(text) for text in details if text]
     return [f"<b>{literal(name)}</b>" if name else literal(layer.action), *below]
 
 

@@ -15,7 +15,7 @@ from graphdl.views.sample import Sample
 
 # A step may straddle a kink by chance, but a wrong gradient is wrong at every step.
 _STEPS = (1e-5, 1e-7, 1e-8)
-ENTRIES_CHECKED = 8
+_ENTRIES_CHECKED = 8
 # Each entry takes two evaluations of the whole model.
 _MOST_ENTRIES = 256
 
@@ -42,22 +42,16 @@ def gradient_nodes(graph: ModelGraph, by_everything: bool) -> dict[Node, Node]:
     return reachable_gradients(y, [node for node in order if node in active], training=False)
 
 
-def checked_variables(graph: ModelGraph) -> tuple[list[Node], int]:
-    """The variables to check, and the most entries of each."""
-    found = [param.node for param in graph.params.values()]
-    found = found or [node for node in graph.inputs.values() if not node.attrs.get("classes")]
-    chosen = np.sort(np.random.default_rng(0).permutation(len(found))[:_MOST_ENTRIES])
-    return [found[at] for at in chosen], min(ENTRIES_CHECKED, _MOST_ENTRIES // max(1, len(chosen)))
-
-
-def disagreements(point: Sample) -> list[Disagreement]:
-    """The entries where the gradients of training differ from finite differences, near this point."""
-    (name, y), (wrt, samples) = differentiated(point.graph), checked_variables(point.graph)
+def check_near(point: Sample) -> int:
+    """Raise if the gradients of training differ from finite differences. Return the number of entries checked."""
+    graph, (name, y) = point.graph, differentiated(point.graph)
+    wrt = [x.node for x in graph.params.values()] or [x for x in graph.inputs.values() if not x.attrs.get("classes")]
     if not wrt:
         raise GraphdlError("this model has no parameters or inputs, so it has no gradients to check")
-    random = np.random.default_rng(0)
-    names = point.graph.params or [x.attrs["name"] for x in wrt]
-    moved = {each: _perturbed(point.values[each], random) for each in names}
+    wrt = [wrt[at] for at in np.sort(np.random.default_rng(0).permutation(len(wrt))[:_MOST_ENTRIES])]
+    samples, random = min(_ENTRIES_CHECKED, _MOST_ENTRIES // len(wrt)), np.random.default_rng(0)
+    checked = {node.attrs["name"]: node for node in wrt}
+    moved = {each: _perturbed(point.values[each], random) for each in graph.params or checked}
     point = replace(point, values=point.values | moved)
     stops = [node for node in walk([y]) if node.op is stop_gradient]
     computed = point.compute([y, *stops], training=True)
@@ -74,7 +68,10 @@ def disagreements(point: Sample) -> list[Disagreement]:
     for step in _STEPS[1:]:
         again = at(step) if mismatches else {}
         mismatches = {entry: each for entry, each in mismatches.items() if entry in again}
-    return list(mismatches.values())
+    if wrong := list(mismatches.values())[:_ENTRIES_CHECKED]:
+        message = f"the gradient of {name} by {wrong[0].name} disagrees with finite differences"
+        raise GraphdlError(message, checked[wrong[0].name].origin.span, map(str, wrong))
+    return sum(min(samples, point.values[each].size) for each in checked)
 
 
 def _perturbed(value: Array, random: np.random.Generator) -> Array:

@@ -9,30 +9,11 @@ import networkx as nx
 from graphdl.graph import Dim, Node, Shape, product, walk
 from graphdl.graph.dag import to_networkx
 from graphdl.graph.model import BlockCall, ModelGraph
+from graphdl.lang.elaborate.operators import ARITHMETIC, COMPARISONS, LOGIC
 from graphdl.ops.control import identity
 
-_SIGNS = {
-    "add": "+",
-    "subtract": "-",
-    "negative": "-",
-    "multiply": "*",
-    "divide": "/",
-    "floor_divide": "//",
-    "mod": "%",
-    "power": "**",
-    "matmul": "@",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-    "logical_and": "and",
-    "logical_or": "or",
-    "logical_not": "not",
-    "if_training": "if training",
-    "identity": "=",
-}
+_SIGNS = {name: sign for sign, (name, _) in (ARITHMETIC | COMPARISONS).items()} | {name: x for x, name in LOGIC.items()}
+_SIGNS |= {"negative": "-", "matmul": "@", "if_training": "if training", "identity": "="}
 
 
 class LayerKind(enum.Enum):
@@ -93,11 +74,8 @@ def fold(graph: ModelGraph, expand: bool = False) -> nx.DiGraph:
             continue
         layer = owners[node] = owners.get(node) or _plain_layer(node, names.get(node, ""))
         layer.nodes.append(node)
-        layer.scope = (
-            node.origin.scope
-            if expand and layer.kind not in (LayerKind.OUTPUT, LayerKind.LOSS, LayerKind.METRIC)
-            else ()
-        )
+        is_result = layer.kind in (LayerKind.OUTPUT, LayerKind.LOSS, LayerKind.METRIC)
+        layer.scope = node.origin.scope if expand and not is_result else ()
     for node in params:
         owners[node].parameters += product(node.shape)
     return _connect(owners, dag, names)

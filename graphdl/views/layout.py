@@ -3,7 +3,7 @@
 import html
 from typing import NamedTuple
 
-import graphviz
+from graphviz import Digraph
 
 from graphdl._util.wording import printable
 
@@ -17,17 +17,13 @@ Boxes = dict[str, tuple[tuple[str, ...], dict[str, str]]]
 
 
 class Arrow(NamedTuple):
-    """An edge between two boxes."""
-
     source: str
     target: str
     label: str | None
     has_gradient: bool
 
 
-def arrange(
-    digraph: graphviz.Digraph, columns: list[list[str]], forward: Boxes, backward: Boxes, arrows: list[Arrow]
-) -> None:
+def arrange(digraph: Digraph, columns: list[list[str]], forward: Boxes, backward: Boxes, arrows: list[Arrow]) -> None:
     """Add the boxes and arrows to a digraph.
 
     Numbered connectors replace the edges between columns, so Graphviz lays each out alone, in linear time overall.
@@ -59,7 +55,7 @@ def arrange(
         # When it packs, Graphviz does not itself leave a rank for each edge's label, and would drop the labels.
         digraph.attr("edge", minlen="2")
         for at, (forward, backward) in enumerate(zip(forward_columns, backward_columns, strict=True)):
-            column = graphviz.Digraph(f"{COLUMN} {at}", graph_attr={"color": "transparent"})
+            column = Digraph(f"{COLUMN} {at}", graph_attr={"color": "transparent"})
             _fill_column(column, at, forward, backward)
             digraph.subgraph(column)
     else:
@@ -79,18 +75,18 @@ def literal(text: str) -> str:
     return html.escape(printable(text)).replace("\\", "\\\\")
 
 
-def _fill_column(column: graphviz.Digraph, at: int, forward: Boxes, backward: Boxes) -> None:
+def _fill_column(column: Digraph, at: int, forward: Boxes, backward: Boxes) -> None:
     if not backward:
         _add_boxes(column, forward)
         return
     for name, boxes in [("forward", forward), ("backward", {f"d{name}": box for name, box in backward.items()})]:
         attributes = {"label": f"{name} pass", "color": "#d1d5db"}
-        side = graphviz.Digraph(f"cluster {name} {at}", graph_attr=attributes)
+        side = Digraph(f"cluster {name} {at}", graph_attr=attributes)
         _add_boxes(side, boxes)
         column.subgraph(side)
 
 
-def _add_boxes(parent: graphviz.Digraph, boxes: Boxes, depth: int = 0) -> None:
+def _add_boxes(parent: Digraph, boxes: Boxes, depth: int = 0) -> None:
     """Add the boxes, each inside a frame for every opened block that it lies in."""
     blocks: dict[str, Boxes] = {}
     for name, (scope, style) in boxes.items():
@@ -100,7 +96,7 @@ def _add_boxes(parent: graphviz.Digraph, boxes: Boxes, depth: int = 0) -> None:
             parent.node(name, **style)
     for block, inside in blocks.items():
         attributes = {"style": "rounded,filled", "color": "#a78bfa", "fillcolor": "#ffffff" if depth % 2 else "#f5f3ff"}
-        frame = graphviz.Digraph(f"cluster {next(iter(inside))} {depth}")
+        frame = Digraph(f"cluster {next(iter(inside))} {depth}")
         frame.attr(label=f"<<b>{literal(block)}</b>>", labeljust="l", **attributes)
         _add_boxes(frame, inside, depth + 1)
         parent.subgraph(frame)

@@ -1,6 +1,6 @@
 """A profile as a table: each kernel's time, rate and source line."""
 
-from graphdl.backends.native.runtime.profile import KernelTime, Timings
+from graphdl.backends.native.runtime.profile import Timings
 from graphdl.views.text import table
 
 _SMALLEST_SHARE = 0.005
@@ -15,7 +15,7 @@ def records(timings: Timings) -> list[dict[str, object]]:
             "backward": kernel.origin.is_backward,
             "source": str(kernel.origin.span or ""),
             "seconds": kernel.seconds / timings.steps,
-            "flops_per_second": _rate(kernel),
+            "flops_per_second": kernel.rate,
         }
         for kernel in timings.kernels()
     ]
@@ -30,16 +30,11 @@ def profile_table(timings: Timings) -> str:
         origin = kernel.origin
         place = [str(origin.span or ""), ".".join(origin.scope), "backward" if origin.is_backward else "forward"]
         micros = f"{kernel.seconds / timings.steps * 1e6:,.2f}"
-        rows.append([*place, kernel.work, micros, f"{kernel.seconds / total:.1%}", f"{_rate(kernel) / 1e9:.1f}"])
+        rows.append([*place, kernel.work, micros, f"{kernel.seconds / total:.1%}", f"{kernel.rate / 1e9:.1f}"])
     rest = total - sum(kernel.seconds for kernel in shown)
     if len(shown) < len(kernels):
         others = f"{len(kernels) - len(shown)} more"
         rows.append(["", "", "", others, f"{rest / timings.steps * 1e6:,.2f}", f"{rest / total:.1%}", ""])
-    step = (
-        f"a {'training step' if timings.is_training else 'step'} took {timings.seconds / timings.steps * 1e6:,.2f} µs"
-    )
+    kind = "training step" if timings.is_training else "step"
+    step = f"a {kind} took {timings.seconds / timings.steps * 1e6:,.2f} µs"
     return f"{step}; below, times are summed over threads, and rates are for one core\n{table(rows, text_columns=4)}"
-
-
-def _rate(kernel: KernelTime) -> float:
-    return kernel.flops / kernel.seconds if kernel.seconds else 0.0

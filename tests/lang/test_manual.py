@@ -7,9 +7,8 @@ import pytest
 
 from graphdl.data import read_settings
 from graphdl.lang import ModelFile
-from graphdl.lang.elaborate.builtins import builtin_names
+from graphdl.lang.elaborate.builtins import builtin_names, standard_block, standard_texts
 from graphdl.lang.elaborate.literals import WORDS
-from graphdl.lang.elaborate.stdlib import standard_block, standard_texts
 from graphdl.lang.syntax import limits
 from graphdl.ops import EXAMPLE_SHAPES
 from graphdl.transforms import evaluate

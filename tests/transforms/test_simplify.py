@@ -6,7 +6,7 @@ from graphdl.ops import interpret, variable
 from graphdl.ops.arithmetic import exp
 from graphdl.ops.shapes import index, ones, reshape, transpose
 from graphdl.transforms import gradients, to_primitives
-from graphdl.transforms.expand import expand
+from graphdl.transforms.substitutions import expand
 
 X = variable("x", (4, 6))
 

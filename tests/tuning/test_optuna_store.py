@@ -3,6 +3,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +24,8 @@ def opened(place):
 
 
 def store(worker, place="j.log"):
-    return closing(shared.OptunaTrialStore(place, "s", worker, {"a": Fact("b")}, BY_LOSS))
+    plan = SimpleNamespace(fingerprint={"a": Fact("b")}, ranking=BY_LOSS, check_error=None)
+    return closing(shared.OptunaTrialStore(place, "s", worker, plan))
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_after_a_kill_only_the_unfinished_trials_run(start, wait_for, sweep, tra
 
 @pytest.fixture
 def pool():
-    config = SweepConfig(Files.at(Path("net.dlm")).sources, Path(), {}, None, {})
+    config = SweepConfig(Files.at(Path("net.dlm")), Path("net.dlm"), {}, None, {})
     with closing(WorkerPool(2, config, get_backend(threads=1), Path("s"))) as pool:
         yield pool
 

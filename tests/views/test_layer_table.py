@@ -1,7 +1,7 @@
 import re
 
 from graphdl.lang import ModelFile
-from graphdl.views.layer_table import layer_table
+from graphdl.views.check import layer_table
 from graphdl.views.text import table
 
 MODEL = "input x: [N, F]\nh = x |> dense(256) |> relu\noutput y = sum(dense(h, 10, bias=false), axis=1)"

@@ -1,6 +1,5 @@
 """The compiler's pipeline: the passes from a `Program` to LLVM text, in order."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphdl.backends.native.codegen.driver import Driver
@@ -10,7 +9,7 @@ from graphdl.backends.native.ir.kernel import HostCall, Kernel
 from graphdl.backends.native.passes.in_place import update_in_place
 from graphdl.backends.native.passes.lower import lower
 from graphdl.backends.native.passes.merge_loops import merge_axes
-from graphdl.backends.native.runtime.abi import ArgumentId, Metadata
+from graphdl.backends.native.runtime.abi import Advances, Metadata
 from graphdl.backends.native.runtime.profile import CallSite
 from graphdl.backends.native.schedule.allocate import allocate
 from graphdl.backends.native.schedule.partition import partition
@@ -48,26 +47,19 @@ class GeneratedCode:
     sites: list[CallSite]
 
 
-def generate(
-    program: Program, rows: int, target: Target, advances: Mapping[ArgumentId, tuple[int, int]], is_timed: bool = False
-) -> GeneratedCode:
-    """Compile a program to LLVM text. `Driver` explains `advances`, and `is_timed` adds a profile's counters."""
+def generate(program: Program, rows: int, target: Target, advances: Advances, is_timed: bool = False) -> GeneratedCode:
+    """Compile a program to LLVM text. `is_timed` adds a profile's counters."""
     planned = plan(program, rows, target)
     memory = allocate(planned.phases, planned.row_count)
     driver = Driver(planned.tiler, memory, advances, is_timed)
     driver.emit(planned.phases, planned.row_count)
     positions = {node: position for position, node in enumerate(walk(program.roots))}
-    host_calls = [
-        [positions[call.node], *(memory.offsets[buffer] for buffer in call.buffers)]
-        for call in planned.phases
-        if isinstance(call, HostCall)
-    ]
+    calls = [call for call in planned.phases if isinstance(call, HostCall)]
+    host_calls = [[positions[call.node], *(memory.offsets[buffer] for buffer in call.buffers)] for call in calls]
     shared = [phase for phase in planned.phases if isinstance(phase, Phase) and len(phase.work_items) > 1]
-    cycles = sum(stage.cycles for phase in shared for stage in phase.stages)
-    copies_weights = any(
-        len(stage.kernels) > 1 and not stage.blocks.per_row for phase in shared for stage in phase.stages
-    )
-    metadata = Metadata(
-        list(driver.arguments), memory.arena_bytes, memory.scratch_bytes, host_calls, cycles, copies_weights
-    )
+    stages = [stage for phase in shared for stage in phase.stages]
+    cycles = sum(stage.cycles for stage in stages)
+    copies_weights = any(len(stage.kernels) > 1 and not stage.blocks.per_row for stage in stages)
+    sizes = memory.arena_bytes, memory.scratch_bytes
+    metadata = Metadata(list(driver.arguments), *sizes, host_calls, cycles, copies_weights)
     return GeneratedCode(str(driver.module), metadata, [describe(kernel) for kernel in driver.timed_kernels])

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphdl._util.cores import usable_cores
 from graphdl._util.interrupts import compiling
-from graphdl.backends.native.runtime.compiled_program import CompiledProgram, CompileOptions
+from graphdl.backends.native.runtime.compiled_program import CompiledProgram
 from graphdl.backends.native.runtime.profile import Profile
 from graphdl.backends.native.target import Target, host
 from graphdl.errors import GraphdlError
@@ -38,7 +38,7 @@ class NativeExecutable:
         profile: Profile | None = None,
     ) -> None:
         self._program = program
-        self._options = CompileOptions(threads or usable_cores(), target or host(), profile)
+        self._options = threads or usable_cores(), target or host(), profile
         self._rows = max(rows, 1)
         self._is_row_wise = derived("row-wise", lambda: is_row_wise(program), program.roots, program)
         self._compiled: dict[int, list[CompiledProgram]] = {}
@@ -82,10 +82,10 @@ class NativeExecutable:
         if capacity not in self._compiled:
             program = self._program
             bound = program if self._is_row_wise else specialised(program, capacity)
-            full = CompiledProgram(program, bound, capacity, self._options)
+            full = CompiledProgram(program, bound, capacity, *self._options)
             predicts = self._is_row_wise and not program.updates and any(map(has_rows, program.roots))
             few = _FEW_ROWS if predicts and full.metadata.copies_weights else ()
-            self._compiled[capacity] = [*(CompiledProgram(program, bound, each, self._options) for each in few), full]
+            self._compiled[capacity] = [*(CompiledProgram(program, bound, each, *self._options) for each in few), full]
         for compiled in self._compiled[capacity]:
             if rows <= compiled.rows:
                 break

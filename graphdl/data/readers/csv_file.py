@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions
 
 from graphdl._util.wording import counted, quoted
 from graphdl.data.readers.files import as_utf8, read_buffer
@@ -48,19 +50,15 @@ def read_csv(path: Path, settings: DataSettings, expected: Collection[str] = (),
     return _text_table(data, origin, settings, expected, keep_rows=keep_rows)
 
 
-def _text_table(
-    data: bytes, origin: str, settings: DataSettings, expected: Collection[str], *, keep_rows: bool
-) -> Table:
-    """Read every column as text."""
+def _text_table(data: bytes, origin: str, settings: DataSettings, expected: Collection[str], keep_rows: bool) -> Table:
     try:
         form = sniff([line.decode() for line in _first_lines(data, settings)], origin, settings, expected)
         body = _Body(data, form, origin, settings)
         cells = body.columns()
     except csv.Error as error:
         raise GraphdlError(f"{origin}, {error}") from None
-    return table_from_cells(
-        origin, form, settings, cells, cells.__getitem__, body.line_of, body.notices, keep_rows=keep_rows
-    )
+    table = table_from_cells(origin, form, settings, cells, cells.__getitem__, body.line_of, keep_rows=keep_rows)
+    return replace(table, notices=[*body.notices, *table.notices])
 
 
 def _typed_table(data: memoryview, origin: str, settings: DataSettings, expected: Collection[str]) -> Table | None:
@@ -97,7 +95,6 @@ class _Body:
         self.notices: list[str] = []
 
     def columns(self) -> list[Any]:
-        """Return an Arrow array of strings for each column."""
         text, has_quotes = self._unpadded(), self._data.find(b'"', self._offset) >= 0
         try:
             cells = self._parse(text, has_quotes, lenient=False)
@@ -113,7 +110,6 @@ class _Body:
         return list(cells.columns)
 
     def line_of(self, row: int) -> int:
-        """Return the line of the file on which a row starts."""
         rows = (each for each in self._rows() if max(1, len(each.cells)) == self._width)
         try:
             return next((each.line for each in islice(rows, row, None)), self._form.start + row + 1)
@@ -155,19 +151,11 @@ class _Body:
         if not text:
             return pa.table({name: pa.chunked_array([], pa.string()) for name in names})
         block = min(len(text) + 1 if lenient else max(_BLOCK_BYTES, self._width << 12), 1 << 30)
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(text)),
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=block, use_threads=not lenient and len(text) > block
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._form.separator,
-                newlines_in_values=has_quotes,
-                ignore_empty_lines=self._width > 1,
-                invalid_row_handler=_skip_if_empty if lenient else None,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
+        reading = ReadOptions(column_names=names, block_size=block, use_threads=not lenient and len(text) > block)
+        parsing = ParseOptions(self._form.separator, newlines_in_values=has_quotes, ignore_empty_lines=self._width > 1)
+        parsing.invalid_row_handler = _skip_if_empty if lenient else None
+        conversion = ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
+        return pyarrow.csv.read_csv(pa.BufferReader(pa.py_buffer(text)), reading, parsing, conversion)
 
 
 def _skip_if_empty(row: Any) -> str:

@@ -27,17 +27,11 @@ class _NestedColumn(Column):
     def __init__(self, row: int) -> None:
         self._error = CellError(row, "the cell holds a list or a map", "give each value a column, or use `ignore`")
 
-    def holds_numbers(self) -> bool:
-        return True
-
     def numbers(self) -> Array:
         raise self._error
 
     def categories(self, expected: ExpectedLabels = None) -> Categories:
         raise self._error
-
-    def is_empty(self) -> bool:
-        return False
 
 
 def is_frame(value: object) -> bool:

@@ -1,16 +1,18 @@
 """Reads .xlsx, .xls and .ods workbooks into tables."""
 
 import io
+import re
+import zipfile
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import reduce
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from graphdl._util.wording import listed, one_line, quoted
 from graphdl.data.readers.excel_cells import Sheet
-from graphdl.data.readers.excel_size import extent
 from graphdl.data.readers.files import read_buffer
 from graphdl.data.settings import DataSettings
 from graphdl.data.tables.parsing import clean, looks_numeric
@@ -20,6 +22,9 @@ from graphdl.errors import GraphdlError
 # Empty cells take no room in a file, but do once it is read. A filled cell takes a byte or more.
 FREE_CELLS, MOST_CELLS_PER_BYTE = 1_000_000, 20
 _STRAY = "delete any stray cells far below or beside the table, or save the table as CSV"
+_PIECE_BYTES, _TAG_BYTES = 1 << 20, 200
+_DECLARED = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,7})(\d{1,10})"')
+_FILLED = re.compile(rb'[<:]c r="([A-Z]{1,7})(\d{1,10})"[^<>/]*><[^/]')
 
 
 def read_excel(path: Path, settings: DataSettings, expected: Collection[str], *, later: bool, keep_rows: bool) -> Table:
@@ -29,7 +34,7 @@ def read_excel(path: Path, settings: DataSettings, expected: Collection[str], *,
     merged = not path.name.lower().endswith((".ods", ".ods.gz"))
 
     def load(name: str) -> Any:
-        _check_extent(*extent(data, name, partial(_fits, size=len(data))), len(data), f"{path}, sheet {quoted(name)}")
+        _check_extent(*_extent(data, name), len(data), f"{path}, sheet {quoted(name)}")
         return book.get_sheet_by_name(name, load_merged_cells=merged)
 
     try:
@@ -86,3 +91,35 @@ def _check_extent(rows: int, columns: int, size: int, origin: str) -> None:
 def _is_prose(sheet: Any) -> bool:
     """Whether it is a lone column of words, such as a "Read me"."""
     return sheet.width == 1 and all(isinstance(cell, str) and not looks_numeric(cell) for (cell,) in sheet.to_python())
+
+
+def _extent(data: bytes, sheet: str) -> tuple[int, int]:
+    """The rows and columns of an .xlsx sheet, for all of which the reader would make room. Zeros for other workbooks.
+
+    What the sheet declares counts cells that hold only a format, so it is believed only if it fits.
+    """
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive, archive.open(_member(archive, sheet)) as file:
+            text, rows, columns = file.read(_PIECE_BYTES), 0, 0
+            if (declared := _DECLARED.findall(text, 0, 10 * _TAG_BYTES)) and _fits(*_farthest(declared), len(data)):
+                return _farthest(declared)
+            while text:
+                rows, columns = map(max, (rows, columns), _farthest(_FILLED.findall(text)))
+                text = (piece := file.read(_PIECE_BYTES)) and text[-_TAG_BYTES:] + piece
+            return rows, columns
+    except (zipfile.BadZipFile, KeyError, ElementTree.ParseError):
+        return 0, 0
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> str:
+    book, links = (ElementTree.XML(archive.read(f"xl/{part}")) for part in ("workbook.xml", "_rels/workbook.xml.rels"))
+    sheet = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}[name]
+    attributes = {key.rpartition("}")[2]: value for key, value in sheet.items()}
+    target = {link.get("Id"): link.attrib["Target"] for link in links}[attributes["id"]]
+    return target[1:] if target.startswith("/") else f"xl/{target}"
+
+
+def _farthest(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
+    """Of cells such as (b"AB", b"12")."""
+    columns = (reduce(lambda total, letter: 26 * total + letter - ord("@"), name, 0) for name in dict(cells))
+    return max((int(row) for _, row in cells), default=0), max(columns, default=0)

@@ -49,10 +49,8 @@ class Sheet:
 
     def table(self, origin: str, expected: Collection[str], *, keep_rows: bool) -> Table:
         """Find the header, and make a column of numbers or of text from the cells below each name."""
-        sample = self._sample()
-        form = find_header(
-            lambda skip: [row for row in sample if row.line > skip], "", origin, self._settings, expected
-        )
+        sample, settings = self._sample(), self._settings
+        form = find_header(lambda skip: [row for row in sample if row.line > skip], "", origin, settings, expected)
         form = form if any(row.line <= form.titles for row in sample) else replace(form, titles=0)
         columns = self._codes[form.start :].T
 
@@ -62,15 +60,11 @@ class Sheet:
         def numbers(codes: Array) -> Array:
             return np.where(codes < 0, self._numbers[codes] + 0.0, np.nan)
 
-        cells = [
-            numbers(codes) if codes.any() and codes.max() <= 0 else text_of(at) for at, codes in enumerate(columns)
-        ]
-        return table_from_cells(
-            origin, form, self._settings, cells, text_of, lambda row: form.start + row + 1, keep_rows=keep_rows
-        )
+        cells = [numbers(each) if each.any() and each.max() <= 0 else text_of(at) for at, each in enumerate(columns)]
+        lines = range(form.start + 1, len(self._codes) + 1)
+        return table_from_cells(origin, form, settings, cells, text_of, lines.__getitem__, keep_rows=keep_rows)
 
     def _sample(self) -> list[Row]:
-        """Return the first rows that are not empty, as text."""
         rows, size = [], 0
         for line, codes in enumerate(self._codes, 1):
             texts = self._texts(codes)

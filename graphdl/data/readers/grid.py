@@ -24,7 +24,6 @@ def table_from_cells(
     cells: Sequence[Any],
     text_of: Callable[[int], Any],
     line_of: Callable[[int], int],
-    notices: Sequence[str] = (),
     *,
     keep_rows: bool = False,
 ) -> Table:
@@ -33,7 +32,7 @@ def table_from_cells(
     Each column of `cells` is Arrow strings or a float64 array. For the position of an array, `text_of` gives its cells
     as strings, which are needed only if it holds labels or ids.
     """
-    notices, spelling = list(notices), cell_format(form, settings)
+    notices, spelling, is_sheet = [], cell_format(form, settings), not form.separator
     if form.titles:
         notices.append(f"{origin}: skipped {counted(form.titles, 'line')} above the table")
     # In a lone series an empty line is a step with no value, and to skip it would shift the windows.
@@ -49,7 +48,7 @@ def table_from_cells(
         if not isinstance(values := cells[position], np.ndarray):
             return text_column(position)
         text = cache(partial(text_column, position))
-        return ParsedColumn(values if kept is None else values[kept], settings.missing_values, text, form.is_sheet)
+        return ParsedColumn(values if kept is None else values[kept], settings.missing_values, text, is_sheet)
 
     def line_of_kept(row: int) -> int:
         return line_of(row if kept is None else kept[row])

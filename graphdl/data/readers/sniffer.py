@@ -46,10 +46,6 @@ class TableFormat:
     # How many lines come before the rows
     start: int
 
-    @property
-    def is_sheet(self) -> bool:
-        return not self.separator
-
 
 def split_rows(lines: Iterable[str], separator: str, start: int = 0, *, strict: bool = False) -> Iterator[Row]:
     """Split lines into rows of cells. `start` is the number of lines before the first of these."""
@@ -112,13 +108,10 @@ def find_header(
 
 
 def ragged(origin: str, row: Row, width: int) -> GraphdlError:
-    """Return the error for a row with too few or too many cells."""
     count = len(row.cells)
     place = f"{origin}, line {row.line}, column {min(count, width) + 1}"
-    notes = [
-        "remove footers, and quote any cell that holds the separator",
-        "if the table's form was mistaken, set `separator`, or `skip` for the lines above the header",
-    ]
+    advice = "if the table's form was mistaken, set `separator`, or `skip` for the lines above the header"
+    notes = ["remove footers, and quote any cell that holds the separator", advice]
     return GraphdlError(f"{place}: the row has {counted(count, 'cell')}, but the table has {width}", None, notes)
 
 

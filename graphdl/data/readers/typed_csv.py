@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from graphdl.data.readers.sniffer import BLANKS, TableFormat, split_rows
 from graphdl.data.tables.arrow import contains_byte, floats_from_arrow
@@ -32,17 +32,14 @@ def read_typed(data: memoryview, sample: Sequence[str], form: TableFormat, cells
     if len(names) < 2 or {*map(len, rows)} != {len(names)}:
         return None
     types = [pa.float64() if _are_floats(column, cells) else pa.string() for column in zip(*rows, strict=True)]
-    parsing = pyarrow.csv.ParseOptions(delimiter=form.separator)
-    conversion = pyarrow.csv.ConvertOptions(
-        column_types=dict(zip(names, types, strict=True)),
-        null_values=list(cells.missing_numbers),
-        decimal_point=cells.decimal or ".",
-    )
+    parsing = ParseOptions(delimiter=form.separator)
+    conversion = ConvertOptions(null_values=list(cells.missing_numbers), decimal_point=cells.decimal or ".")
+    conversion.column_types = dict(zip(names, types, strict=True))
 
     def read_block(block: memoryview) -> Any:
         text = collapse_blanks(bytes(block)) if form.separator == BLANKS else block
-        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 1 << 30), column_names=names)
-        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
+        reading = ReadOptions(use_threads=False, block_size=min(len(text) + 1, 1 << 30), column_names=names)
+        return read_csv(pa.BufferReader(text), reading, parsing, conversion)
 
     blocks = _blocks(data, _BLOCK_BYTES * max(1, len(names) // 50))
     columns = pa.concat_tables(map_in_threads(read_block, blocks, len(data))).columns

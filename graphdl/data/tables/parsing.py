@@ -13,6 +13,8 @@ from typing import TypeAlias
 from graphdl.data.tables.integers import LONG
 
 Label: TypeAlias = str | int | float
+# The `missing_values` of a data block
+Markers: TypeAlias = Sequence[str | float] | None
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", "#N/A", "<NA>"])
 # Among words these may be real: "None" is a kind of garage and "Na" is sodium.
@@ -30,10 +32,7 @@ def _number(point: str, group: str) -> re.Pattern[str]:
 _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
 _INTEGER = re.compile(r"([-+]?\d{1,299})(?:\.0*)?")
 _ALIKE_DIGITS = str.maketrans("23456789", "11111111")
-_TO_PYTHON = {
-    ".": str.maketrans("−", "-", ",'’ \u00a0\u202f"),
-    ",": str.maketrans("−,", "-.", ".'’ \u00a0\u202f"),
-}
+_TO_PYTHON = {".": str.maketrans("−", "-", ",'’ \u00a0\u202f"), ",": str.maketrans("−,", "-.", ".'’ \u00a0\u202f")}
 _DECORATED = re.compile(r"[-+−(<>'$€£¥\s]{0,4}[.,]?\d[\d.,'’\s]*(?:[eE][-+−]?\d+)?[-%$€£¥)]{0,2}|[-+]?inf(?:inity)?")
 _QUANTITY = re.compile(r"[-+−]?[.,]?\d[\d.,]*\s?([^\d\s.,][^\d\s]{0,11}[23]?)")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -60,7 +59,7 @@ class CellFormat:
 
     # None where the table has not shown which mark it uses
     decimal: str | None
-    missing_values: Sequence[str | float] | None
+    missing_values: Markers
     version: int
     kind: CellKind = CellKind.UNTYPED
     # Semicolons come from places where 1.234 is more than a thousand.
@@ -136,7 +135,6 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     point, comma = _NUMBERS["."].fullmatch, _NUMBERS[","].fullmatch
     # Many numbers have few forms, and each form is matched once.
     forms = Counter("\0".join(cells).translate(_ALIKE_DIGITS).split("\0"))
-    lead = sum(
-        count * (bool(point(form)) - bool(comma(form))) for form, count in forms.items() if "." in form or "," in form
-    )
+    marked = (form for form in forms if "." in form or "," in form)
+    lead = sum(forms[form] * (bool(point(form)) - bool(comma(form))) for form in marked)
     return "." if lead > 0 else "," if lead < 0 else None

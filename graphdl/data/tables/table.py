@@ -11,7 +11,7 @@ import numpy as np
 from graphdl._util.wording import listed, one_line, quoted
 from graphdl.data.tables.integers import LongIntegers, long_in
 from graphdl.data.tables.labels import ExpectedLabels
-from graphdl.data.tables.parsing import Label, clean, number_label, read_label
+from graphdl.data.tables.parsing import Label, Markers, clean, number_label, read_label
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import Array
 
@@ -33,9 +33,9 @@ class Categories(NamedTuple):
 class Column(ABC):
     """One column of a table, which an input reads as numbers or as categories."""
 
-    @abstractmethod
     def holds_numbers(self) -> bool:
         """Whether the column is meant as numbers, though some of its cells may be wrong."""
+        return True
 
     @abstractmethod
     def numbers(self) -> Array:
@@ -45,9 +45,9 @@ class Column(ABC):
     def categories(self, expected: ExpectedLabels = None) -> Categories:
         """Return the values as categories, spelt as the `expected` labels are."""
 
-    @abstractmethod
     def is_empty(self) -> bool:
         """Whether no cell has anything in it."""
+        return False
 
     def cell(self, row: int) -> str:
         """Return a cell as the source wrote it, or "" if the source has no text."""
@@ -69,20 +69,12 @@ class NumberColumn(Column):
     """
 
     def __init__(
-        self,
-        values: Array,
-        missing_values: Sequence[str | float] | None,
-        *,
-        is_missing: Array | None = None,
-        are_integers: bool = False,
+        self, values: Array, missing_values: Markers, *, is_missing: Array | None = None, are_integers: bool = False
     ) -> None:
         self._values, self._is_missing = values, is_missing
         self._is_finite = values.dtype.kind != "f"
-        self._are_integers = are_integers or values.dtype.kind != "f"
+        self._are_integers = are_integers or self._is_finite
         self._markers = [mark for mark in map(read_label, map(str, missing_values or ())) if not isinstance(mark, str)]
-
-    def holds_numbers(self) -> bool:
-        return True
 
     def dtype(self) -> str:
         if self._are_integers:

@@ -1,6 +1,6 @@
 """Columns of text, which are parsed as numbers or as categories on demand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from graphdl.data.tables import parsing
 from graphdl.data.tables.arrow import arrow_strings, contains_byte, from_arrow, to_arrow
 from graphdl.data.tables.integers import LongIntegers, long_integers, long_rows
 from graphdl.data.tables.labels import ExpectedLabels, labels_of
-from graphdl.data.tables.parsing import CellFormat, CellKind
+from graphdl.data.tables.parsing import CellFormat, CellKind, Markers
 from graphdl.data.tables.table import Categories, CellError, Column, NumberColumn
 from graphdl.graph import Array
 
@@ -100,7 +100,6 @@ class TextColumn(Column):
         return self._parsed[0]
 
     def _decimal(self) -> str:
-        """Return the decimal mark that the numbers were read with."""
         if self._format.decimal or self._plain_numbers() is not None:
             return self._format.decimal or "."
         return parsing.decimal_mark(self._texts()[0]) or "."
@@ -155,14 +154,10 @@ class ParsedColumn(NumberColumn):
     """
 
     def __init__(
-        self,
-        values: Array,
-        missing_values: Sequence[str | float] | None,
-        text: Callable[[], TextColumn],
-        may_be_integers: bool = False,
+        self, values: Array, markers: Markers, text: Callable[[], TextColumn], may_be_integers: bool = False
     ) -> None:
         are_integers = may_be_integers and not (values > np.floor(values)).any()
-        super().__init__(values, missing_values, are_integers=are_integers)
+        super().__init__(values, markers, are_integers=are_integers)
         self._text = text
 
     def has_cell(self, row: int) -> bool:

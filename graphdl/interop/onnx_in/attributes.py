@@ -15,6 +15,9 @@ from graphdl.errors import GraphdlError
 from graphdl.graph import Array
 from graphdl.interop.onnx_in.script import Unsupported
 
+# These change nothing in what an op computes here, or say what the graph shows too, such as the type of a result.
+_IGNORED = ("cubic_coeff_a", "dtype", "hidden_size", "num_outputs", "seed", "stash_type", "storage_order")
+
 
 def array_of(tensor: TensorProto) -> Array:
     try:
@@ -47,7 +50,7 @@ def called(rule: Callable[..., Any], node: NodeProto, opset: int, *inputs: Any, 
     attributes = {name: value for name, value in defaults.items() if name in taken}
     for name, value in attributes_of(node).items():
         # A list with no stated default, such as `activation_alpha`, is empty by default.
-        if name in taken or not np.array_equal(value, defaults.get(name, [])):
+        if name in taken or not (name in _IGNORED or np.array_equal(value, defaults.get(name, []))):
             attributes[name] = value
     try:
         return rule(*inputs, **attributes, **extras)

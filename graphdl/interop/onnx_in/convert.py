@@ -3,9 +3,8 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -24,11 +23,11 @@ from graphdl.ops.casts import DTYPES
 
 _DTYPES: dict[int, str] = {helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
 _OLDEST_OPSET = 7
+_LACKS = "cannot import this model: graphdl has nothing for "
 _NEVER_OVERFLOW = {*MOVES, "ArgMax", "ArgMin", "Cast", "CastLike", "Expand", "Flatten", "Max", "Min", "Split", "Tile"}
 
 
-@dataclass(frozen=True)
-class Converted:
+class Converted(NamedTuple):
     text: str
     tensors: dict[str, Array]
     precision: str
@@ -47,9 +46,8 @@ def convert(model: ModelProto, until: Sequence[str] = ()) -> Converted:
         model = onnx.shape_inference.infer_shapes(inline_local_functions(model) if model.functions else model)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise GraphdlError(f"the model is not valid ONNX: {one_line(str(error))[:300]}") from None
-    return _Conversion(
-        model, opset, [_value_of(model, name) for name in until] or [each.name for each in model.graph.output]
-    ).run()
+    outputs = [_value_of(model, name) for name in until] or [each.name for each in model.graph.output]
+    return _Conversion(model, opset, outputs).run()
 
 
 def _value_of(model: ModelProto, name: str) -> str:
@@ -69,14 +67,13 @@ class _Conversion:
             if any(self._readers[name] for name in node.output if name):
                 self._nodes.insert(0, node)
                 self._readers.update(node.input)
-        self._types = {
-            each.name: each.type.tensor_type.elem_type for each in (*graph.input, *graph.value_info, *graph.output)
-        }
+        declared = (*graph.input, *graph.value_info, *graph.output)
+        self._types = {each.name: each.type.tensor_type.elem_type for each in declared}
         self._types |= {each.name: each.data_type for each in graph.initializer}
         is_single = TensorProto.DOUBLE not in self._types.values() and TensorProto.FLOAT in self._types.values()
         self._precision = "float32" if is_single else "float64"
         self._values: dict[str, Value] = {}
-        self._problems: dict[str, None] = {}
+        self._problems: list[str] = []
 
     def run(self) -> Converted:
         script = self._script
@@ -85,11 +82,11 @@ class _Conversion:
         for weight in (each for each in self._graph.initializer if self._readers[each.name]):
             array = array_of(weight)
             if array.dtype.kind in "OSUc":
-                self._problems[f"the type of the tensor {weight.name}"] = None
+                self._problems.append(f"the type of the tensor {weight.name}")
             else:
                 self._constant(weight.name, array, is_weight=array.dtype.kind == "f")
         if self._graph.sparse_initializer:
-            self._problems["sparse weights"] = None
+            self._problems.append("sparse weights")
         inputs = [each for each in self._graph.input if self._readers[each.name] and each.name not in self._values]
         given, results = self._spellings([each.name for each in inputs])
         for each in inputs:
@@ -97,14 +94,13 @@ class _Conversion:
         for node in self._nodes:
             self._try(node)
         if self._problems:
-            raise GraphdlError(f"cannot import this model: graphdl has nothing for {'; '.join(self._problems)}")
+            raise GraphdlError(_LACKS + "; ".join(dict.fromkeys(self._problems)))
         try:
             texts = [f"{self._values[name]}" for name in results]
         except Unsupported as error:
-            raise GraphdlError(f"cannot import this model: graphdl has nothing for an output with {error}") from None
-        for (name, spelling), text, dtype in zip(
-            results.items(), texts, script.dtypes(texts, self._precision), strict=True
-        ):
+            raise GraphdlError(f"{_LACKS}an output with {error}") from None
+        dtypes = script.dtypes(texts, self._precision)
+        for (name, spelling), text, dtype in zip(results.items(), texts, dtypes, strict=True):
             wanted = self._dtype(name) or dtype
             script.add(f"output {spelling} = {text if wanted == dtype else typed(text, wanted)}")
         renamed = {ours: theirs for theirs, ours in [*given.items(), *results.items()] if ours.strip("`") != theirs}
@@ -117,28 +113,22 @@ class _Conversion:
         """Those of the inputs and of the outputs. All that keep their names have them before any name is made up."""
         script = self._script
         given = {name: script.keep(name) for name in inputs}
-        own = {
-            name: script.keep(name)
-            for name in self._outputs
-            if name not in given and not column_owner(name, self._outputs)
-        }
-        return (
-            {name: spelling or script.name(name) for name, spelling in given.items()},
-            {name: own.get(name) or script.name(name) for name in self._outputs},
-        )
+        keepable = [name for name in self._outputs if name not in given and not column_owner(name, self._outputs)]
+        own = {name: script.keep(name) for name in keepable}
+        given_names = {name: spelling or script.name(name) for name, spelling in given.items()}
+        return given_names, {name: own.get(name) or script.name(name) for name in self._outputs}
 
     def _input(self, declared: onnx.ValueInfoProto, name: str) -> None:
         kind = declared.type.tensor_type
         # Some exporters write a free size as -1.
         dims = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in kind.shape.dim]
         if not declared.type.HasField("tensor_type") or kind.elem_type not in _DTYPES:
-            self._problems[f"the type of the input {declared.name}"] = None
+            self._problems.append(f"the type of the input {declared.name}")
         elif None in dims[1:] or not kind.HasField("shape"):
-            self._problems[f"a free size other than the first in the input {declared.name} (export it at one size)"] = (
-                None
-            )
+            advice = "export it at one size"
+            self._problems.append(f"a free size other than the first in the input {declared.name} ({advice})")
         elif 0 in dims:
-            self._problems[f"a size of 0 in the input {declared.name}"] = None
+            self._problems.append(f"a size of 0 in the input {declared.name}")
         else:
             shape = tuple(N if dim is None else dim for dim in dims)
             self._script.add(f"input {name}: {show(shape)}")
@@ -170,10 +160,10 @@ class _Conversion:
                 refuse_if(any(0 in end.shape for end in ends), "an empty result")
         except (Unsupported, GraphdlError) as error:
             reason = error.message if isinstance(error, GraphdlError) else str(error)
-            self._problems[f"{kind} with {reason}" if reason else kind] = None
+            self._problems.append(f"{kind} with {reason}" if reason else kind)
         except (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError):
             # ONNX's checker does not compare axes and positions with the shapes.
-            self._problems[f"{kind} with settings that do not fit its inputs"] = None
+            self._problems.append(f"{kind} with settings that do not fit its inputs")
 
     def _convert(self, kind: str, node: NodeProto, inputs: list[Value | None]) -> None:
         given, script = [x for x in inputs if x], self._script
@@ -187,9 +177,8 @@ class _Conversion:
             return self._constant(node.output[0], given[0].array, is_weight=True)
         if kind in FOLDED and self._fold(node, given):
             return None
-        types = {
-            self._types.get(name, TensorProto.FLOAT) for name in (*node.output, *node.input[kind == "Cast" :]) if name
-        }
+        names = filter(None, (*node.output, *node.input[kind == "Cast" :]))
+        types = {self._types.get(name, TensorProto.FLOAT) for name in names}
         for odd in types.difference(_DTYPES):
             raise Unsupported(f"the type {TensorProto.DataType.Name(odd).lower()}")
         script.stem = node.name or node.output[0]
@@ -204,26 +193,22 @@ class _Conversion:
         else:
             refuse_if(kind not in tensors.RULES, "")
             rule = (tensors.WHOLE_RULES if is_integer else {}).get(kind, tensors.RULES[kind])
-            takes_outputs = "outputs" in inspect.signature(rule).parameters
-            extra = (
-                {"outputs": [self._readers[name] > 0 and name != "" for name in node.output]} if takes_outputs else {}
-            )
+            are_read = [self._readers[name] > 0 and name != "" for name in node.output]
+            extra = {"outputs": are_read} if "outputs" in inspect.signature(rule).parameters else {}
             results = called(rule, node, script.opset, script, *inputs, **extra)
         if isinstance(results, np.ndarray):
             return self._constant(node.output[0], results)
         results = results if isinstance(results, list) else [results]
-        refuse_if(
-            any(name and self._readers[name] for name in node.output[len(results) :]), f"{len(node.output)} outputs"
-        )
+        unmade = node.output[len(results) :]
+        refuse_if(any(name and self._readers[name] for name in unmade), f"{len(node.output)} outputs")
         if is_integer and kind not in _NEVER_OVERFLOW:
             # ONNX cuts off fractions and wraps round after each op.
-            results = [Last(typed(x.text, dtype)) if isinstance(x, Last) else typed(x, dtype) for x in results]
+            results = [Last(typed(x, dtype)) if isinstance(x, Last) else typed(x, dtype) for x in results]
         pairs = zip(node.output, results, strict=False)
         self._values |= {name: script.value(result, name) for name, result in pairs if name}
         # So that a recurrent layer can tell that it starts from nothing.
-        if (kind in ("Slice", "Expand") and given[0].is_zero) or (
-            kind == "ConstantOfShape" and not attributes.get("value")
-        ):
+        is_blank = kind == "ConstantOfShape" and not attributes.get("value")
+        if is_blank or (kind in ("Slice", "Expand") and given[0].is_zero):
             self._values[node.output[0]].is_zero = True
         return None
 
@@ -240,11 +225,10 @@ class _Conversion:
         return results is not None
 
 
-def _elementwise(rule: Callable[..., str], inputs: Sequence[Value | None]) -> str | Last:
+def _elementwise(rule: Callable[..., str], inputs: Sequence[Value | None]) -> str:
     """Channels stay last if they are last in every operand that has any."""
     shaped = [x for x in inputs if x and x.rank]
-    is_last = any(x.is_last for x in shaped) and all(
-        x.rank == shaped[0].rank and (x.is_last or x.constant is not None) for x in shaped
-    )
+    may_be_last = all(x.rank == shaped[0].rank and (x.is_last or x.constant is not None) for x in shaped)
+    is_last = may_be_last and any(x.is_last for x in shaped)
     text = rule(*(x and x.spelt(is_last) for x in inputs))
     return Last(text) if is_last else text

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from graphdl.graph import Dim, product
-from graphdl.interop.onnx_in.script import Script, Value, listed, refuse_if
+from graphdl.graph import Dim, product, show
+from graphdl.interop.onnx_in.script import Script, Value, refuse_if
 from graphdl.interop.onnx_in.tensors import converts
 
 # A letter, or for an axis under the dots, its position from their end.
@@ -41,7 +41,7 @@ def _arranged(x: Value, labels: Labels, wanted: Labels) -> str:
 
 
 def _reshaped(text: str, shape: Sequence[Dim], wanted: Sequence[Dim]) -> str:
-    return text if list(shape) == list(wanted) else f"reshape({text}, {listed(wanted)})"
+    return text if list(shape) == list(wanted) else f"reshape({text}, {show(wanted)})"
 
 
 def _product(s: Script, a: Value, left: Labels, b: Value, right: Labels, later: set[str]) -> tuple[Value, Labels]:

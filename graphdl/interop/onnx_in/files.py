@@ -12,7 +12,7 @@ from graphdl._util.wording import listed, one_line, printable
 from graphdl.backends import get_backend
 from graphdl.errors import GraphdlError, Source
 from graphdl.interop.onnx_in.convert import convert
-from graphdl.interop.onnx_limits import check_size
+from graphdl.interop.onnx_out.writer import check_size
 from graphdl.lang import ModelFile
 from graphdl.lang.tooling.formatter import formatted
 from graphdl.model import Model, load

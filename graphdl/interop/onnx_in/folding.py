@@ -93,9 +93,8 @@ def _evaluated(node: NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[
         start, stop, step = (feeds[name].item() for name in node.input)
         refuse_if(not abs(stop - start) <= _MOST_ENTRIES * abs(step), "so many entries")
     # Given a bare node, the evaluator ignores the opset.
-    inputs, outputs = (
-        [helper.make_empty_tensor_value_info(name) for name in names if name] for names in (feeds, node.output)
-    )
+    inputs = [helper.make_empty_tensor_value_info(name) for name in feeds if name]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     try:
         with np.errstate(all="ignore"):
             evaluator = ReferenceEvaluator(helper.make_graph([node], "", inputs, outputs), opsets={"": opset})

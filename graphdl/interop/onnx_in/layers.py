@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.graph import known
-from graphdl.interop.onnx_in.script import Last, Script, Value, are_own, listed, number, refuse_if, sizes
+from graphdl.graph import known, show
+from graphdl.interop.onnx_in.script import Last, Script, Value, are_own, number, refuse_if, sizes
 from graphdl.interop.onnx_in.tensors import converts
+
+_NOT_REPEATING = "anything but repeating pixels"
 
 
 def _settings(**given: Any) -> str:
@@ -25,13 +27,7 @@ def _shortened(value: Any) -> Any:
 
 class _Window:
     def __init__(
-        self,
-        x: Value,
-        kernel_shape: Any,
-        strides: Any = None,
-        dilations: Any = None,
-        pads: Any = None,
-        auto_pad: str = "NOTSET",
+        self, x: Value, kernel_shape: Any, strides: Any = (), dilations: Any = (), pads: Any = (), auto_pad: str = ""
     ) -> None:
         self.size = list(kernel_shape)
         rank = len(self.size)
@@ -43,6 +39,9 @@ class _Window:
         if auto_pad.startswith("SAME"):
             moves = zip(self.lengths, self.strides, self.spans, strict=True)
             self.share([max((-(-n // step) - 1) * step + span - n, 0) for n, step, span in moves])
+
+    def settings(self, **others: Any) -> str:
+        return _settings(stride=self.strides, padding=self.pads, dilation=self.dilations, **others)
 
     def share(self, totals: list[int]) -> None:
         self.pads = [[total // 2, total - total // 2][:: 1 if self.is_upper else -1] for total in totals]
@@ -60,27 +59,18 @@ class _Window:
 @converts("Conv")
 def _conv(s: Script, x: Value, w: Value, b: Value | None = None, group: int = 1, **window: Any) -> Last:
     moves = _Window(x, **{"kernel_shape": w.shape[2:], **window})
-    how = _settings(stride=moves.strides, padding=moves.pads, dilation=moves.dilations, groups=group)
+    how = moves.settings(groups=group)
     order, image = [*range(2, w.rank), 1, 0], x.spelt(channels_last=True)
     if w.rank == 4 and are_own(w, b):
         name = s.layer({"w": np.transpose(w.array, order), **({"b": b.array} if b else {})})
-        return Last(
-            f"conv2d({image}, {w.shape[0]}, {_shortened(moves.size)}{how}{'' if b else ', bias=false'}, {name})"
-        )
+        how += "" if b else ", bias=false"
+        return Last(f"conv2d({image}, {w.shape[0]}, {_shortened(moves.size)}{how}, {name})")
     return Last(f"conv({image}, transpose({w}, {order}){how})" + (f" + {b}" if b else ""))
 
 
 @converts("ConvTranspose")
-def _conv_transpose(
-    s: Script,
-    x: Value,
-    w: Value,
-    b: Value | None = None,
-    group: int = 1,
-    output_padding: Any = None,
-    output_shape: Any = None,
-    **window: Any,
-) -> Last:
+def _conv_transpose(s: Script, x: Value, w: Value, b: Value | None = None, *, group: int, **window: Any) -> Last:
+    output_padding, output_shape = window.pop("output_padding", None), window.pop("output_shape", None)
     moves, rank = _Window(x, **{"kernel_shape": w.shape[2:], **window}), w.rank - 2
     extras = list(output_padding or [0] * rank)
     if output_shape or window.get("auto_pad", "").startswith("SAME"):
@@ -89,11 +79,9 @@ def _conv_transpose(
         moves.share([max(has - want, 0) for has, want in zip(full, wanted, strict=True)])
         extras = [extra + max(want - has, 0) for extra, has, want in zip(extras, full, wanted, strict=True)]
     inputs, outputs = w.shape[0] // group, w.shape[1]
-    grouped = f"transpose(reshape({w}, {listed([group, inputs, *w.shape[1:]])}), {[*range(3, rank + 3), 1, 0, 2]})"
-    kernel = f"reshape({grouped}, {listed([*w.shape[2:], inputs, group * outputs])})"
-    how = _settings(
-        stride=moves.strides, padding=moves.pads, dilation=moves.dilations, groups=group, output_padding=extras
-    )
+    grouped = f"transpose(reshape({w}, {show([group, inputs, *w.shape[1:]])}), {[*range(3, rank + 3), 1, 0, 2]})"
+    kernel = f"reshape({grouped}, {show([*w.shape[2:], inputs, group * outputs])})"
+    how = moves.settings(groups=group, output_padding=extras)
     return Last(f"conv_transpose({x.spelt(channels_last=True)}, {kernel}{how})" + (f" + {b}" if b else ""))
 
 
@@ -103,7 +91,7 @@ def _pool(name: str, image: str, moves: _Window, pads: list[list[int]]) -> str:
 
 
 @converts("MaxPool")
-def _max_pool(s: Script, x: Value, ceil_mode: int = 0, storage_order: int = 0, **window: Any) -> Last:
+def _max_pool(s: Script, x: Value, ceil_mode: int = 0, **window: Any) -> Last:
     moves = _Window(x, **window)
     return Last(_pool("maxpool", x.spelt(channels_last=True), moves, moves.rounded_up() if ceil_mode else moves.pads))
 
@@ -115,23 +103,15 @@ def _average_pool(s: Script, x: Value, ceil_mode: int = 0, count_include_pad: in
     # The pixels that count: those of the image, and perhaps of its stated padding, but not of what rounding adds.
     counted = np.minimum(moves.pads, pads) * count_include_pad
     rest = (pads - counted).tolist()
-    refuse_if(
-        count_include_pad and np.any(rest) and max(moves.dilations) > 1, "ceil_mode, dilations and counted padding"
-    )
+    is_dilated = max(moves.dilations) > 1
+    refuse_if(count_include_pad and np.any(rest) and is_dilated, "ceil_mode, dilations and counted padding")
     share = _pool("avgpool", f"ones({[1, *(moves.lengths + counted.sum(1)).tolist(), 1]})", moves, rest)
     return Last(_pool("avgpool", x.spelt(channels_last=True), moves, pads) + f" / {share}" * bool(np.any(rest)))
 
 
 @converts("Gemm")
 def _gemm(
-    s: Script,
-    a: Value,
-    b: Value,
-    c: Value | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    s: Script, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> str:
     units = b.shape[0 if transB else 1]
     if are_own(b, c) and (alpha, beta, transA) == (1, 1, 0) and (c is None or c.shape == (units,)):
@@ -143,24 +123,13 @@ def _gemm(
 
 @converts("BatchNormalization")
 def _batch_normalisation(
-    s: Script,
-    x: Value,
-    scale: Value,
-    shift: Value,
-    mean: Value,
-    variance: Value,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    training_mode: int = 0,
-    *,
-    outputs: list[bool],
+    s: Script, x: Value, *given: Value, epsilon: float, momentum: float, training_mode: int = 0, outputs: list[bool]
 ) -> Last:
+    scale, shift, mean, variance = given
     # Before opset 14, asking for the statistics is what turns training on.
     refuse_if(training_mode or (s.opset < 14 and len(outputs) > 1), "training mode")
-    image, tensors = (
-        x.spelt(channels_last=True),
-        {"scale": scale, "shift": shift, "running_mean": mean, "running_variance": variance},
-    )
+    image = x.spelt(channels_last=True)
+    tensors = {"scale": scale, "shift": shift, "running_mean": mean, "running_variance": variance}
     if are_own(*tensors.values()):
         name = s.layer({key: value.array for key, value in tensors.items()})
         return Last(f"batchnorm({image}, momentum={round(1 - momentum, 6)}, eps={number(epsilon)}, {name})")
@@ -175,15 +144,7 @@ def _standardised(s: Script, x: str, axes: list[int], epsilon: float) -> tuple[s
 
 @converts("LayerNormalization")
 def _layer_normalisation(
-    s: Script,
-    x: Value,
-    scale: Value,
-    shift: Value | None = None,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-    *,
-    outputs: list[bool],
+    s: Script, x: Value, scale: Value, shift: Value | None = None, *, axis: int, epsilon: float, outputs: list[bool]
 ) -> list[str]:
     if not any(outputs[1:]) and axis % x.rank == x.rank - 1 and shift and are_own(scale, shift):
         return [f"layernorm({x}, eps={number(epsilon)}, {s.layer({'scale': scale.array, 'shift': shift.array})})"]
@@ -192,12 +153,9 @@ def _layer_normalisation(
 
 
 @converts("RMSNormalization")
-def _rms_normalisation(
-    s: Script, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> str:
-    return (
-        f"{x} / sqrt(mean({x} ** 2, {list(range(axis % x.rank, x.rank))}, keepdims=true) + {number(epsilon)}) * {scale}"
-    )
+def _rms_normalisation(s: Script, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5) -> str:
+    axes = list(range(axis % x.rank, x.rank))
+    return f"{x} / sqrt(mean({x} ** 2, {axes}, keepdims=true) + {number(epsilon)}) * {scale}"
 
 
 @converts("InstanceNormalization")
@@ -207,13 +165,11 @@ def _instance_normalisation(s: Script, x: Value, scale: Value, shift: Value, eps
 
 
 @converts("GroupNormalization")
-def _group_normalisation(
-    s: Script, x: Value, scale: Value, shift: Value, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
-) -> str:
+def _group_normalisation(s: Script, x: Value, scale: Value, shift: Value, num_groups: int, epsilon: float) -> str:
     refuse_if(s.opset < 21, "an opset below 21")
-    text, _, _ = _standardised(s, f"{s.value(f'reshape({x}, {listed([x.shape[0], num_groups, -1])})')}", [2], epsilon)
+    text, _, _ = _standardised(s, f"{s.value(f'reshape({x}, {show([x.shape[0], num_groups, -1])})')}", [2], epsilon)
     per_channel = "[..., none]" * (x.rank - 2)
-    return f"reshape({text}, {listed(x.shape)}) * {scale}{per_channel} + {shift}{per_channel}"
+    return f"reshape({text}, {show(x.shape)}) * {scale}{per_channel} + {shift}{per_channel}"
 
 
 @converts("Resize")
@@ -226,16 +182,12 @@ def _resize(
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
-    cubic_coeff_a: float = -0.75,
     axes: list[int] | None = None,
 ) -> Last:
     if s.opset < 11:
         return _upsample(s, x, roi, mode)
     repeats = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")}
-    refuse_if(
-        mode != "nearest" or (coordinate_transformation_mode, nearest_mode) not in repeats,
-        "anything but repeating pixels",
-    )
+    refuse_if(mode != "nearest" or (coordinate_transformation_mode, nearest_mode) not in repeats, _NOT_REPEATING)
     chosen = [axis % x.rank for axis in axes or range(x.rank)]
     if wanted and wanted.array.size:
         lengths = zip(sizes(wanted), (x.shape[axis] for axis in chosen), strict=True)
@@ -249,6 +201,6 @@ def _resize(
 @converts("Upsample")
 def _upsample(s: Script, x: Value, scales: Any, mode: str = "nearest") -> Last:
     factors = sizes(scales)
-    refuse_if(mode != "nearest", "anything but repeating pixels")
+    refuse_if(mode != "nearest", _NOT_REPEATING)
     refuse_if(factors[:2] != [1, 1] or any(factor % 1 for factor in factors), "a scale that is not a whole number")
     return Last(f"upsample({x.spelt(channels_last=True)}, {_shortened([int(factor) for factor in factors[2:]])})")

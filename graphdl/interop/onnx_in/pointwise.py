@@ -28,14 +28,12 @@ def whole_quotient(a: str, b: str) -> str:
 
 
 def _gelu(x: str, approximate: str = "none") -> str:
-    return (
-        f"gelu({x})"
-        if approximate == "none"
-        else f"0.5 * {x} * (1 + tanh(0.7978845608028654 * ({x} + 0.044715 * {x} ** 3)))"
-    )
+    if approximate == "none":
+        return f"gelu({x})"
+    return f"0.5 * {x} * (1 + tanh(0.7978845608028654 * ({x} + 0.044715 * {x} ** 3)))"
 
 
-def _dropout(x: str, ratio: object = None, training_mode: str = "0", seed: int = 0) -> str:
+def _dropout(x: str, ratio: object = None, training_mode: str = "0") -> str:
     refuse_if(training_mode != "0", "training mode")
     return x
 
@@ -89,7 +87,4 @@ RULES: dict[str, Callable[..., str]] = {
 }
 
 # Where the result is a whole number, these stand in.
-WHOLE_RULES: dict[str, Callable[..., str]] = {
-    "Div": whole_quotient,
-    "Clip": _whole_clip,
-}
+WHOLE_RULES: dict[str, Callable[..., str]] = {"Div": whole_quotient, "Clip": _whole_clip}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphdl.graph import Array
-from graphdl.interop.onnx_in.script import Script, Value, are_own, listed, refuse_if
+from graphdl.graph import Array, show
+from graphdl.interop.onnx_in.script import Script, Value, are_own, refuse_if
 from graphdl.interop.onnx_in.tensors import converts
 
 # These take ONNX's weights as they are. They give the state at each step, and then the last states.
@@ -52,7 +52,6 @@ class _Layer:
         s: Script,
         inputs: tuple[Value | None, ...],
         usual_activations: list[bytes],
-        hidden_size: int = 0,
         direction: str = "forward",
         layout: int = 0,
         activations: list[bytes] | None = None,
@@ -92,11 +91,11 @@ class _Layer:
     def results(self, run: Callable[[int], list[Value]]) -> list[str]:
         """ONNX's outputs. For one side, `run` gives `[rows, steps, units]` and perhaps the last cell."""
         states, *cells = zip(*map(run, range(len(self.reversed))), strict=True)
-        every = f"stack({listed(self._steps(x, side) for side, x in enumerate(states))}, axis=2)"
+        every = f"stack({show(self._steps(x, side) for side, x in enumerate(states))}, axis=2)"
         lasts = [[f"{x}[:, -1]" for x in states], *([f"{x}" for x in each] for each in cells)]
         return [
             every if self._layout else f"transpose({every}, [1, 2, 0, 3])",
-            *(f"stack({listed(last)}, axis={self._layout})" for last in lasts),
+            *(f"stack({show(last)}, axis={self._layout})" for last in lasts),
         ]
 
 

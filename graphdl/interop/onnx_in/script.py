@@ -11,7 +11,7 @@ import numpy as np
 
 from graphdl.graph import Array, Dim, Shape, show
 from graphdl.lang.elaborate.builtins import KEYWORDS, builtin_names
-from graphdl.lang.elaborate.incremental import IncrementalElaborator
+from graphdl.lang.elaborate.top_level import IncrementalElaborator
 from graphdl.lang.syntax.ast import is_quotable
 from graphdl.lang.syntax.hints import RESERVED
 from graphdl.transforms import Types, result_types
@@ -73,22 +73,18 @@ class Value:
         order = [0, *range(2, self.rank), 1] if channels_last else [0, self.rank - 1, *range(1, self.rank - 1)]
         if self.holds_rows:
             refuse_if(self.rank > 1, "the number of rows in a matrix")
-            return listed(sizes(self)) if self.rank else f"({sizes(self)[0]})"
+            return show(sizes(self)) if self.rank else f"({sizes(self)[0]})"
         if channels_last not in self.names and self.constant is not None:
             array = self.constant.transpose(order) if channels_last else self.constant
             self.names[channels_last] = self.script.tensor(self.stem, array, self.is_weight)
         elif channels_last not in self.names:
-            self.names[channels_last] = self.script.define(
-                self.stem, f"transpose({self.names[not channels_last]}, {order})"
-            )[0]
+            transposed = f"transpose({self.names[not channels_last]}, {order})"
+            self.names[channels_last], _ = self.script.define(self.stem, transposed)
         return self.names[channels_last]
 
 
-@dataclass(frozen=True)
-class Last:
+class Last(str):
     """An expression whose channels are on its last axis, where ONNX has them second."""
-
-    text: str
 
 
 class Script:
@@ -148,10 +144,9 @@ class Script:
         self.add(f"{name} = {expression}", name)
         return name, self._elaborator.node(name).shape
 
-    def value(self, expression: str | Last, stem: str | None = None) -> Value:
-        is_last = isinstance(expression, Last)
-        name, shape = self.define(stem or self.stem, expression.text if isinstance(expression, Last) else expression)
-        is_last &= len(shape) > 2
+    def value(self, expression: str, stem: str | None = None) -> Value:
+        name, shape = self.define(stem or self.stem, expression)
+        is_last = isinstance(expression, Last) and len(shape) > 2
         return Value(self, name, (shape[0], shape[-1], *shape[1:-1]) if is_last else shape, names={is_last: name})
 
     def values(self, call: str, parts: list[str]) -> list[Value]:
@@ -191,7 +186,7 @@ class Script:
 
     def ones(self, dims: Iterable[Dim]) -> str:
         """A factor that repeats a value, and leaves integers whole."""
-        text = f"ones({listed(dims)})"
+        text = f"ones({show(dims)})"
         return typed(text, "int64") if self.is_integer else text
 
     def dtypes(self, expressions: Sequence[str], precision: str) -> list[str]:
@@ -216,10 +211,10 @@ def sizes(given: Value | Sequence[int] | None) -> list[Any]:
     return given.array.ravel().tolist() if isinstance(given, Value) else list(given or ())
 
 
-def number(given: Value | float | None, default: float = 0.0) -> float:
-    if not isinstance(given, Value):
-        return default if given is None else float(str(np.float32(given)))
-    return float(str(given.array.ravel()[0] * 1))
+def number(given: Value | float | None) -> float:
+    """An attribute or a constant input, with the fewest digits that give it back. One that is left out is 0."""
+    value = given.array.ravel()[0] * 1 if isinstance(given, Value) else np.float32(0 if given is None else given)
+    return float(str(value))
 
 
 def axes_of(given: Value | Sequence[int] | None, rank: int) -> list[int]:
@@ -232,7 +227,3 @@ def subscript(x: Value | str, parts: Mapping[int, object]) -> str:
 
 def typed(expression: str, dtype: str) -> str:
     return f'astype({expression}, "{dtype}")'
-
-
-def listed(dims: Iterable[Dim | str]) -> str:
-    return f"[{', '.join(map(str, dims))}]"

@@ -10,20 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphdl.graph import Array, Dim, Shape, known, product
+from graphdl.graph import Array, Dim, Shape, known, product, show
+from graphdl.interop.onnx_in import script
 from graphdl.interop.onnx_in.pointwise import whole_quotient
-from graphdl.interop.onnx_in.script import (
-    MOST_LITERAL_ENTRIES,
-    Last,
-    Script,
-    Value,
-    axes_of,
-    listed,
-    number,
-    refuse_if,
-    sizes,
-    subscript,
-)
+from graphdl.interop.onnx_in.script import Last, Script, Value, axes_of, number, refuse_if, sizes, subscript
 
 RULES: dict[str, Callable[..., Any]] = {}
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -31,24 +21,20 @@ _FAR = 2**31 - 1
 
 
 def converts(kind: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        RULES[kind] = rule
-        return rule
-
-    return register
+    return partial(RULES.setdefault, kind)  # type: ignore[return-value]
 
 
 @converts("Reshape")
 def _reshape(s: Script, x: Value, shape: Value, allowzero: int = 0) -> str:
     dims = [x.shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(sizes(shape))]
-    return f"reshape({x}, {listed(dims)})"
+    return f"reshape({x}, {show(dims)})"
 
 
 @converts("Flatten")
 def _flatten(s: Script, x: Value, axis: int = 1) -> str:
     if axis == 1 and x.rank > 1:
         return f"flatten({x.spelt(channels_last=x.is_last and product(x.shape[2:]) == 1)})"
-    return f"reshape({x}, {listed([product(x.shape[:axis]), product(x.shape[axis:])])})"
+    return f"reshape({x}, {show([product(x.shape[:axis]), product(x.shape[axis:])])})"
 
 
 @converts("Squeeze")
@@ -64,7 +50,7 @@ def _unsqueeze(s: Script, x: Value, axes: Any) -> str:
 
 
 @converts("Transpose")
-def _transpose(s: Script, x: Value, perm: list[int] | None = None) -> str | Last:
+def _transpose(s: Script, x: Value, perm: list[int] | None = None) -> str:
     if x.rank > 2 and perm == [0, x.rank - 1, *range(1, x.rank - 1)]:
         return Last(f"{x}")
     if x.is_last and perm == [0, *range(2, x.rank), 1]:
@@ -73,16 +59,14 @@ def _transpose(s: Script, x: Value, perm: list[int] | None = None) -> str | Last
 
 
 @converts("Concat")
-def _concat(s: Script, *parts: Value, axis: int) -> str | Last:
+def _concat(s: Script, *parts: Value, axis: int) -> str:
     if axis == 1 and all(part.is_last for part in parts):
-        return Last(f"concat({listed(part.spelt(channels_last=True) for part in parts)}, axis=-1)")
-    return f"concat({listed(f'{part}' for part in parts)}, axis={axis})"
+        return Last(f"concat({show(part.spelt(channels_last=True) for part in parts)}, axis=-1)")
+    return f"concat({show(f'{part}' for part in parts)}, axis={axis})"
 
 
 @converts("Split")
-def _split(
-    s: Script, x: Value, split: Any = None, axis: int = 0, num_outputs: int = 0, *, outputs: list[bool]
-) -> list[str]:
+def _split(s: Script, x: Value, split: Any = None, *, axis: int, outputs: list[bool]) -> list[str]:
     each = (x.shape[axis] + len(outputs) - 1) // len(outputs)
     edges = list(itertools.accumulate(sizes(split) or [each] * len(outputs), initial=0))
     return [subscript(x, {axis % x.rank: f"{start}:{stop}"}) for start, stop in itertools.pairwise(edges)]
@@ -135,7 +119,7 @@ def _expand(s: Script, x: Value, shape: Value) -> str:
 def _constant_of_shape(s: Script, shape: Value, value: Any = None) -> str | Array:
     """A small one stays a constant, as it may go on to be sizes: PyTorch builds a Pad's from a run of zeros."""
     dims, fill = sizes(shape), np.float32(0) if value is None else value.ravel()[0]
-    if isinstance(count := product(dims), int) and 0 < count <= MOST_LITERAL_ENTRIES:
+    if isinstance(count := product(dims), int) and 0 < count <= script.MOST_LITERAL_ENTRIES:
         return np.full(dims, fill)
     return f"{s.tensor('fill', np.asarray(fill))} * {s.ones(dims)}"
 
@@ -146,36 +130,16 @@ def _range(s: Script, start: Value, limit: Value, delta: Value) -> str:
     return f"arange({sizes(start)[0]}, {sizes(limit)[0]}, {sizes(delta)[0]})"
 
 
-def _noise(draw: str, like: Value | None, shape: Any) -> str:
-    return f"{draw}({listed(like.shape if like else shape)})"
-
-
 @converts("RandomNormal")
 @converts("RandomNormalLike")
-def _normal(
-    s: Script,
-    like: Value | None = None,
-    shape: Any = (),
-    mean: float = 0,
-    scale: float = 1,
-    dtype: int = 1,
-    seed: float = 0,
-) -> str:
-    return f"{number(mean)} + {number(scale)} * {_noise('random_normal', like, shape)}"
+def _normal(s: Script, like: Value | None = None, shape: Any = (), mean: float = 0, scale: float = 1) -> str:
+    return f"{number(mean)} + {number(scale)} * random_normal({show(like.shape if like else shape)})"
 
 
 @converts("RandomUniform")
 @converts("RandomUniformLike")
-def _uniform(
-    s: Script,
-    like: Value | None = None,
-    shape: Any = (),
-    low: float = 0,
-    high: float = 1,
-    dtype: int = 1,
-    seed: float = 0,
-) -> str:
-    return f"{number(low)} + {number(high - low)} * {_noise('random_uniform', like, shape)}"
+def _uniform(s: Script, like: Value | None = None, shape: Any = (), low: float = 0, high: float = 1) -> str:
+    return f"{number(low)} + {number(high - low)} * random_uniform({show(like.shape if like else shape)})"
 
 
 @converts("Tile")
@@ -183,7 +147,7 @@ def _tile(s: Script, x: Value, repeats: Value) -> str:
     counts = sizes(repeats)
     wide = s.ones(size for count, dim in zip(counts, x.shape, strict=True) for size in (count, dim))
     spaced = subscript(x, dict.fromkeys(range(0, 2 * x.rank, 2), "none"))
-    return f"reshape({spaced} * {wide}, {listed(count * dim for count, dim in zip(counts, x.shape, strict=True))})"
+    return f"reshape({spaced} * {wide}, {show(count * dim for count, dim in zip(counts, x.shape, strict=True))})"
 
 
 @converts("Pad")
@@ -216,31 +180,29 @@ def _triangle(s: Script, x: Value, k: Value | None = None, upper: int = 1) -> st
 def _depth_to_space(s: Script, x: Value, blocksize: int, mode: str = "DCR") -> str:
     (rows, channels, height, width), size = x.shape, blocksize
     left = channels // size**2
-    split, order = (
-        ([size, size, left], [0, 3, 4, 1, 5, 2]) if mode == "DCR" else ([left, size, size], [0, 1, 4, 2, 5, 3])
-    )
-    blocks = f"transpose(reshape({x}, {listed([rows, *split, height, width])}), {order})"
-    return f"reshape({blocks}, {listed([rows, left, height * size, width * size])})"
+    split = [size, size, left] if mode == "DCR" else [left, size, size]
+    order = [0, 3, 4, 1, 5, 2] if mode == "DCR" else [0, 1, 4, 2, 5, 3]
+    blocks = f"transpose(reshape({x}, {show([rows, *split, height, width])}), {order})"
+    return f"reshape({blocks}, {show([rows, left, height * size, width * size])})"
 
 
 @converts("SpaceToDepth")
 def _space_to_depth(s: Script, x: Value, blocksize: int) -> str:
     (rows, channels, height, width), size = x.shape, blocksize
-    blocks = f"reshape({x}, {listed([rows, channels, height // size, size, width // size, size])})"
-    deeper = listed([rows, channels * size**2, height // size, width // size])
+    blocks = f"reshape({x}, {show([rows, channels, height // size, size, width // size, size])})"
+    deeper = show([rows, channels * size**2, height // size, width // size])
     return f"reshape(transpose({blocks}, [0, 3, 5, 1, 2, 4]), {deeper})"
 
 
 def _reduction(
     form: str, s: Script, x: Value, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> str | Last:
+) -> str:
     chosen = axes_of(axes, x.rank) or ([] if noop_with_empty_axes else list(range(x.rank)))
+    keep = ", keepdims=true" * keepdims
     if x.is_last and chosen == list(range(2, x.rank)):
-        text = form.format(
-            x=x.spelt(channels_last=True), how=f"axis={list(range(1, x.rank - 1))}" + ", keepdims=true" * keepdims
-        )
+        text = form.format(x=x.spelt(channels_last=True), how=f"axis={list(range(1, x.rank - 1))}{keep}")
         return Last(text) if keepdims else text
-    return form.format(x=f"{x}", how=f"axis={chosen}" + ", keepdims=true" * keepdims)
+    return form.format(x=f"{x}", how=f"axis={chosen}{keep}")
 
 
 _REDUCTIONS = {kind: f"{kind.lower()}({{x}}, {{how}})" for kind in ("Sum", "Mean", "Max", "Min", "LogSumExp")}
@@ -272,7 +234,7 @@ def _along_axis(form: Callable[[Value, int], str], s: Script, x: Value, axis: in
         return form(x, axis)
     # Before opset 13 these ops took all the axes from `axis` on as one.
     flat = s.value(_flatten(s, s.value(f"{x}"), axis))
-    return f"reshape({form(flat, -1)}, {listed(x.shape)})"
+    return f"reshape({form(flat, -1)}, {show(x.shape)})"
 
 
 def _hardmax(x: Value, axis: int) -> str:

@@ -4,12 +4,14 @@ Every float has the model's precision, as most runtimes prefer, unless rounding 
 answers. Then the inputs concerned have 64 bits, and every value has the type in which graphdl computes it.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import networkx as nx
 import numpy as np
 
 from graphdl.data import Encoding
 from graphdl.graph import Array, Node, dependents, walk
+from graphdl.graph.dag import to_networkx
 from graphdl.graph.rules import gives_integer
 from graphdl.ops import Role
 from graphdl.ops.arithmetic import divide, multiply
@@ -40,9 +42,9 @@ class Typing:
         self._reads, self._fixed, self._encoding, self._precision = reads, fixed, encoding, precision
         self._inputs = {node: node.attrs["name"] for node in reads if node.is_variable}
         self._learned = dependents(walk([*fixed, *reads]), in_role(Role.PARAM, Role.STATE))
-        self._readers = _readers(reads, lambda node: reads[node])
-        self._written = _readers(walk(outputs), lambda node: node.operands)
-        self._outputs = set(outputs)
+        self._readers = nx.DiGraph(dict(reads)).pred
+        # The readers of each node as the model has it, before any is expanded
+        self._written = to_networkx(outputs).succ
         self._fragile = [node for node in reads if self._magnifies_rounding(node)]
         self.inputs = self._input_types(outputs)
 
@@ -74,12 +76,10 @@ class Typing:
         chosen = {}
         for node, name in self._inputs.items():
             asked = {x.attrs["dtype"] if x.op is astype else None for x in self._written.get(node, ())}
-            dtype = trained.get(name, "float64")
+            dtype, only = trained.get(name, "float64"), asked.pop() if len(asked) == 1 else None
             if node.attrs["classes"] is not None or node in indices:
                 chosen[name] = "int64"
-            elif (
-                len(asked) == 1 and (only := asked.pop()) and (name not in trained or is_float(only) == is_float(dtype))
-            ):
+            elif only and (name not in trained or is_float(only) == is_float(dtype)):
                 chosen[name] = only
             elif node in wide and dtype not in ("uint8", "float32"):
                 chosen[name] = "int64" if node in whole and not is_float(dtype) else "float64"
@@ -112,7 +112,7 @@ class Typing:
             return isinstance(length, int) and length > 2**24
         if kind in _CUTS:
             # Not the `floor` inside other ops, such as the check of an index.
-            return node not in self._learned and (node in self._written or node in self._outputs)
+            return node not in self._learned and node in self._written
         if kind not in ("add", "subtract", "sin", "cos") and not node.op.is_comparison:
             return False
         for offset in (x for x in node.operands if x in self._fixed):
@@ -135,14 +135,6 @@ class Typing:
             return False
         columns = self._encoding.features.get(name)
         return not columns or any(abs(median) > _LARGE for column in columns for median in column.fill)
-
-
-def _readers(nodes: Iterable[Node], reads: Callable[[Node], Iterable[Node]]) -> dict[Node, list[Node]]:
-    found: dict[Node, list[Node]] = {}
-    for node in nodes:
-        for other in reads(node):
-            found.setdefault(other, []).append(node)
-    return found
 
 
 def _indices(roots: Collection[Node]) -> set[Node]:

@@ -8,29 +8,29 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
 from graphdl._version import __version__
-from graphdl.data import Encoding
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Kind, Node, dependents, has_rows, size_names, variables, walk
-from graphdl.graph.model import ModelGraph
 from graphdl.inference.prediction import named_value
-from graphdl.interop.onnx_limits import check_size
 from graphdl.interop.onnx_out.dtypes import Typing
 from graphdl.interop.onnx_out.formulas import traced
-from graphdl.interop.onnx_out.rules import FLOAT_ONLY, RULES, has_rule
-from graphdl.interop.onnx_out.values import NodeWriter
-from graphdl.interop.onnx_out.writer import Writer
+from graphdl.interop.onnx_out.rules import FLOAT_ONLY, RULES, has_rule, operand_types, result_type
+from graphdl.interop.onnx_out.writer import Writer, check_size
 from graphdl.model import Model
 from graphdl.ops import Role
+from graphdl.ops.casts import convert
 from graphdl.ops.random import random_normal, random_uniform
 from graphdl.transforms import evaluate
+from graphdl.transforms.integers import WRAPPED
 from graphdl.transforms.requirements import require_sizes
 from graphdl.transforms.substitutions import Substitutions
 
 OPSET = 19
 _IR_VERSION = 9
+_GROWING = ("add", "subtract", "multiply", "power", "reduce", "contract", "matmul")
 
 
 def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
+    """Classes and other indices go in and come out as int64; the metadata has the labels."""
     bound = model.bound
     bound.learn_sizes(None)
     bound.check()
@@ -42,13 +42,7 @@ def exported(model: Model, asked: Iterable[str] | None) -> ModelProto:
     for name, node in variables(outputs.values()).items():
         if node.attrs["role"] is Role.FITTED and name not in bound.state.statistics:
             raise GraphdlError("this needs a statistic of the training rows: fit the model first", node.origin.span)
-    return _to_onnx(bound.graph, outputs, bound.state.arguments(), bound.encoding, bound.state.precision)
-
-
-def _to_onnx(
-    graph: ModelGraph, outputs: Mapping[str, Node], values: Mapping[str, Array], encoding: Encoding, precision: str
-) -> ModelProto:
-    """Classes and other indices go in and come out as int64; the metadata has the labels."""
+    graph, values, encoding, precision = bound.graph, bound.state.arguments(), bound.encoding, bound.state.precision
 
     def planned(opened: Collection[Node]) -> tuple[_AsOnnx, dict[Node, Array], Typing]:
         graph_view = _AsOnnx(outputs.values(), opened)
@@ -66,7 +60,7 @@ def _to_onnx(
 
     writer = Writer(precision, [*inputs, *outputs])
     writer.row_input = next((name for name, node in inputs.items() if has_rows(node)), None)
-    written = NodeWriter(writer, typing, fixed, graph_view.replacements)
+    written = _NodeWriter(writer, typing, fixed, graph_view.replacements)
     for node in (node for node in graph_view.varying if node not in graph_view.replacements):
         written.write(node)
     for name, node in outputs.items():
@@ -121,3 +115,58 @@ def _check_ops(nodes: list[Node]) -> None:
 def _declared(name: str, node: Node, dtype: str) -> ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, [dim if isinstance(dim, int) else str(dim) for dim in node.shape])
+
+
+class _NodeWriter:
+    """The name of each node's ONNX value, in any type. A cast or a constant is written once for each type."""
+
+    def __init__(
+        self, writer: Writer, typing: Typing, fixed: Mapping[Node, Array], replacements: Mapping[Node, Node]
+    ) -> None:
+        self._writer, self._typing, self._fixed, self._replacements = writer, typing, fixed, replacements
+        # By type, with the node's own first.
+        self._names: dict[Node, dict[str, str]] = {}
+        # The integers that may have wrapped round. Each also has a float64 value that is right in any case.
+        self._wrapping: set[Node] = set()
+
+    def write(self, node: Node) -> None:
+        if node.is_variable:
+            self._names[node] = {self._typing.inputs[node.attrs["name"]]: node.attrs["name"]}
+            return
+        dtype = self._typing.computed_in(node)
+        self._names[node] = {result_type(node, dtype): self._applied(node, dtype)}
+        if dtype == "int64" and self._may_wrap(node):
+            w, rounded = self._writer, self._applied(node, "float64")
+            exact = w.cast(self._names[node][dtype])
+            fits = w.op("Less", w.op("Abs", w.op("Sub", rounded, exact)), w.constant(WRAPPED))
+            self._names[node]["float64"] = w.op("Where", fits, exact, rounded)
+            self._wrapping.add(node)
+
+    def of(self, node: Node, dtype: str) -> str:
+        node = self._source(node)
+        names = self._names.setdefault(node, {})
+        if dtype not in names and node in self._fixed:
+            names[dtype] = self._writer.constant(self._fixed[node], dtype, node.attrs.get("name", "constant"))
+        elif dtype not in names:
+            source = "float64" if node in self._wrapping and dtype == "float32" else self._own_type(node)
+            names[dtype] = self._writer.cast(names[source], dtype)
+        return names[dtype]
+
+    def _applied(self, node: Node, dtype: str) -> str:
+        self._writer.dtype = dtype
+        operands = map(self.of, node.operands, operand_types(node, dtype, self._own_type))
+        return RULES[node.op.name](self._writer, node, *operands)
+
+    def _may_wrap(self, node: Node) -> bool:
+        if node not in self._typing.large or result_type(node, "float64") != "float64" or node.op is convert:
+            return False
+        return node.op.name in _GROWING or any(self._source(x) in self._wrapping for x in node.operands)
+
+    def _own_type(self, node: Node) -> str:
+        node = self._source(node)
+        return self._fixed[node].dtype.name if node in self._fixed else next(iter(self._names[node]))
+
+    def _source(self, node: Node) -> Node:
+        while node in self._replacements and node not in self._fixed:
+            node = self._replacements[node]
+        return node

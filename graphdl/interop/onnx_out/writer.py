@@ -1,10 +1,11 @@
 """An ONNX graph under construction."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
 
 from graphdl.errors import GraphdlError
 from graphdl.graph import Dim, Size, bind
@@ -42,7 +43,6 @@ class Writer:
         return self.initializers[-1].name
 
     def prune(self, outputs: Iterable[str]) -> None:
-        """Drop what the outputs do not need."""
         needed = set(outputs)
         for node in reversed(self.nodes):
             if node.output[0] in needed:
@@ -83,3 +83,10 @@ class Writer:
 
     def reshape(self, value: str, shape: Iterable[Dim]) -> str:
         return self.op("Reshape", value, self.sizes(shape), allowzero=1)
+
+
+def check_size(weights: Iterable[TensorProto]) -> None:
+    """Past this, the onnx package can neither check a model nor write it to one file."""
+    size = sum(math.prod(each.dims) * helper.tensor_dtype_to_np_dtype(each.data_type).itemsize for each in weights)
+    if size >= checker.MAXIMUM_PROTOBUF:
+        raise GraphdlError(f"the weights take {size / 1e9:.1f} GB, but an ONNX model may have at most 2 GB")

@@ -1,43 +1,46 @@
 """The names that every file starts with: the ops, the standard blocks, and the functions that build the graph."""
 
+import functools
 import inspect
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
 from graphdl._util.wording import as_literal
-from graphdl.errors import GraphdlError, Span, did_you_mean
+from graphdl.errors import GraphdlError, Source, Span, did_you_mean
 from graphdl.graph import OPS, N, Node, Op, Size, as_node, is_int, known
 from graphdl.graph.arguments import bind_arguments
-from graphdl.lang.elaborate import initialisers
+from graphdl.lang.elaborate import values
+from graphdl.lang.elaborate.initialisers import GLOROT, HE, Initialiser
 from graphdl.lang.elaborate.literals import WORDS
 from graphdl.lang.elaborate.scope import Namespace
-from graphdl.lang.elaborate.stdlib import standard_block, standard_texts
 from graphdl.lang.elaborate.values import (
+    BlockFunction,
     NamedFunction,
     Traced,
     Training,
-    constant,
     describe,
-    int_constant,
     is_list,
-    items,
     tensor,
-    text,
     untraced,
 )
-from graphdl.lang.syntax import limits
+from graphdl.lang.syntax import ast, limits
 from graphdl.lang.syntax.hints import RESERVED, SOFT_KEYWORDS
+from graphdl.lang.syntax.parser import parse
 from graphdl.ops import Role
 from graphdl.ops.images import KERNELS
+from graphdl.ops.random import random_normal, random_uniform
 from graphdl.ops.reductions import max_, min_
 from graphdl.transforms.autodiff import grad
 
 MISSING = object()
+_BLOCK = re.compile(r"^(?P<doc>(?:#.*\n)+)block (?P<name>\w+)\(.*\n(?:.*\n)*?\}$", re.MULTILINE)
 KEYWORDS = (*SOFT_KEYWORDS, *RESERVED, "loss", "data", "train")
 
 
@@ -54,9 +57,7 @@ class Builtin(NamedFunction):
 
     @property
     def signature(self) -> str:
-        shown = [
-            f"{name}={as_literal(self._defaults[name])}" if name in self._defaults else name for name in self._names
-        ]
+        shown = [f"{x}={as_literal(self._defaults[x])}" if x in self._defaults else x for x in self._names]
         return f"{self.name}({', '.join(shown)})"
 
     def __call__(self, scope: Namespace, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
@@ -84,7 +85,7 @@ def _range(scope: Namespace, start: Any, stop: Any = None, step: Any = 1) -> lis
 
     Example: range(2, 10, 3)
     """
-    bounds = int_constant([0, start, step] if stop is None else [start, stop, step])
+    bounds = values.int_constant([0, start, step] if stop is None else [start, stop, step])
     first, last, stride = (known(each, "the range") if isinstance(each, Size) else each for each in bounds)
     for bound in (first, last, stride):
         if not is_int(bound):
@@ -102,7 +103,7 @@ def _str(scope: Namespace, x: Any) -> str:
 
     Example: dense(a, 2, name="layer" + str(1))
     """
-    string = text(constant(x))
+    string = values.text(values.constant(x))
     limits.CONSTANT.check(len(string))
     return string
 
@@ -141,20 +142,22 @@ def _statistic(scope: Namespace, name: str, x: Any) -> Node:
     return scope.builder.declare(scope.dotted(name), Role.FITTED, tensor(x))
 
 
-def _normal(scope: Namespace, std: Any = 1) -> NamedFunction:
+def _normal(scope: Namespace, std: Any = 1) -> Initialiser:
     """Starts a parameter with normal numbers of mean 0.
 
     Example: dense(a, 2, init=normal(0.02))
     """
-    return initialisers.normal(_scalar("normal", std))
+    scale = _scalar("normal", std)
+    return Initialiser("normal", lambda shape: scale * random_normal(shape))
 
 
-def _uniform(scope: Namespace, lo: Any = 0, hi: Any = 1) -> NamedFunction:
+def _uniform(scope: Namespace, lo: Any = 0, hi: Any = 1) -> Initialiser:
     """Starts a parameter with numbers drawn evenly between two bounds.
 
     Example: dense(a, 2, init=uniform(-1, 1))
     """
-    return initialisers.uniform(_scalar("uniform", lo), _scalar("uniform", hi))
+    low, high = _scalar("uniform", lo), _scalar("uniform", hi)
+    return Initialiser("uniform", lambda shape: low + (high - low) * random_uniform(shape))
 
 
 def _scalar(what: str, value: Any) -> Node:
@@ -172,8 +175,8 @@ _NAMES: dict[str, Any] = {
     "pi": math.pi,
     "inf": math.inf,
     "training": Training(during=True),
-    "glorot": initialisers.GLOROT,
-    "he": initialisers.HE,
+    "glorot": GLOROT,
+    "he": HE,
     **{each.name: each for each in map(Builtin, _FUNCTIONS)},
 }
 
@@ -200,10 +203,10 @@ def call_op(scope: Namespace, op: Op, args: list[Any], kwargs: dict[str, Any]) -
     for parameter in op.parameters:
         value = given[parameter.name]
         if parameter.takes_tensors:
-            parts = items(value) if is_list(untraced(value)) else [value]
+            parts = values.items(value) if is_list(untraced(value)) else [value]
             given[parameter.name] = [tensor(part) for part in parts]
         elif not parameter.takes_tensor:
-            given[parameter.name] = _setting(op, parameter.name, int_constant(value))
+            given[parameter.name] = _setting(op, parameter.name, values.int_constant(value))
         elif value is not None or parameter.required or parameter.default is not None:
             given[parameter.name] = tensor(value)
     try:
@@ -218,9 +221,8 @@ def call_op(scope: Namespace, op: Op, args: list[Any], kwargs: dict[str, Any]) -
         raise
     except (ArithmeticError, TypeError, ValueError):
         # Settings of any other annotation are checked by the op alone, which need not foresee every kind of value.
-        raise GraphdlError(
-            f"{op.name} cannot take these arguments", notes=[f"it is called as {op.signature}"]
-        ) from None
+        notes = [f"it is called as {op.signature}"]
+        raise GraphdlError(f"{op.name} cannot take these arguments", notes=notes) from None
 
 
 def _setting(op: Op, name: str, value: Any) -> Any:
@@ -238,3 +240,20 @@ def _grad(scope: Namespace, y: Node, x: Any) -> Any:
         notes = ["give it a name first, and compute the first argument from that name: x = 3; d = grad(x ** 2, x)"]
         raise GraphdlError("the second argument of grad must be a named value", notes=notes)
     return grad(y, tensor(x))
+
+
+@functools.cache
+def standard_texts() -> dict[str, re.Match[str]]:
+    """The blocks of std.dlm. Each is parsed when it is first used, so a long library costs no start-up time."""
+    text = files("graphdl.lang").joinpath("std.dlm").read_text(encoding="utf-8")
+    return {match["name"]: match for match in _BLOCK.finditer(text)}
+
+
+@functools.cache
+def standard_block(name: str) -> BlockFunction:
+    match = standard_texts()[name]
+    (tree,) = parse(Source("std.dlm", "\n" * match.string.count("\n", 0, match.start()) + match[0]))
+    assert isinstance(tree, ast.Block)
+    doc = "\n".join(line.removeprefix("#").strip() for line in match["doc"].splitlines())
+    # The standard blocks may also call the ops that the language does not offer by name.
+    return BlockFunction(tree, dict(OPS), is_standard=True, doc=doc)

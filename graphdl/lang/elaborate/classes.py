@@ -1,6 +1,6 @@
 """Which of a model's values stand for classes, and so are shown by their labels."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -11,9 +11,7 @@ from graphdl.ops.define import skip_movement
 from graphdl.ops.losses import cross_entropy
 
 
-def with_classes(
-    graph: ModelGraph, named: ModelGraph, classes: Collection[str], sizes: Mapping[str, int]
-) -> ModelGraph:
+def with_classes(graph: ModelGraph, named: ModelGraph, classes: Iterable[str], sizes: Mapping[str, int]) -> ModelGraph:
     """The graph, with the values that stand for classes, as `named` shows them under these sizes."""
     names = {bind(Size.named(name), sizes): name for name in sorted(classes)}
     # Scores that cross_entropy compares with classes are classes too, though their width be written as a number.
@@ -34,15 +32,8 @@ def with_classes(
         return names.get(class_count(node))
 
     # A condition on a shape may have led the two graphs apart.
-    values = {
-        key: x
-        for key, x in named.values.items()
-        if key in graph.values and skip_movement(x).op is skip_movement(graph.values[key]).op
-    }
-    return replace(
-        graph,
-        class_values=MappingProxyType({key: name for key, node in values.items() if (name := value_name(node))}),
-        class_axes=MappingProxyType(
-            {key: name for key, node in values.items() if node.rank and (name := axis_name(node))}
-        ),
-    )
+    common = ((key, node) for key, node in named.values.items() if key in graph.values)
+    values = {key: node for key, node in common if skip_movement(node).op is skip_movement(graph.values[key]).op}
+    indices = {key: name for key, node in values.items() if (name := value_name(node))}
+    axes = {key: name for key, node in values.items() if node.rank and (name := axis_name(node))}
+    return replace(graph, class_values=MappingProxyType(indices), class_axes=MappingProxyType(axes))

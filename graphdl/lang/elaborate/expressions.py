@@ -8,22 +8,10 @@ from typing import Any
 from graphdl.errors import GraphdlError, Span, did_you_mean
 from graphdl.graph import OPS, Node, Op, Size, known
 from graphdl.graph.model import Call
-from graphdl.lang.elaborate import operators
+from graphdl.lang.elaborate import operators, values
 from graphdl.lang.elaborate.builtins import MISSING, Builtin, builtin, builtin_names, call_op
 from graphdl.lang.elaborate.scope import Namespace
-from graphdl.lang.elaborate.values import (
-    BlockFunction,
-    NamedFunction,
-    Traced,
-    Training,
-    constant,
-    describe,
-    is_list,
-    item_count,
-    items,
-    tensor,
-    untraced,
-)
+from graphdl.lang.elaborate.values import BlockFunction, NamedFunction, Traced, Training, constant, describe, item_count
 from graphdl.lang.syntax import ast
 from graphdl.lang.syntax.ast import joined, spelling
 from graphdl.lang.syntax.name_hints import name_notes
@@ -98,23 +86,23 @@ class ExpressionElaborator(Namespace, abc.ABC):
         return self.error(message, tree.span, *notes)
 
     def _list(self, tree: ast.List) -> list[Any]:
-        values = []
+        found = []
         for item in tree.items:
             if isinstance(item, ast.Starred):
                 value = self.evaluate(item.inner)
                 with self.at(item.span):
-                    values += items(value)
+                    found += values.items(value)
                 # Tracing each item of a named list of numbers is most of the work.
-                self.builder.spend(4 * len(values) * isinstance(value, Traced))
+                self.builder.spend(4 * len(found) * isinstance(value, Traced))
             else:
-                values.append(self.evaluate(item))
-        self.builder.spend(item_count(values))
-        return values
+                found.append(self.evaluate(item))
+        self.builder.spend(item_count(found))
+        return found
 
     def _map(self, tree: ast.Map) -> dict[str, Any]:
-        values = {entry.name.text: self.evaluate(entry.value) for entry in tree.entries}
-        self.builder.spend(item_count(values))
-        return values
+        found = {entry.name.text: self.evaluate(entry.value) for entry in tree.entries}
+        self.builder.spend(item_count(found))
+        return found
 
     def _slice(self, tree: ast.Slice) -> slice:
         return slice(*(bound and self.evaluate(bound) for bound in tree.bounds))
@@ -163,7 +151,7 @@ class ExpressionElaborator(Namespace, abc.ABC):
             if (symbol in ("and", "or") or (is_comparison and step)) and total is (symbol == "or"):
                 break
             right = self.evaluate(operand)
-            self.builder.spend(sum(item_count(each) for each in (left, right) if is_list(untraced(each))))
+            self.builder.spend(sum(item_count(each) for each in (left, right) if values.is_list(values.untraced(each))))
             with self.at(joined(first.span, operand.span), left, right):
                 _check_not_python_lists(symbol, left, right, None if step else first, operand)
                 result = operators.binary(symbol, left, right)
@@ -177,7 +165,7 @@ class ExpressionElaborator(Namespace, abc.ABC):
             return self.evaluate(tree.then if condition else tree.otherwise)
         branches = [self.evaluate(tree.then), self.evaluate(tree.otherwise)]
         with self.at(tree.span):
-            return OPS["if_training"](*map(tensor, branches if condition.during else branches[::-1]))
+            return OPS["if_training"](*map(values.tensor, branches if condition.during else branches[::-1]))
 
     def _pipe(self, tree: ast.Pipe) -> Any:
         value = self.evaluate(tree.first)
@@ -229,7 +217,7 @@ def _check_not_python_lists(symbol: str, left: Any, right: Any, *trees: ast.Expr
     """`[64] * 3` and `widths + [10]` would mean one thing in Python and another here."""
     if not any(isinstance(tree, ast.List) and len(tree.items) == 1 for tree in trees):
         return
-    kinds = {type(untraced(left)), type(untraced(right))}
+    kinds = {type(values.untraced(left)), type(values.untraced(right))}
     if symbol == "*" and kinds == {list, int}:
         raise GraphdlError("* does not repeat a list", notes=["write its items out, or loop over range(3)"])
     if symbol == "+" and kinds == {list}:

@@ -35,5 +35,4 @@ def comparisons(loss: Node) -> list[tuple[Node, Node]]:
 
 
 def inputs_of(roots: list[Node]) -> set[str]:
-    """The names of the inputs that the roots read."""
     return {name for name, node in variables(roots).items() if node.attrs["role"] is Role.INPUT}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import N, Node, Op, Size, is_int, size_names
+from graphdl.graph import N, Node, Op, Size, is_int, size_names, walk
 from graphdl.graph.model import Call, Columns, Input, Setting
 from graphdl.lang.elaborate.builder import check_shape
 from graphdl.lang.elaborate.builtins import MISSING
@@ -19,12 +19,8 @@ def header_statements(statements: Sequence[ast.Statement]) -> list[ast.Statement
     for position, statement in enumerate(statements):
         for name in ast.defined_names(statement):
             definers.setdefault(name.text, []).append(position)
-    pending = [at for at, each in enumerate(statements) if isinstance(each, ast.Input | ast.Settings | ast.Import)]
-    kept: set[int] = set()
-    while pending:
-        if (position := pending.pop()) not in kept:
-            kept.add(position)
-            pending += [at for name in ast.used_names(statements[position]) for at in definers.pop(name, ())]
+    needed = [at for at, each in enumerate(statements) if isinstance(each, ast.Input | ast.Settings | ast.Import)]
+    kept = walk(needed, lambda at: [x for name in ast.used_names(statements[at]) for x in definers.pop(name, ())])
     return [statements[position] for position in sorted(kept)]
 
 
@@ -105,7 +101,5 @@ def _setting(value: Any) -> Any:
     if isinstance(value, Size):
         notes = ['for all rows at once, write batch = "all"'] if value == N else []
         raise GraphdlError(f"a setting cannot depend on {value}, as settings are read before the data", notes=notes)
-    notes = (
-        ["text, such as the name of a column, goes in quotes"] if isinstance(value, Node | Op | NamedFunction) else []
-    )
+    notes = ["text, such as the name of a column, goes in quotes"] * isinstance(value, Node | Op | NamedFunction)
     raise GraphdlError(f"a setting must be a constant, but this is {describe(value)}", notes=notes)

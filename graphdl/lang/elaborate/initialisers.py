@@ -23,14 +23,6 @@ def _fans(shape: Shape) -> tuple[Dim, Dim]:
     return product(shape[:-1]), product((*shape[:-2], shape[-1]))
 
 
-def uniform(low: Node, high: Node) -> Initialiser:
-    return Initialiser("uniform", lambda shape: low + (high - low) * random_uniform(shape))
-
-
-def normal(std: Node) -> Initialiser:
-    return Initialiser("normal", lambda shape: std * random_normal(shape))
-
-
 def _glorot(shape: Shape) -> Node:
     """Starts a parameter evenly within ±√(6 / (inputs + outputs)). A kernel counts both at each of its positions.
 

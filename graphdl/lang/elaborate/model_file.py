@@ -25,13 +25,14 @@ from graphdl.ops import Role
 from graphdl.ops.random import fresh_streams
 
 _T = TypeVar("_T")
+Overrides = Mapping[str, Any] | None
 _SECTIONS = ("data", "train")
 
 
 class ModelFile:
     """A parsed model. `overrides` gives values to consts by name, and to settings by keys such as "train.epochs"."""
 
-    def __init__(self, files: Files, folder: Path, overrides: Mapping[str, Any] | None) -> None:
+    def __init__(self, files: Files, folder: Path, overrides: Overrides) -> None:
         self._files = files
         self.folder = folder
         self.sources: Mapping[str, Source] = files.sources
@@ -46,19 +47,17 @@ class ModelFile:
         self.header = replace(declared, data=settings["data"], train=settings["train"])
 
     @classmethod
-    def from_path(cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Self:
+    def from_path(cls, path: str | os.PathLike[str], overrides: Overrides = None) -> Self:
         return cls(Files.at(Path(path)), Path(path).parent, overrides)
 
     @classmethod
-    def from_text(
-        cls, text: str, overrides: Mapping[str, Any] | None = None, name: str = "<text>", folder: Path = Path()
-    ) -> Self:
+    def from_text(cls, text: str, overrides: Overrides = None, name: str = "<text>", folder: Path = Path()) -> Self:
         """Imports are found from `folder`."""
         files = Files(Path(name).name, source_of(name, text), lambda key: read_source(folder / key))
         return cls(files, folder, overrides)
 
     @classmethod
-    def from_sources(cls, sources: Mapping[str, Source], overrides: Mapping[str, Any] | None = None) -> Self:
+    def from_sources(cls, sources: Mapping[str, Source], overrides: Overrides = None) -> Self:
         """A model from the `sources` of an earlier one. It opens no file."""
 
         def fetch(key: str) -> Source:
@@ -128,9 +127,8 @@ class ModelFile:
         builder = scope.builder
         for name in builder.outputs:
             if owner := column_owner(name, builder.outputs):
-                raise GraphdlError(
-                    f"in a table, the output {name} could pass for a column of {owner}", scope.spans[name]
-                )
+                message = f"in a table, the output {name} could pass for a column of {owner}"
+                raise GraphdlError(message, scope.spans[name])
         loss = scope.scalar("the loss", scope.names["loss"], scope.spans["loss"]) if "loss" in scope.names else None
         needed = variables([loss] if loss else []).keys() - variables(builder.outputs.values()).keys()
         return ModelGraph(
@@ -151,11 +149,6 @@ class ModelFile:
             class_axes={},
             calls=tuple(builder.calls),
         )
-
-
-def _all_nodes(graph: ModelGraph) -> list[Node]:
-    declared = (*graph.params.values(), *graph.state.values(), *graph.fitted.values())
-    return [*graph.roots, *(each.value for each in declared), *(x for call in graph.calls for x in call.results)]
 
 
 def column_owner(name: str, outputs: Collection[str]) -> str | None:
@@ -183,8 +176,10 @@ def _unknown_const(name: str, consts: list[str], statements: list[ast.Statement]
             notes = [f"to let its start be set, write: const {name}0 = …; {statement.kind} {name} = {name}0"]
             return GraphdlError(f"{name} cannot be set, as it is a {statement.kind}", statement.name.span, notes)
     listed = f"the consts are {', '.join(consts)}" if consts else "the model has no consts"
-    notes = did_you_mean(name, consts) or [
-        listed,
-        "a setting is given with its section, as in train.epochs=5, data.test=0.2 or 'train.optimizer=adam(lr=0.01)'",
-    ]
-    return GraphdlError(f"there is no const named {name}", notes=notes)
+    how = "a setting is given with its section, as in train.epochs=5, data.test=0.2 or 'train.optimizer=adam(lr=0.01)'"
+    return GraphdlError(f"there is no const named {name}", notes=did_you_mean(name, consts) or [listed, how])
+
+
+def _all_nodes(graph: ModelGraph) -> list[Node]:
+    starts = [each.value for each in (*graph.variables.values(), *graph.fitted.values())]
+    return [*graph.roots, *starts, *(x for call in graph.calls for x in call.results)]

@@ -8,26 +8,14 @@ from typing import Any
 from graphdl._util.wording import counted
 from graphdl.errors import GraphdlError
 from graphdl.graph import OPS, Node, Shape, Size, is_int, product, show
-from graphdl.lang.elaborate.values import (
-    Traced,
-    Training,
-    describe,
-    int_constant,
-    is_list,
-    is_number,
-    item_of,
-    items,
-    numeric_shape,
-    plain,
-    tensor,
-    untraced,
-)
+from graphdl.lang.elaborate import values
+from graphdl.lang.elaborate.values import Traced, Training, describe, is_list, is_number, plain, tensor, untraced
 from graphdl.lang.syntax import limits
 from graphdl.ops.define import skip_movement
 
 _Operation = tuple[str, Callable[[Any, Any], Any]]
 
-_ARITHMETIC: dict[str, _Operation] = {
+ARITHMETIC: dict[str, _Operation] = {
     "+": ("add", operator.add),
     "-": ("subtract", operator.sub),
     "*": ("multiply", operator.mul),
@@ -44,7 +32,7 @@ COMPARISONS: dict[str, _Operation] = {
     "==": ("equal", operator.eq),
     "!=": ("not_equal", operator.ne),
 }
-_LOGIC = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
+LOGIC = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
 
 
 def unary(symbol: str, value: Any) -> Any:
@@ -62,7 +50,7 @@ def unary(symbol: str, value: Any) -> Any:
 
 def binary(symbol: str, left: Any, right: Any) -> Any:
     a, b = untraced(left), untraced(right)
-    if symbol in _LOGIC:
+    if symbol in LOGIC:
         return _logic(symbol, left, right)
     if symbol == "in":
         if not is_list(b) or isinstance(a, Node):
@@ -79,7 +67,7 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
         return a + b
     if symbol == "+" and tuple in (type(a), type(b)) and is_list(a) and is_list(b):
         return (*plain(a), *plain(b))
-    op = OPS[_ARITHMETIC[symbol][0]]
+    op = OPS[ARITHMETIC[symbol][0]]
     result = None
     if isinstance(a, int | float) and isinstance(b, int | float):
         result = _on_numbers(symbol, a, b)
@@ -99,7 +87,6 @@ def _on_tensors(symbol: str, function: Callable[[Node, Node], Node], a: Node, b:
 
 
 def _product_notes(symbol: str, left: Shape, right: Shape) -> list[str]:
-    """Notes for two matrices that an operator refused."""
     if len(left) != 2 or len(right) != 2:
         return []
     if symbol == "*" and left[1] == right[0]:
@@ -112,7 +99,7 @@ def _product_notes(symbol: str, left: Shape, right: Shape) -> list[str]:
 
 
 def _on_numbers(symbol: str, a: float, b: float) -> float:
-    function = _ARITHMETIC[symbol][1]
+    function = ARITHMETIC[symbol][1]
     try:
         # In floats first, where an enormous power fails at once.
         rough = function(float(a), float(b))
@@ -137,7 +124,7 @@ def _on_sizes(symbol: str, a: Any, b: Any) -> Any:
     elif symbol == "%":
         result = a - a // b * b
     else:
-        result = _ARITHMETIC[symbol][1](a, b)
+        result = ARITHMETIC[symbol][1](a, b)
     limits.SIZE_FORMULA.check(len(str(result)))
     return result
 
@@ -149,7 +136,7 @@ def _logic(symbol: str, left: Any, right: Any) -> Any:
     for flag, other in ((a, b), (b, a)):
         if isinstance(flag, Training) and isinstance(other, int | float):
             return flag if bool(other) == (symbol == "and") else bool(other)
-    return OPS[_LOGIC[symbol]](tensor(left), tensor(right))
+    return OPS[LOGIC[symbol]](tensor(left), tensor(right))
 
 
 def _compare(symbol: str, left: Any, right: Any) -> Any:
@@ -174,21 +161,18 @@ def _is_arithmetic(value: Any) -> bool:
 
 
 def subscript(base: Any, keys: Sequence[Any]) -> Any:
-    keys = [slice(*map(int_constant, (k.start, k.stop, k.step))) if isinstance(k, slice) else k for k in keys]
-    keys = [int_constant(k) if isinstance(untraced(k), float) else k for k in keys]
+    keys = [slice(*map(values.int_constant, (k.start, k.stop, k.step))) if isinstance(k, slice) else k for k in keys]
+    keys = [values.int_constant(k) if isinstance(untraced(k), float) else k for k in keys]
     if is_list(untraced(base)) and len(keys) == 1:
         key, count = untraced(keys[0]), len(untraced(base))
         if isinstance(key, Node) and not key.rank:
-            key = int_constant(key)
+            key = values.int_constant(key)
         if is_int(key) and not -count <= key < count:
             raise GraphdlError(f"index {key} is out of range for a list of {count}", notes=["positions count from 0"])
-        if is_int(key) or (isinstance(key, slice) and _is_plain_slice(key)):
-            return item_of(base, key)
+        is_slice = isinstance(key, slice) and key.step != 0
+        if is_int(key) or (is_slice and all(at is None or is_int(at) for at in (key.start, key.stop, key.step))):
+            return values.item_of(base, key)
     return _index(tensor(base), list(keys))
-
-
-def _is_plain_slice(key: slice) -> bool:
-    return key.step != 0 and all(bound is None or is_int(bound) for bound in (key.start, key.stop, key.step))
 
 
 def _index(x: Node, keys: list[Any]) -> Node:
@@ -204,15 +188,13 @@ def _index(x: Node, keys: list[Any]) -> Node:
     # NumPy moves the list's axis to the front when a slice parts it from a whole-number index.
     picked = [position for position, key in enumerate(keys) if position == at or is_number(key)]
     if len(listed) > 1 or picked[-1] - picked[0] >= len(picked):
-        raise GraphdlError("only one index may be a list or a tensor, next to any whole numbers", notes=[_TWO_STEPS])
+        notes = ["index in two steps: x[[0, 2]][:, [1, 3]]"]
+        raise GraphdlError("only one index may be a list or a tensor, next to any whole numbers", notes=notes)
     if keys != [slice(None)] * len(keys) or len(keys) > x.rank:
         x = OPS["index"](x, tuple(keys))
     if ... in keys[:at]:
         return OPS["take"](x, indices, -sum(not is_number(key) for key in keys[at:]))
     return OPS["take"](x, indices, sum(not is_number(key) for key in keys[:at]))
-
-
-_TWO_STEPS = "index in two steps: x[[0, 2]][:, [1, 3]]"
 
 
 def _has_truths(value: Any) -> bool:
@@ -223,7 +205,7 @@ def attribute(base: Any, name: str) -> Any:
     """`T`, `shape` or `ndim`."""
     if name == "T":
         return OPS["transpose"](tensor(base))
-    shape = numeric_shape(base) or tensor(base).shape
+    shape = values.numeric_shape(base) or tensor(base).shape
     return shape if name == "shape" else len(shape)
 
 
@@ -232,7 +214,7 @@ def unpacked(value: Any, count: int) -> list[Any]:
     if count == 1:
         return [value]
     is_fixed = isinstance(value, Node) and value.shape[:1] == (count,)
-    parts = items(value) if is_fixed or is_list(untraced(value)) else [value]
+    parts = values.items(value) if is_fixed or is_list(untraced(value)) else [value]
     if len(parts) != count:
         raise GraphdlError(f"there are {count} names, but {counted(len(parts), 'value')}")
     return parts

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from graphdl.errors import GraphdlError, Span
+from graphdl.errors import GraphdlError, Source, Span
 from graphdl.graph import Node, Op, Size, bind, located, show
 from graphdl.graph.model import Call
 from graphdl.lang.elaborate.builder import GraphBuilder
@@ -12,8 +12,9 @@ from graphdl.lang.elaborate.header import read_input, read_settings, size_name_t
 from graphdl.lang.elaborate.statements import BlockElaborator
 from graphdl.lang.elaborate.values import BlockFunction, NamedFunction, constant, describe, is_list, is_number, tensor
 from graphdl.lang.syntax import ast
-from graphdl.lang.syntax.files import Files, import_key
+from graphdl.lang.syntax.files import Files, import_key, source_of
 from graphdl.lang.syntax.name_hints import name_notes
+from graphdl.lang.syntax.parser import parse
 from graphdl.ops import Role, variable
 
 
@@ -30,10 +31,8 @@ class FileElaborator(BlockElaborator):
         text = name.text
         if text in self.fixed or (text in self.names and not self.loop_depth):
             kind = f" as {self.fixed[text]}" if text in self.fixed else ""
-            notes = [
-                f"it is defined at {self.spans[text]}",
-                "choose another name; only loops and blocks may rebind one",
-            ]
+            advice = "choose another name; only loops and blocks may rebind one"
+            notes = [f"it is defined at {self.spans[text]}", advice]
             raise GraphdlError(f"{text} is already defined{kind}", name.span, notes)
         self.names[text], self.spans[text] = value, name.span
 
@@ -61,21 +60,14 @@ class FileElaborator(BlockElaborator):
             wanted = value if isinstance(value, str) else value.name
             function = self.find(wanted, functions_only=True)
             if not isinstance(function, Op | NamedFunction):
-                notes = name_notes(wanted, [*builtin_names(), *self.names])
-                raise GraphdlError(
-                    f"{name.text} is set to {wanted}, but there is no function of that name", notes=notes
-                )
+                message = f"{name.text} is set to {wanted}, but there is no function of that name"
+                raise GraphdlError(message, notes=name_notes(wanted, [*builtin_names(), *self.names]))
             if isinstance(value, str):
                 return function
             return self.apply(function, list(value.args), dict(value.kwargs), name.span)
         if isinstance(declared, str) and is_number(value):
             return str(value)
-        if (
-            _kind(declared) != _kind(value)
-            and isinstance(value, str)
-            and not is_list(declared)
-            and declared is not None
-        ):
+        if isinstance(value, str) and _kind(declared) not in ("a string", "a list"):
             raise GraphdlError(f"{name.text} is set to {describe(value)}, but it holds {_kind(declared)}")
         return value
 
@@ -113,8 +105,7 @@ class FileElaborator(BlockElaborator):
         self.variable_names.taken.add(declared.name)
         self.builder.inputs[declared.name] = node
 
-    def _run_settings(self, tree: ast.Settings) -> None:
-        read_settings(self, tree)
+    _run_settings = read_settings
 
     def _run_output(self, tree: ast.Definition) -> None:
         value = self.evaluate_for(tree.name, tree.value)
@@ -157,3 +148,17 @@ def _kind(value: Any) -> str:
     if isinstance(value, bool):
         return "true or false"
     return "a number" if is_number(value) else "a list" if is_list(value) else "a string"
+
+
+class IncrementalElaborator:
+    """Elaborates a model a line at a time, for a program that writes one and needs the shapes as it goes."""
+
+    def __init__(self) -> None:
+        files = Files("", Source("", ""), lambda key: Source(key, ""))
+        self._scope = FileElaborator(GraphBuilder({}), files, files.main, {})
+
+    def run(self, line: str) -> None:
+        self._scope.run(parse(source_of("<draft>", line)))
+
+    def node(self, name: str) -> Node:
+        return tensor(self._scope.names[name])

@@ -12,22 +12,9 @@ from typing import Any, NamedTuple
 
 from graphdl._util.wording import as_literal, shortened
 from graphdl.errors import GraphdlError, SizeNeededError
-from graphdl.graph import (
-    OPS,
-    Node,
-    Op,
-    Size,
-    as_node,
-    current_origin,
-    is_int,
-    known,
-    located,
-    show,
-    size_names,
-    walk,
-    with_expansion,
-)
+from graphdl.graph import OPS, Node, Op, Size, as_node, current_origin, is_int, known, located, show, size_names
 from graphdl.graph.model import Call
+from graphdl.graph.walk import walk, with_expansion
 from graphdl.lang.syntax import ast, limits
 from graphdl.ops.control import if_training
 from graphdl.transforms import evaluate
@@ -168,24 +155,15 @@ def tensor(value: Any) -> Node:
         return as_node(items) if is_literal else OPS["stack"](items)
     if is_list(value) or is_number(value):
         return as_node(value)
-    notes = []
-    if isinstance(value, Op | BlockFunction):
-        notes = [f"it is called as {value.signature}"]
+    notes = [f"it is called as {value.signature}"] if isinstance(value, Op | BlockFunction) else []
     raise GraphdlError(f"expected a number or a tensor, but got {describe(value)}", notes=notes)
 
 
 def _build_node(root: Traced) -> Node:
-    pending = [root]
-    while True:
-        traced = pending[-1]
-        waiting = [operand for operand in _traced_in(traced.operands) if operand.node is None]
-        if waiting:
-            pending += waiting
-            continue
+    for traced in walk([root], lambda each: [] if each.node else [*_traced_in(each.operands)][::-1]):
         with located(traced.origin):
             traced.node = node = traced.node or traced.make(*map(tensor, traced.operands))
-        if pending.pop() is root:
-            return node
+    return node
 
 
 def items(value: Any) -> list[Any]:

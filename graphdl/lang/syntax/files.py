@@ -42,9 +42,8 @@ def decoded_source(name: str, content: bytes) -> Source:
         return source_of(name, content.decode())
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise GraphdlError(
-            f"{name}:{line} is not UTF-8 text", notes=["save the file with the encoding UTF-8"]
-        ) from None
+        notes = ["save the file with the encoding UTF-8"]
+        raise GraphdlError(f"{name}:{line} is not UTF-8 text", notes=notes) from None
 
 
 def import_key(importer: str, path: str) -> str:

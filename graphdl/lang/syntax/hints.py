@@ -130,12 +130,9 @@ def _statement_notes(tokens: Sequence[str]) -> list[str]:
     if not notes and len(tokens) == 2 and tokens[0].isidentifier() and tokens[1].isidentifier():
         if tokens[1] in RESERVED and tokens[0] in SOFT_KEYWORDS:
             return [f"{tokens[1]} is a keyword; choose another name"]
-        return did_you_mean(tokens[0], _STATEMENT_WORDS) or [f"a statement is name = value, or starts with {_listed()}"]
+        starts = f"{', '.join(_STATEMENT_WORDS)}, data or train"
+        return did_you_mean(tokens[0], _STATEMENT_WORDS) or [f"a statement is name = value, or starts with {starts}"]
     return notes[:1]
-
-
-def _listed() -> str:
-    return ", ".join((*_STATEMENT_WORDS, "data")) + " or train"
 
 
 def _general_notes(tokens: Sequence[str], expected: Collection[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """From text to the syntax tree."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lark import Token, Tree, UnexpectedToken
@@ -63,7 +64,6 @@ def _parts(children: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _split(children: Sequence[Any], separator: str) -> list[tuple[Any, ...]]:
-    """The parts between the separators."""
     groups: list[list[Any]] = [[]]
     for child in children:
         if isinstance(child, Operator) and child.text == separator:
@@ -153,9 +153,7 @@ def _pipe(span: Span, children: list[Any]) -> ast.Pipe:
         if "." in spelling(stage.span) and spelling(stage.span).partition(".")[0] in LIBRARIES:
             notes = [f"functions need no prefix: write |> {spelling(stage.span).partition('.')[2]}"]
         elif isinstance(head, Name | ast.Call) and head is not stage:
-            rest = Span(
-                span.source, head.span.end_line, head.span.end_column, stage.span.end_line, stage.span.end_column
-            )
+            rest = replace(stage.span, line=head.span.end_line, column=head.span.end_column)
             notes = [f"|> binds loosest, so add parentheses: ({spelling(joined(span, head.span))}) {spelling(rest)}"]
         raise GraphdlError("the right side of |> must be a name or one call", stage.span, notes)
     return ast.Pipe(span, first, tuple(stages))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphdl.errors import GraphdlError, SizeNeededError, Span
+from graphdl.errors import GraphdlError, SizeNeededError
 from graphdl.graph import Node, show, walk
 from graphdl.graph.model import ModelGraph
 from graphdl.lang import ModelFile
@@ -62,19 +62,10 @@ class Analysis:
             return []
         main, graph = next(iter(self.graph.sources.values())), self.graph
 
-        def holds(span: Span | None) -> bool:
-            return bool(
-                span
-                and span.source == main
-                and (span.line, span.column) <= (line, column) < (span.end_line, span.end_column)
-            )
-
-        around = [
-            (node.origin.span, node) for node in walk(graph.roots) if node.origin.span and holds(node.origin.span)
-        ]
-        innermost = min(
-            (span for span, _ in around), key=lambda s: (-s.line, -s.column, s.end_line, s.end_column), default=None
-        )
+        place = line, column
+        nodes = [(span, node) for node in walk(graph.roots) if (span := node.origin.span) and span.source == main]
+        around = [(at, node) for at, node in nodes if (at.line, at.column) <= place < (at.end_line, at.end_column)]
+        innermost = max(dict(around), key=lambda at: (at.line, at.column, -at.end_line, -at.end_column), default=None)
         calls = [result for call in graph.calls if call.span == innermost for result in call.results]
         made = [node for span, node in around if span == innermost]
         return calls or [node for node in made if not any(node in other.operands for other in made)]

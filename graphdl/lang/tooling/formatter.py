@@ -1,8 +1,8 @@
 """The one way to space and indent a model file. Line breaks, comments and spellings stay as they were written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from lark import Token
 
@@ -16,8 +16,7 @@ _INDENT = "    "
 _CLOSERS = (")", "]", "}")
 
 
-@dataclass(frozen=True)
-class _Bracket:
+class _Bracket(NamedTuple):
     # "call" (any parenthesis), "index", "list", "map" or "body"
     kind: str
     # The indent of the line that opened it.
@@ -26,9 +25,8 @@ class _Bracket:
 
 def formatted(source: Source) -> str:
     """Raises GraphdlError if the file does not parse."""
-    clauses = {
-        (c.name.span.line, c.name.span.column) for s in parse(source) if isinstance(s, ast.Input) for c in s.clauses
-    }
+    inputs = [statement for statement in parse(source) if isinstance(statement, ast.Input)]
+    clauses = {(clause.name.span.line, clause.name.span.column) for each in inputs for clause in each.clauses}
     tokens = _lexed(source.text)
     # This marks the keywords that are used as names.
     filtered((token for token in tokens if token.type != "COMMENT"), source)
@@ -91,9 +89,8 @@ class _Layout:
             if token in _CLOSERS:
                 self._open.pop()
             elif token == "{":
-                self._open.append(
-                    _Bracket("body" if self._last is not None and starts_body(self._last) else "map", level)
-                )
+                is_body = self._last is not None and starts_body(self._last)
+                self._open.append(_Bracket("body" if is_body else "map", level))
             elif token in ("(", "["):
                 self._open.append(_Bracket("call" if token == "(" else "index" if follows_value else "list", level))
             self._last = token

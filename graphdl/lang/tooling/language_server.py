@@ -1,6 +1,7 @@
 """The language server, over standard input and output."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 from lsprotocol import types as lsp
@@ -18,6 +19,7 @@ from graphdl.lang.tooling.formatter import formatted
 # edit to the wrong line, and its `lines` are not used.
 server = LanguageServer("graphdl", __version__, text_document_sync_kind=lsp.TextDocumentSyncKind.Full)
 _analyses: dict[str, Analysis] = {}
+_markdown = partial(lsp.MarkupContent, lsp.MarkupKind.Markdown)
 
 
 def _lines(document: TextDocument) -> list[str]:
@@ -28,9 +30,8 @@ def _range(uri: str, span: Span | None) -> lsp.Range:
     if span is None:
         return lsp.Range(lsp.Position(0, 0), lsp.Position(0, 0))
     ours = lsp.Range(lsp.Position(span.line - 1, span.column - 1), lsp.Position(span.end_line - 1, span.end_column - 1))
-    return server.workspace.get_text_document(uri).position_codec.range_to_client_units(
-        span.source.text.split("\n"), ours
-    )
+    codec = server.workspace.get_text_document(uri).position_codec
+    return codec.range_to_client_units(span.source.text.split("\n"), ours)
 
 
 def _place(params: lsp.HoverParams | lsp.DefinitionParams) -> tuple[str, int, int]:
@@ -67,7 +68,7 @@ def _forget(params: lsp.DidCloseTextDocumentParams) -> None:
 @server.feature(lsp.TEXT_DOCUMENT_HOVER)
 def _hover(params: lsp.HoverParams) -> lsp.Hover | None:
     text = _analyses[params.text_document.uri].hover(*_place(params))
-    return lsp.Hover(lsp.MarkupContent(lsp.MarkupKind.Markdown, text)) if text else None
+    return lsp.Hover(_markdown(text)) if text else None
 
 
 @server.feature(lsp.TEXT_DOCUMENT_DEFINITION)
@@ -83,10 +84,7 @@ def _definition(params: lsp.DefinitionParams) -> lsp.Location | None:
 @server.feature(lsp.TEXT_DOCUMENT_COMPLETION)
 def _complete(params: lsp.CompletionParams) -> list[lsp.CompletionItem]:
     words = _analyses[params.text_document.uri].completions(params.position.line + 1)
-    return [
-        lsp.CompletionItem(word, documentation=lsp.MarkupContent(lsp.MarkupKind.Markdown, doc) if doc else None)
-        for word, doc in words.items()
-    ]
+    return [lsp.CompletionItem(word, documentation=_markdown(doc) if doc else None) for word, doc in words.items()]
 
 
 @server.feature(lsp.TEXT_DOCUMENT_FORMATTING)

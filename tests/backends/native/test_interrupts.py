@@ -49,11 +49,11 @@ def test_training_stops_in_the_compiler_and_resumes_to_the_same_bits(monkeypatch
 
     compile_program = executable.CompiledProgram
 
-    def interrupted(declared, compiled, count, options):
+    def interrupted(declared, compiled, count, *options):
         if declared.updates and count == rows:
             signal.raise_signal(signal.SIGINT)
             pytest.fail("the compilation went on")
-        return compile_program(declared, compiled, count, options)
+        return compile_program(declared, compiled, count, *options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(executable, "CompiledProgram", interrupted)

@@ -81,7 +81,7 @@ def run_fenced(seeds):
         target = AVX2 if seed % 3 == 0 and host().vector_bytes >= 32 and host().is_x86 else host()
         is_row_wise = executable.is_row_wise(program)
         bound = program if is_row_wise else executable.specialised(program, 41)
-        native = compiled_program.CompiledProgram(program, bound, 41, compiled_program.CompileOptions(2, target))
+        native = compiled_program.CompiledProgram(program, bound, 41, 2, target, None)
         for rows, at_end in [(41, True), (41, False), (3, True), (0, True)][: 4 if is_row_wise else 2]:
             values = random_values(program, rows)
             for name, array in values.items():

@@ -1,7 +1,7 @@
 """Emit the driver: the loop over steps, and the phases that call kernels with their buffers."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from graphdl.backends.native.codegen.denormals import flushed_denormals
@@ -10,7 +10,7 @@ from graphdl.backends.native.codegen.llvm_text import Function, Int, Module
 from graphdl.backends.native.codegen.timing import timed
 from graphdl.backends.native.ir.expr import Buffer, MemorySpace
 from graphdl.backends.native.ir.kernel import HostCall, Kernel
-from graphdl.backends.native.runtime.abi import ArgumentId, Word, argument_word
+from graphdl.backends.native.runtime.abi import Advances, ArgumentId, Word, argument_word
 from graphdl.backends.native.schedule.allocate import MemoryLayout
 from graphdl.backends.native.schedule.partition import Stage
 from graphdl.backends.native.schedule.phases import Phase
@@ -24,14 +24,9 @@ _TASK_PARAMETERS = ["ptr %table", "i64 %task", "i64 %thread"]
 
 
 class Driver:
-    """Emits a program's LLVM module, whose entry point is `run`.
+    """Emits a program's LLVM module, whose entry point is `run`."""
 
-    `advances` gives the bytes by which an argument advances with each row, and with each step.
-    """
-
-    def __init__(
-        self, tiler: Tiler, memory: MemoryLayout, advances: Mapping[ArgumentId, tuple[int, int]], is_timed: bool
-    ) -> None:
+    def __init__(self, tiler: Tiler, memory: MemoryLayout, advances: Advances, is_timed: bool) -> None:
         self.module = Module()
         # With `is_timed`, the kernel that each counter after the first is for.
         self.timed_kernels: list[Kernel] = []
@@ -47,7 +42,7 @@ class Driver:
         cycles = sum(stage.cycles for stage in stages)
         self._prices, self._is_long = _prices(stages, cycles), cycles > _LONG_STEP
         names = [self._phase(phase) if isinstance(phase, Phase) else "" for phase in phases]
-        steps = Function(self.module, "steps", ["ptr %table"], skip_optimisation=self._is_long)
+        steps = Function(self.module, "steps", ["ptr %table"], optimise=not self._is_long)
 
         def step(number: str, _: list[str]) -> None:
             bounds = steps.word("%table", Word.BOUNDS, "ptr")
@@ -71,11 +66,9 @@ class Driver:
                     host_calls += 1
 
         steps.loop(steps.word("%table", Word.FIRST_STEP), steps.word("%table", Word.END_STEP), 1, step)
-        steps.do("ret void")
         entry = Function(self.module, "run", ["ptr %table"])
         with flushed_denormals(entry, self._tiler.target), self._timed(entry, None, 0):
             entry.do("call void @steps(ptr %table)")
-        entry.do("ret void")
 
     def _timed(self, function: Function, kernel: Kernel | None, rows: Int) -> AbstractContextManager[None]:
         if not self._is_timed:
@@ -85,13 +78,15 @@ class Driver:
         return timed(function, self._tiler.target, counters, len(self.timed_kernels) if kernel else 0, rows)
 
     def _function(self, kind: str) -> Function:
-        return Function(
-            self.module, f"{kind}{len(self.module.functions)}", _TASK_PARAMETERS, skip_optimisation=self._is_long
-        )
+        name = f"{kind}{len(self.module.functions)}"
+        return Function(self.module, name, _TASK_PARAMETERS, optimise=not self._is_long)
 
     def _phase(self, phase: Phase) -> str:
         """Emit a function that runs one work item of a phase, and return its name."""
-        shared = {id(stage): self._stage_function(stage) for stage in phase.stages if stage.blocks.tasks > 1}
+        shared: dict[int, str] = {}
+        for stage in (stage for stage in phase.stages if stage.blocks.tasks > 1):
+            self._stage(function := self._function("stage"), stage, "%task")
+            shared[id(stage)] = function.name
         if _is_one_stage(phase):
             return shared[id(phase.stages[0])]
         function = self._function("phase")
@@ -106,12 +101,6 @@ class Driver:
                 else:
                     self._stage(function, stage, 0)
             function.do("ret void")
-        return function.name
-
-    def _stage_function(self, stage: Stage) -> str:
-        function = self._function("stage")
-        self._stage(function, stage, "%task")
-        function.do("ret void")
         return function.name
 
     def _stage(self, function: Function, stage: Stage, task: Int) -> None:
@@ -132,7 +121,7 @@ class Driver:
                 call(stage.kernels, function.minimum(left, blocks.size) if blocks.per_row else rows, start)
                 return
             for test, kernels in (("sge", stage.kernels), ("slt", stage.tail)):
-                with function.when(function.let(f"icmp {test} i64 {left}, {blocks.size}")):
+                with function.when(function.test(left, test, blocks.size)):
                     call(kernels, rows, start)
 
         call(stage.setup, rows, 0)
@@ -184,9 +173,7 @@ def _run_phase(function: Function, phase: Phase, name: str, rows: str) -> None:
         iterations = function.add(function.multiply(rows, stage.blocks.per_row), stage.blocks.span - 1)
         count = function.let(f"udiv i64 {iterations}, {stage.blocks.span}")
     pool = function.word("%table", Word.POOL)
-    is_shared = function.let(
-        f"and i1 {function.let(f'icmp ne i64 {pool}, 0')}, {function.let(f'icmp sgt i64 {count}, 1')}"
-    )
+    is_shared = function.let(f"and i1 {function.test(pool, 'ne', 0)}, {function.test(count, 'sgt', 1)}")
     with function.when(is_shared):
         run_phase = function.word("%table", Word.RUN_PHASE, "ptr")
         function.do(f"call void {run_phase}(i64 {pool}, ptr @{name}, ptr %table, i64 {count})")

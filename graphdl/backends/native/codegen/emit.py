@@ -1,7 +1,5 @@
 """Emit the loops of a kernel as an LLVM function, a register tile at a time."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -29,17 +27,14 @@ def emit_kernel(module: Module, name: str, kernel: Kernel, tile: Tile) -> None:
     pointers = {buffer: f"%p{number}" for number, buffer in enumerate(kernel.buffers)}
     parameters = [*(f"ptr noalias {pointer}" for pointer in pointers.values()), "i64 %n", "i64 %start", "i64 %task"]
     function = Function(module, name, parameters)
-    _Emitter(function, kernel, tile, pointers).nest(
-        _loop_order(kernel, tile), LoopScope({START: "%start", TASK: "%task"})
-    )
-    function.do("ret void")
+    emitter = _Emitter(function, kernel, tile, pointers)
+    emitter.nest(_loop_order(kernel, tile), LoopScope({START: "%start", TASK: "%task"}))
 
 
 def _loop_order(kernel: Kernel, tile: Tile) -> list[Axis]:
     """Memory order, except that loops which reuse the operand in the lanes go innermost, while it is in cache."""
-    lane_operands = [
-        x for r in kernel.reductions for x in inner_exprs(r) if isinstance(x, Load) and tile.vector in x.axes
-    ]
+    loads = (x for reduction in kernel.reductions for x in inner_exprs(reduction) if isinstance(x, Load))
+    lane_operands = [load for load in loads if tile.vector in load.axes]
     reusing = {axis for axis in kernel.axes if lane_operands and all(axis not in x.axes for x in lane_operands)}
     return sorted(kernel.axes, key=lambda axis: (axis in reusing, -abs(kernel.stores[0].index.stride(axis))))
 
@@ -52,7 +47,10 @@ def _prefetched_loads(kernel: Kernel, tile: Tile) -> list[Load]:
     return [x for x in streamed if is_contiguous(x.index, tile.vector) and x.buffer.bytes > _PREFETCHED_FROM_BYTES]
 
 
-_Body = Callable[[LoopScope, list[Vector]], list[Vector]]
+# The running results of reductions, which loops carry
+_Totals = list[Vector]
+_Body = Callable[[LoopScope, _Totals], _Totals]
+_Iteration = Callable[[str, _Totals], _Totals]
 
 
 class _Emitter:
@@ -62,10 +60,10 @@ class _Emitter:
         self._lanes = tile.lanes
         self._prefetched = _prefetched_loads(kernel, tile)
 
-    def nest(self, axes: Sequence[Axis], scope: LoopScope) -> list[Vector]:
+    def nest(self, axes: Sequence[Axis], scope: LoopScope) -> _Totals:
         if axes:
             count = self._tile.counts.get(axes[0], 1)
-            return self._tiled_loop(axes[0], count, scope, [], lambda inner, _: self.nest(axes[1:], inner))
+            return self._tiled_loop(axes[0], count, scope, [], lambda inner, _: self.nest(axes[1:], inner), False, None)
         fragments = self._fragments(scope, self._tile.vector)
         for reduction in self._kernel.reductions:
             self._reduce(reduction, scope, fragments)
@@ -75,7 +73,7 @@ class _Emitter:
             self._epilogue(scope, fragments)
         return []
 
-    def _prefetching_loop(self, axis: Axis, scope: LoopScope, totals: list[Vector], body: _Body) -> list[Vector]:
+    def _prefetching_loop(self, axis: Axis, scope: LoopScope, totals: _Totals, body: _Body) -> _Totals:
         """Emit a reduction's loop in one part for each row of the tile, which first prefetches that row.
 
         Prefetching all rows at once would fill the queue to memory, and stall the arithmetic.
@@ -86,7 +84,7 @@ class _Emitter:
         share = -(-axis.extent // scope.counts[rolled])
         firsts = [fragment for fragment in self._fragments(scope, self._tile.vector) if fragment.offsets[rolled] == 0]
 
-        def part(row: str, totals: list[Vector]) -> list[Vector]:
+        def part(row: str, totals: _Totals) -> _Totals:
             inner = self._row(scope, rolled, row)
             for load, fragment in itertools.product(self._prefetched, firsts):
                 address = self._values.address(load.buffer, load.index, inner, fragment)
@@ -135,20 +133,20 @@ class _Emitter:
         axis: Axis,
         count: int,
         scope: LoopScope,
-        carried: list[Vector],
+        carried: _Totals,
         body: _Body,
-        unroll: bool = False,
-        long_sums: LongSums | None = None,
-    ) -> list[Vector]:
-        """Cover a loop with tiles of `count`, then with smaller ones. `long_sums` takes over each block's sums."""
+        unroll: bool,
+        long: LongSums | None,
+    ) -> _Totals:
+        """Cover a loop with tiles of `count`, then with smaller ones. `long` takes over each block's sums."""
         function = self._function
         end: Int = function.multiply("%n", axis.per_row) if axis.per_row else axis.extent
         start: Int = 0
 
-        def iteration(size: int, position: str, carried: list[Vector]) -> list[Vector]:
+        def iteration(size: int, position: str, carried: _Totals) -> _Totals:
             return body(scope.inside(axis, position, size), carried)
 
-        def block(sums: LongSums, stop: Int, first: str, carried: list[Vector]) -> list[Vector]:
+        def block(sums: LongSums, stop: Int, first: str, carried: _Totals) -> _Totals:
             last = function.minimum(function.add(first, count * sums.iterations), stop)
             return sums.take(self._loop((first, last, count), carried, partial(iteration, count)))
 
@@ -161,18 +159,16 @@ class _Emitter:
             if isinstance(start, int) and isinstance(stop, int) and (unroll or stop - start <= size):
                 for position in range(start, stop, size):
                     carried = body(scope.inside(axis, position, size), carried)
-            elif long_sums and size == count:
-                span = size * long_sums.iterations
-                carried = self._loop((start, stop, span), carried, partial(block, long_sums, stop))
+            elif long and size == count:
+                span = size * long.iterations
+                carried = self._loop((start, stop, span), carried, partial(block, long, stop))
             else:
                 carried = self._loop((start, stop, size), carried, partial(iteration, size))
             start = stop
         return carried
 
-    def _loop(
-        self, iterations: tuple[Int, Int, int], carried: list[Vector], body: Callable[[str, list[Vector]], list[Vector]]
-    ) -> list[Vector]:
-        def renamed(names: Sequence[str]) -> list[Vector]:
+    def _loop(self, iterations: tuple[Int, Int, int], carried: _Totals, body: _Iteration) -> _Totals:
+        def renamed(names: Sequence[str]) -> _Totals:
             return [value.named(name) for value, name in zip(carried, names, strict=True)]
 
         def iteration(position: str, names: list[str]) -> list[str]:
@@ -191,10 +187,8 @@ class _Emitter:
 
     def _reduce(self, reduction: Reduce, scope: LoopScope, fragments: list[Fragment]) -> None:
         lane_axis = self._tile.across.get(reduction)
-        sums = {
-            value_key(reduction, fragment): fragment
-            for fragment in (self._fragments(scope, None) if lane_axis else fragments)
-        }
+        summed = self._fragments(scope, None) if lane_axis else fragments
+        sums = {value_key(reduction, fragment): fragment for fragment in summed}
         indices = [expr.index for expr in inner_exprs(reduction) if isinstance(expr, Position)]
         loops = sorted(reduction.over, key=lambda a: (a is lane_axis, -sum(abs(index.stride(a)) for index in indices)))
         across = lane_axis or self._tile.vector
@@ -206,25 +200,21 @@ class _Emitter:
         for expr, fragment in itertools.product(invariants, [] if lane_axis else sums.values()):
             self._values.value(expr, scope, fragment)
 
-        def nest(axes: list[Axis], scope: LoopScope, totals: list[Vector]) -> list[Vector]:
+        def nest(axes: list[Axis], scope: LoopScope, totals: _Totals) -> _Totals:
             if not axes:
                 live = scope.counts[lane_axis] if lane_axis else 0
-                here = [
-                    replace(fragment, axis=lane_axis, live=live) if lane_axis else fragment
-                    for fragment in sums.values()
-                ]
+                here = [replace(each, axis=lane_axis, live=live) if lane_axis else each for each in sums.values()]
                 return [self._accumulate(reduction, *pair, scope) for pair in zip(totals, here, strict=True)]
             iterations = operations
             for axis in axes:
                 iterations *= -(-axis.extent // self._lanes) if axis is lane_axis else axis.extent
             count = min(self._lanes, max(axes[0].extent, 1)) if axes[0] is lane_axis else 1
             unroll = iterations <= _UNROLLED_OPERATIONS
+            inside = partial(nest, axes[1:])
             if self._prefetched and axes == loops and not long_sums:
-                return self._prefetching_loop(axes[0], scope, totals, lambda inner, now: nest(axes[1:], inner, now))
+                return self._prefetching_loop(axes[0], scope, totals, inside)
             blocked = long_sums if axes[0] is blocked_axis else None
-            return self._tiled_loop(
-                axes[0], count, scope, totals, lambda inner, now: nest(axes[1:], inner, now), unroll, blocked
-            )
+            return self._tiled_loop(axes[0], count, scope, totals, inside, unroll, blocked)
 
         identity = reduction_identity(reduction.combiner, reduction.dtype)
         starts = [vector.constant(self._function, reduction.dtype, self._lanes, identity)] * len(sums)
@@ -236,9 +226,8 @@ class _Emitter:
             scope.values |= totals
         for fragment in fragments if lane_axis else []:
             each = [replace(fragment.at_lane(lane), axis=None, live=1) for lane in range(fragment.live)]
-            scope.values[value_key(reduction, fragment)] = _combine_lanes(
-                reduction, [totals[value_key(reduction, s)] for s in each]
-            )
+            by_lane = [totals[value_key(reduction, single)] for single in each]
+            scope.values[value_key(reduction, fragment)] = _combine_lanes(reduction, by_lane)
 
     def _accumulate(self, reduction: Reduce, total: Vector, fragment: Fragment, scope: LoopScope) -> Vector:
         (body,) = reduction.args
@@ -252,7 +241,7 @@ class _Emitter:
         return updated
 
 
-def _combine_lanes(reduction: Reduce, totals: list[Vector]) -> Vector:
+def _combine_lanes(reduction: Reduce, totals: _Totals) -> Vector:
     """Lane k of the result combines all the lanes of `totals[k]`, in an order that does not depend on k."""
     lanes = totals[0].lanes
     evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 # A 64-bit integer: the name of a value, or a number.
 Int = str | int
+_Body = Callable[[str, list[str]], Sequence[str] | None]
 
 
 class Module:
@@ -20,48 +21,43 @@ class Module:
 
 
 class Function:
-    """An LLVM function being written. Instructions are appended to its current block."""
+    """An LLVM function being written. Instructions are appended to its current block, and the last block returns."""
 
     def __init__(
-        self,
-        module: Module,
-        name: str,
-        parameters: Sequence[str],
-        returns: str = "void",
-        skip_optimisation: bool = False,
+        self, module: Module, name: str, params: list[str], returns: str = "void", optimise: bool = True
     ) -> None:
-        self.module, self.name = module, name
-        self.block = "entry"
-        attributes = "noinline optnone #0" if skip_optimisation else "#0"
-        self._head = [f"define {returns} @{name}({', '.join(parameters)}) {attributes} {{", "entry:"]
+        self.module, self.name, self.block = module, name, "entry"
+        attributes = "#0" if optimise else "noinline optnone #0"
+        self._head = [f"define {returns} @{name}({', '.join(params)}) {attributes} {{", "entry:"]
         self._lines: list[str] = []
         self._early: dict[str, str] = {}
         self._numbers = itertools.count()
         module.functions.append(self)
 
     def __str__(self) -> str:
-        return "\n".join([*self._head, *self._lines, "}"])
+        ending = [] if self._lines and self._lines[-1].startswith("ret ") else ["ret void"]
+        return "\n".join([*self._head, *self._lines, *ending, "}"])
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
 
     def let(self, instruction: str) -> str:
+        return self._let(self._lines, instruction)
+
+    def _let(self, lines: list[str], instruction: str) -> str:
         name = f"%v{next(self._numbers)}"
-        self._lines.append(f"{name} = {instruction}")
+        lines.append(f"{name} = {instruction}")
         return name
 
     def on_entry(self, instruction: str) -> str:
         """Emit an instruction once, at the start of the function, and return its value."""
         if instruction not in self._early:
-            self._early[instruction] = name = f"%v{next(self._numbers)}"
-            self._head.append(f"{name} = {instruction}")
+            self._early[instruction] = self._let(self._head, instruction)
         return self._early[instruction]
 
     def allocate(self, kind: str) -> str:
         """Reserve stack memory at the start of the function."""
-        name = f"%v{next(self._numbers)}"
-        self._head.append(f"{name} = alloca {kind}")
-        return name
+        return self._let(self._head, f"alloca {kind}")
 
     def call(self, returns: str, callee: str, *arguments: tuple[str, Int]) -> str:
         """Call a function that is defined elsewhere: an intrinsic, or one from the C library."""
@@ -99,14 +95,7 @@ class Function:
         """Load one entry of a table of 64-bit words."""
         return self.let(f"load {kind}, ptr {self.offset(pointer, position, 'i64')}")
 
-    def loop(
-        self,
-        start: Int,
-        stop: Int,
-        step: int,
-        body: Callable[[str, list[str]], Sequence[str] | None],
-        carried: Sequence[tuple[str, str]] = (),
-    ) -> list[str]:
+    def loop(self, start: Int, stop: Int, step: int, body: _Body, carried: Sequence[tuple[str, str]] = ()) -> list[str]:
         """`for i in range(start, stop, step)`. The body maps the carried (type, value)s to their next values."""
         before, head, after = self.block, self.label(), self.label()
         is_sure = isinstance(start, int) and isinstance(stop, int) and start < stop
@@ -126,33 +115,6 @@ class Function:
             return results
         pairs = zip(carried, results, strict=True)
         return [self.let(f"phi {kind} [{old}, %{before}], [{new}, %{last}]") for (kind, old), new in pairs]
-
-    def repeat(self, initial: Sequence[Int], test: Callable[..., str], body: Callable[..., Sequence[Int]]) -> list[str]:
-        """`while test(*state): state = body(*state)`, for a state of 64-bit integers."""
-        before, head, inside, after = self.block, self.label(), self.label(), self.label()
-        self.do(f"br label %{head}")
-        self.enter(head)
-        first_phi = len(self._lines)
-        state = [self.let(f"phi i64 [{value}, %{before}]") for value in initial]
-        self.do(f"br i1 {test(*state)}, label %{inside}, label %{after}")
-        self.enter(inside)
-        for position, value in enumerate(body(*state)):
-            self._lines[first_phi + position] += f", [{value}, %{self.block}]"
-        self.do(f"br label %{head}")
-        self.enter(after)
-        return state
-
-    def either(self, condition: str, yes: Callable[[], Sequence[Int]], no: Callable[[], Sequence[Int]]) -> list[str]:
-        """The 64-bit integers that one of two branches gives."""
-        labels, after = [self.label(), self.label()], self.label()
-        self.do(f"br i1 {condition}, label %{labels[0]}, label %{labels[1]}")
-        arrivals = []
-        for label, branch in zip(labels, (yes, no), strict=True):
-            self.enter(label)
-            arrivals.append([f"[{value}, %{self.block}]" for value in branch()])
-            self.do(f"br label %{after}")
-        self.enter(after)
-        return [self.let(f"phi i64 {first}, {second}") for first, second in zip(*arrivals, strict=True)]
 
     def test(self, a: Int, relation: str, b: Int) -> str:
         return self.let(f"icmp {relation} i64 {a}, {b}")
@@ -175,9 +137,9 @@ class Function:
         self.do(f"br label %{after}")
         self.enter(after)
 
-    def leave_if(self, condition: str, instruction: str = "ret void") -> None:
+    def leave_if(self, condition: str) -> None:
         taken, after = self.label(), self.label()
         self.do(f'br i1 {condition}, label %{taken}, label %{after}, !prof !{{!"branch_weights", i32 1, i32 999}}')
         self.enter(taken)
-        self.do(instruction)
+        self.do("ret void")
         self.enter(after)

@@ -40,10 +40,8 @@ class LongSums:
         return [self._added(value, at).astype(value.dtype) for at, value in enumerate(sums)]
 
     def _added(self, value: Vector, at: int) -> Vector:
-        total = self._zero.emit(
-            f"load {self._zero.type}, ptr {self._function.offset(self._stack, at, self._zero.type)}"
-        )
-        return total + value.astype("float64")
+        pointer = self._function.offset(self._stack, at, self._zero.type)
+        return self._zero.emit(f"load {self._zero.type}, ptr {pointer}") + value.astype("float64")
 
     def _store(self, total: Vector, at: int | str) -> None:
         self._function.do(f"store {total.typed}, ptr {self._function.offset(self._stack, at, total.type)}")

@@ -44,17 +44,14 @@ def _claim_work(module: Module) -> None:
     """Emit the function that runs each unclaimed work item of a ticket, and returns how many it ran."""
     f = Function(module, "claim_work", ["ptr %pool", "i64 %ticket", "i64 %thread"], "i64")
     count, threads = f.let(f"and i64 %ticket, {2 * MOST_WORK_ITEMS - 1}"), _load(f, PoolWord.THREADS)
-    first, end = (
-        f.let(f"udiv i64 {f.let(f'mul i64 {count}, {at}')}, {threads}") for at in ("%thread", f.add("%thread", 1))
-    )
+    after = f.add("%thread", 1)
+    first, end = (f.let(f"udiv i64 {f.let(f'mul i64 {count}, {at}')}, {threads}") for at in ("%thread", after))
     own = f.let(f"sub i64 {end}, {first}")
 
     def attempt(iteration: str, done: list[str]) -> list[str]:
         # Other threads' work items are taken from the far end, away from where their owners are.
         stolen = f.let(f"urem i64 {f.let(f'sub i64 {f.add(f.add(end, count), -1)}, {iteration}')}, {count}")
-        work_item = f.let(
-            f"select i1 {f.let(f'icmp slt i64 {iteration}, {own}')}, i64 {f.add(first, iteration)}, i64 {stolen}"
-        )
+        work_item = f.choose(f.test(iteration, "slt", own), f.add(first, iteration), stolen)
         claim = f.offset("%pool", f.add(f.multiply(work_item, WORDS_PER_LINE), PoolWord.CLAIMS), "i64")
         seen, before = f.let(f"load atomic i64, ptr {claim} monotonic, align 8"), f.block
         with f.when(f.test(seen, "ult", "%ticket")):
@@ -80,11 +77,10 @@ def _run_phase(module: Module, target: Target) -> None:
     expected = f.let(f"sub i64 {f.add(finished, '%count')}, {ours}")
 
     def poll(spins: str, _: list[str]) -> None:
-        f.leave_if(f.let(f"icmp eq i64 {_load(f, PoolWord.DONE)}, {expected}"))
+        f.leave_if(f.test(_load(f, PoolWord.DONE), "eq", expected))
         _wait(f, spins, target)
 
     f.loop(0, sys.maxsize, 1, poll)
-    f.do("ret void")
 
 
 def _work(module: Module, target: Target) -> None:
@@ -99,15 +95,13 @@ def _work(module: Module, target: Target) -> None:
             done = f.let(f"call i64 @claim_work(ptr %pool, i64 {ticket}, i64 %thread)")
             with f.when(f.test(done, "ne", 0)):
                 f.let(f"atomicrmw add ptr {f.offset('%pool', PoolWord.DONE, 'i64')}, i64 {done} release")
-        spins = f.let(f"select i1 {is_new}, i64 0, i64 {f.add(spins, 1)}")
+        spins = f.choose(is_new, 0, f.add(spins, 1))
         with f.when(f.test(spins, "sgt", _SPINS_BEFORE_SLEEPING)):
-            f.leave_if(f.let(f"icmp eq i64 {_load(f, PoolWord.BUSY)}, 0"))
+            f.leave_if(f.test(_load(f, PoolWord.BUSY), "eq", 0))
         _wait(f, spins, target)
         return [ticket, spins]
 
     f.loop(0, sys.maxsize, 1, poll, [("i64", "0"), ("i64", "0")])
-    f.do("ret void")
     entry = Function(module, "work", ["ptr %pool", "i64 %thread"])
     with flushed_denormals(entry, target):
         entry.do("call void @serve(ptr %pool, i64 %thread)")
-    entry.do("ret void")

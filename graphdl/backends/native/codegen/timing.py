@@ -13,7 +13,8 @@ from graphdl.backends.native.target import Target
 from graphdl.ops.casts import cast
 from graphdl.ops.random import mix, top_bits
 
-_NOT_ARITHMETIC = (cast, mix, top_bits)
+# These count as no floating-point operations.
+_FREE = (cast, mix, top_bits)
 
 
 @contextmanager
@@ -29,19 +30,14 @@ def timed(function: Function, target: Target, counters: str, site: int, rows: In
     began = now()
     yield
     for counter, amount in {TICKS: function.let(f"sub i64 {now()}, {began}"), CALLS: 1, ROWS: rows}.items():
-        function.let(
-            f"atomicrmw add ptr {function.offset(counters, site * COUNTERS + counter, 'i64')}, i64 {amount} monotonic"
-        )
+        pointer = function.offset(counters, site * COUNTERS + counter, "i64")
+        function.let(f"atomicrmw add ptr {pointer}, i64 {amount} monotonic")
 
 
 def describe(kernel: Kernel) -> CallSite:
     """A kernel's origin, the names of its operations, and their number."""
-    iterations: dict[Expr, int] = {
-        expr: each.length for each in kernel.reductions for expr in (each, *inner_exprs(each))
-    }
-    arithmetic = [
-        x for x in kernel.exprs if isinstance(x, Reduce) or (isinstance(x, Apply) and x.op not in _NOT_ARITHMETIC)
-    ]
+    iterations: dict[Expr, int] = {x: each.length for each in kernel.reductions for x in (each, *inner_exprs(each))}
+    arithmetic = [x for x in kernel.exprs if isinstance(x, Reduce) or (isinstance(x, Apply) and x.op not in _FREE)]
     flops = math.prod(axis.extent for axis in kernel.axes) * sum(iterations.get(expr, 1) for expr in arithmetic)
     names = [_name(expr) for expr in arithmetic if expr not in iterations or isinstance(expr, Reduce)]
     moving = "gather" if any(isinstance(expr, Lookup) for expr in kernel.exprs) else "copy" if kernel.loads else "fill"
@@ -49,8 +45,5 @@ def describe(kernel: Kernel) -> CallSite:
     return CallSite(kernel.origin, ", ".join(dict.fromkeys(names)) or moving, flops, rows)
 
 
-def _name(expr: Expr) -> str:
-    if isinstance(expr, Apply):
-        return expr.op.name
-    assert isinstance(expr, Reduce)
-    return "product" if expr.is_dot_product else expr.combiner
+def _name(expr: Apply | Reduce) -> str:
+    return expr.op.name if isinstance(expr, Apply) else "product" if expr.is_dot_product else expr.combiner

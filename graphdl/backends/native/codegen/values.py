@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from operator import add
 
 from graphdl.backends.native.codegen import elementary, vector
 from graphdl.backends.native.codegen.llvm_text import Function, Int
@@ -16,11 +17,7 @@ from graphdl.backends.native.ir.expr import Apply, Axis, Buffer, Const, Expr, In
 from graphdl.backends.native.ir.kernel import Kernel, Store
 from graphdl.backends.native.schedule.tile import Tile, is_contiguous, transposing_axis
 
-COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {
-    "sum": lambda a, b: a + b,
-    "max": elementary.maximum,
-    "min": elementary.minimum,
-}
+COMBINERS: dict[str, Callable[..., Vector]] = {"sum": add, "max": elementary.maximum, "min": elementary.minimum}
 
 
 @dataclass(frozen=True)
@@ -79,9 +76,8 @@ class ValueEmitter:
                 axis = self._tile.vector
                 assert axis is not None
                 lane = fragment.offsets[axis] % lanes
-                whole = scope.values[
-                    value_key(expr, replace(fragment.moved(axis, fragment.offsets[axis] - lane), axis=axis))
-                ]
+                first = fragment.moved(axis, fragment.offsets[axis] - lane)
+                whole = scope.values[value_key(expr, replace(first, axis=axis))]
                 return whole.shuffled(whole, [lane] * lanes)
         assert isinstance(expr, Apply)
         assert expr.op.formula is not None
@@ -105,9 +101,7 @@ class ValueEmitter:
             fixed += stride * (fragment.offsets.get(axis, 0) + (corner if isinstance(corner, int) else 0))
             if stride and isinstance(corner, str):
                 terms.append((corner, stride))
-        terms += [
-            (self._lookup(term, scope, fragment), stride) for term, stride in index.strides if isinstance(term, Expr)
-        ]
+        terms += [(self._lookup(term, scope, fragment), index.stride(term)) for term in index.lookups]
         return terms, fixed
 
     def address(self, buffer: Buffer, index: Index, scope: LoopScope, fragment: Fragment) -> str:
@@ -121,14 +115,14 @@ class ValueEmitter:
         return self._function.offset(pointer, fixed - self._kernel.bases[buffer], element)
 
     def _position(self, expr: Position, scope: LoopScope, fragment: Fragment) -> Vector:
-        function, integer = self._function, "int32" if expr.dtype == "float32" else "int64"
+        function, integer = self._function, {"float32": "int32", "uint32": "uint32"}.get(expr.dtype, "int64")
 
         def first(fragment: Fragment) -> Int:
+            total: Int
             terms, total = self._terms(expr.index, scope, fragment)
-            result: Int = total
             for name, stride in terms:
-                result = function.add(result, function.multiply(name, stride))
-            return result
+                total = function.add(total, function.multiply(name, stride))
+            return total
 
         value = vector.splat(function, "int64", self._lanes, first(fragment))
         if any(fragment.axis in lookup.axes for lookup in expr.index.lookups):
@@ -136,7 +130,6 @@ class ValueEmitter:
                 value = value.with_lane(lane, first(fragment.at_lane(lane)))
             return value.astype(expr.dtype)
         stride = expr.index.stride(fragment.axis) if fragment.axis else 0
-        integer = "uint32" if expr.dtype == "uint32" else integer
         ramp = vector.constants(function, integer, [lane * stride for lane in range(self._lanes)])
         return (value.astype(integer) + ramp).astype(expr.dtype)
 
@@ -166,9 +159,8 @@ class ValueEmitter:
     def store(self, store: Store, value: Vector, scope: LoopScope, fragment: Fragment) -> None:
         if fragment.axis and fragment.live > 1 and not is_contiguous(store.index, fragment.axis):
             for lane in range(fragment.live):
-                self.store(
-                    store, value.shuffled(value, [lane] * self._lanes), scope, replace(fragment.at_lane(lane), live=1)
-                )
+                repeated = value.shuffled(value, [lane] * self._lanes)
+                self.store(store, repeated, scope, replace(fragment.at_lane(lane), live=1))
             return
         pointer = self.address(store.buffer, store.index, scope, fragment)
         if store.combiner:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from graphdl.backends.native.codegen.llvm_text import Function, Int
 
 SCALARS = {"float32": "float", "float64": "double", "bool": "i1"}
 SCALARS |= {f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_Operator: TypeAlias = "Callable[[Vector, Vector | float], Vector]"
 
 
-def _arithmetic(on_floats: str, on_integers: str, swapped: bool = False) -> Any:
+def _arithmetic(on_floats: str, on_integers: str, swapped: bool = False) -> _Operator:
     def apply(self: Vector, other: Vector | float) -> Vector:
         a, b = (self.like(other), self) if swapped else (self, self.like(other))
         return self.emit(f"{on_floats if self.is_float else on_integers} {a.typed}, {b.name}")
@@ -24,7 +25,7 @@ def _arithmetic(on_floats: str, on_integers: str, swapped: bool = False) -> Any:
     return apply
 
 
-def _comparison(on_floats: str, on_integers: str) -> Any:
+def _comparison(on_floats: str, on_integers: str) -> _Operator:
     def compare(self: Vector, other: Vector | float) -> Vector:
         if self.mask is not None and on_integers == "ne" and not isinstance(other, Vector) and other == 0:
             return self.mask
@@ -45,23 +46,15 @@ class Vector:
     # For 1s and 0s that came from a comparison, its mask.
     mask: Vector | None = None
 
-    if TYPE_CHECKING:
-
-        def _binary(self, other: Vector | float) -> Vector: ...
-
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _binary
-        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __lt__ = __le__ = __gt__ = __ge__ = _binary
-        __eq__ = __ne__ = _binary  # type: ignore[assignment]
-    else:
-        __add__ = __radd__ = _arithmetic("fadd", "add")
-        __mul__ = __rmul__ = _arithmetic("fmul", "mul")
-        __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swapped=True)
-        __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swapped=True)
-        __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
-        __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
-        __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
-        __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
-        __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swapped=True)
+    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
+    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
+    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")  # type: ignore[assignment]
 
     def __neg__(self) -> Vector:
         return self.emit(f"fneg {self.typed}") if self.is_float else 0 - self

@@ -38,8 +38,6 @@ TASK = Axis(0)
 
 
 class MemorySpace(enum.Enum):
-    """Where a buffer lives."""
-
     ARGUMENT = "an array that the caller passes"
     ARENA = "shared by all threads"
     SCRATCH = "one for each thread, holding one block at a time"
@@ -85,8 +83,8 @@ class Index:
                 strides[term] = strides.get(term, 0) + stride * factor
         return Index(offset, tuple(sorted((item for item in strides.items() if item[1]), key=lambda s: s[0].serial)))
 
-    def stride(self, axis: Axis) -> int:
-        return self._stride_of.get(axis, 0)
+    def stride(self, term: Term) -> int:
+        return self._stride_of.get(term, 0)
 
     @cached_property
     def _stride_of(self) -> dict[Term, int]:
@@ -124,8 +122,6 @@ class Expr:
 
 @dataclass(frozen=True, eq=False)
 class Const(Expr):
-    """A literal number."""
-
     value: float
 
 

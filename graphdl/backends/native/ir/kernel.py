@@ -6,27 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from graphdl.backends.native.ir.expr import (
-    START,
-    TASK,
-    Apply,
-    Axis,
-    Buffer,
-    Const,
-    Expr,
-    Index,
-    Load,
-    Position,
-    Reduce,
-    subexpressions,
-)
+from graphdl.backends.native.ir import expr as ir
+from graphdl.backends.native.ir.expr import Axis, Buffer, Expr, Index, Load, Position, Reduce
 from graphdl.graph import Node, Origin
+
+_Access = Callable[[Buffer | None, Index], tuple[Buffer | None, Index]]
+_Loops = Mapping[Axis, Sequence[Axis]]
 
 
 @dataclass(frozen=True)
 class Store:
-    """A write of a value to a buffer at an index."""
-
     buffer: Buffer
     index: Index
     value: Expr
@@ -44,7 +33,7 @@ class Kernel:
 
     @cached_property
     def exprs(self) -> list[Expr]:
-        return subexpressions(root for store in self.stores for root in (*store.index.lookups, store.value))
+        return ir.subexpressions(root for store in self.stores for root in (*store.index.lookups, store.value))
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -86,10 +75,7 @@ class Kernel:
         return next((axis for axis in self.all_axes if axis.per_row), None)
 
     def rewritten(
-        self,
-        access: Callable[[Buffer | None, Index], tuple[Buffer | None, Index]] = lambda buffer, index: (buffer, index),
-        loops: Mapping[Axis, Sequence[Axis]] | None = None,
-        exprs: Mapping[Expr, Expr] | None = None,
+        self, access: _Access | None = None, loops: _Loops | None = None, exprs: Mapping[Expr, Expr] | None = None
     ) -> Kernel:
         """A copy with each access (or bare index) mapped, some loops exchanged, and some expressions replaced."""
         new: dict[Expr, Expr] = dict(exprs or {})
@@ -100,7 +86,7 @@ class Kernel:
         def accessed(buffer: Buffer | None, index: Index) -> dict[str, object]:
             if index.lookups:
                 index = index.substitute({lookup: Index.of(new[lookup]) for lookup in index.lookups})
-            buffer, index = access(buffer, index)
+            buffer, index = access(buffer, index) if access else (buffer, index)
             return {"index": index} if buffer is None else {"index": index, "buffer": buffer}
 
         for expr in self.exprs:
@@ -133,7 +119,7 @@ class HostCall:
 
 
 def _listing(kernel: Kernel) -> str:
-    names: dict[object, str] = {START: "start", TASK: "task"}
+    names: dict[object, str] = {ir.START: "start", ir.TASK: "task"}
     names |= {axis: f"i{number}" for number, axis in enumerate(kernel.all_axes)}
     names |= {buffer: f"b{number}" for number, buffer in enumerate(kernel.buffers)}
     names |= {expr: f"v{number}" for number, expr in enumerate(kernel.exprs)}
@@ -151,7 +137,7 @@ def _listing(kernel: Kernel) -> str:
     def formula(expr: Expr) -> str:
         args = ", ".join(names[arg] for arg in expr.args)
         match expr:
-            case Const():
+            case ir.Const():
                 return repr(expr.value)
             case Load():
                 return entry(expr)
@@ -159,7 +145,7 @@ def _listing(kernel: Kernel) -> str:
                 return index(expr.index)
             case Reduce():
                 return f"{expr.combiner}({args} for {loops(expr.over)})"
-        return f"{expr.op.name if isinstance(expr, Apply) else 'lookup'}({args})"
+        return f"{expr.op.name if isinstance(expr, ir.Apply) else 'lookup'}({args})"
 
     lines = [f"{names[expr]}: {expr.dtype} = {formula(expr)}" for expr in kernel.exprs]
     lines += [f"{entry(s)} {s.combiner or ''}= {names[s.value]}" for s in kernel.stores]

@@ -62,9 +62,7 @@ class Fuser:
 
     def _fused(self, producer: Kernel, consumer: Kernel) -> Kernel | None:
         """One kernel that does the work of both, or None if that would be wrong or slower."""
-        if len(producer.exprs) + len(consumer.exprs) > _MOST_EXPRS or not set(producer.writes).isdisjoint(
-            consumer.writes
-        ):
+        if len(producer.exprs) + len(consumer.exprs) > _MOST_EXPRS or set(producer.writes) & set(consumer.writes):
             return None
         if consumer.reductions and any(map(_is_heavy, producer.reductions + consumer.reductions)):
             return None

@@ -1,27 +1,12 @@
 """Lowering: from a Program's primitives to kernels. Views, positions and scalars become parts of index expressions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from graphdl.backends.native.ir.expr import (
-    CONFLICTING_BYTES,
-    Apply,
-    Axis,
-    Buffer,
-    Const,
-    Expr,
-    Index,
-    Lookup,
-    MemorySpace,
-    Position,
-    Reduce,
-    converted,
-    dense_index,
-    dense_strides,
-    load,
-    row_pitch,
-)
+from graphdl.backends.native.ir import expr as ir
+from graphdl.backends.native.ir.expr import Apply, Axis, Buffer, Const, Expr, Index, MemorySpace, Reduce
 from graphdl.backends.native.ir.kernel import HostCall, Kernel, Store
 from graphdl.backends.native.passes.column_layout import is_small, suits_columns
 from graphdl.backends.native.passes.fuse import Fuser
@@ -54,8 +39,6 @@ class LoweredProgram:
 
 @dataclass(frozen=True)
 class _Layout:
-    """Where a node's entries lie in a buffer."""
-
     buffer: Buffer
     offset: int
     strides: Sequence[int]
@@ -92,13 +75,10 @@ class _Lowering:
                 self._stored[node] = self._storage(node, ("input", node.attrs["name"]))
             elif node.op is leaves.constant and node.attrs["value"].size != 1:
                 self._stored[node] = self._storage(node, ("constant", position))
-        results = [
-            *((node, self._storage(node, ("output", name))) for name, node in self._program.outputs.items()),
-            *((node, self._storage(node)) for node in self._program.updates.values()),
-        ]
-        depths = self._scheduler.depths(
-            lambda node: node.op in (contract, reduce, scatter) or node.op.kind is Kind.HOST
-        )
+        outputs = [(node, self._storage(node, ("output", name))) for name, node in self._program.outputs.items()]
+        updates = {name: (node, self._storage(node)) for name, node in self._program.updates.items()}
+        results = [*outputs, *updates.values()]
+        depths = self._scheduler.depths(lambda x: x.op in (contract, reduce, scatter) or x.op.kind is Kind.HOST)
         # Shallow values first, so that what an epilogue needs is ready before the product that it would join.
         work = [*((node, None) for node in self._order), *results]
         for node, destination in sorted(work, key=lambda job: depths[job[0]]):
@@ -110,7 +90,7 @@ class _Lowering:
         arguments = {stored.buffer.argument: stored.buffer for stored in self._stored.values()}
         state_of = {
             new.buffer: arguments.get(("input", name)) or self._storage(node, ("input", name)).buffer
-            for name, (node, new) in zip(self._program.updates, results[len(self._program.outputs) :], strict=True)
+            for name, (node, new) in updates.items()
         }
         calls = self._fuser.finish({stored.buffer for _, stored in results})
         return LoweredProgram(calls, state_of, self._size_buffers["N"])
@@ -119,20 +99,19 @@ class _Lowering:
         """A new dense buffer. Rows are outermost, so that a block of them is contiguous, unless `by_columns`."""
         shape, rows = bind(node.shape, self._sizes), row_axis(node.shape)
         order = sorted(range(node.rank), key=lambda axis: (axis != rows) ^ by_columns)
-        strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
+        strides = dict(zip(order, ir.dense_strides([shape[axis] for axis in order]), strict=True))
         row_size = 0 if rows is None or by_columns else strides[rows] * (per_row(node.shape[rows]) or 0)
-        buffer = Buffer(
-            node.dtype, math.prod(shape), row_size, MemorySpace.ARGUMENT if argument else MemorySpace.ARENA, argument
-        )
+        space = MemorySpace.ARGUMENT if argument else MemorySpace.ARENA
+        buffer = Buffer(node.dtype, math.prod(shape), row_size, space, argument)
         return _Layout(buffer, 0, [strides[axis] for axis in range(node.rank)])
 
     def _padded(self, node: Node, dense: _Layout) -> _Layout:
         """Pad a matrix's rows if a product that reads down its columns would hit only a few cache sets."""
         width, itemsize = dense.buffer.row_size, dense.buffer.itemsize
-        conflicts = node.rank == 2 and has_rows(node) and width and width * itemsize % CONFLICTING_BYTES == 0
+        conflicts = node.rank == 2 and has_rows(node) and width and width * itemsize % ir.CONFLICTING_BYTES == 0
         if not conflicts or node in self._reshaped:
             return dense
-        pitch = row_pitch(width, itemsize)
+        pitch = ir.row_pitch(width, itemsize)
         return _Layout(Buffer(node.dtype, self._sizes["N"] * pitch, pitch), 0, [pitch, 1])
 
     def _loops(self, shape: Shape) -> tuple[list[Axis], _Point]:
@@ -143,15 +122,18 @@ class _Lowering:
         self._fuser.add(Kernel(_without_unit_loops(axes), (store,), origin), self._depth)
         self._exprs.clear()
 
-    def _copy(self, node: Node, destination: _Layout) -> _Layout:
+    def _write(self, node: Node, destination: _Layout, value: Callable[[_Point], Expr]) -> _Layout:
         axes, point = self._loops(node.shape)
-        self._add(axes, Store(destination.buffer, destination.index(point), self._value(node, point)), node.origin)
+        self._add(axes, Store(destination.buffer, destination.index(point), value(point)), node.origin)
         return destination
+
+    def _copy(self, node: Node, destination: _Layout) -> _Layout:
+        return self._write(node, destination, partial(self._value, node))
 
     def _compute(self, node: Node) -> _Layout:
         if node.op is structural.raw_reshape:
             dense = self._contiguous(node.operands[0])
-            return _Layout(dense.buffer, dense.offset, dense_strides(bind(node.shape, self._sizes)))
+            return _Layout(dense.buffer, dense.offset, ir.dense_strides(bind(node.shape, self._sizes)))
         result = self._storage(node, by_columns=self._is_small and suits_columns(node))
         if node.op.kind is Kind.HOST:
             operands = [self._copy(operand, self._storage(operand)).buffer for operand in node.operands]
@@ -161,13 +143,9 @@ class _Lowering:
             sums = result if dtype == node.dtype else self._storage(replace(node, dtype=dtype))
             (self._place if node.op is place else self._scatter)(node, sums)
             if sums is not result:
-                axes, point = self._loops(node.shape)
-                value = converted(load(sums.buffer, sums.index(point)), node.dtype)
-                self._add(axes, Store(result.buffer, result.index(point), value), node.origin)
+                self._write(node, result, lambda at: ir.converted(ir.load(sums.buffer, sums.index(at)), node.dtype))
         else:
-            result = self._padded(node, result)
-            axes, point = self._loops(node.shape)
-            self._add(axes, Store(result.buffer, result.index(point), self._formula(node, point)), node.origin)
+            result = self._write(node, self._padded(node, result), partial(self._formula, node))
         return result
 
     def _contiguous(self, node: Node) -> _Layout:
@@ -177,7 +155,7 @@ class _Lowering:
             stored = self._stored[base]
             index = stored.index(point if base is node else _mapped(node.attrs["index"], point))
             same_rows = (row_axis(node.shape) is None) == (row_axis(base.shape) is None)
-            if index.strides == dense_index(axes).strides and same_rows:
+            if index.strides == ir.dense_index(axes).strides and same_rows:
                 return _Layout(stored.buffer, index.offset, ())
         return self._copy(node, self._storage(node))
 
@@ -194,7 +172,7 @@ class _Lowering:
             self._fill(node, result, node.attrs["fill"])
         for part, index in zip(node.operands, node.attrs["indices"], strict=True):
             axes, point = self._loops(part.shape)
-            at, value = result.index(_mapped(index, point)), converted(self._value(part, point), result.buffer.dtype)
+            at, value = result.index(_mapped(index, point)), ir.converted(self._value(part, point), result.buffer.dtype)
             combiner = "sum" if overlaps and not node.attrs["fill"] else None
             self._add(axes, Store(result.buffer, at, value, combiner), node.origin)
 
@@ -203,7 +181,7 @@ class _Lowering:
         self._fill(node, result, 0.0)
         axes, point = self._loops(x.shape)
         at = result.index(self._looked_up(point, axis, indices, node))
-        value = converted(self._value(x, point), result.buffer.dtype)
+        value = ir.converted(self._value(x, point), result.buffer.dtype)
         self._add(axes, Store(result.buffer, at, value, "sum"), node.origin)
 
     def _terms(self, node: Node) -> int:
@@ -219,7 +197,7 @@ class _Lowering:
         """A point of a gather's result as a point of the table that it reads."""
         end = axis + indices.rank
         arguments = (self._value(indices, point[axis:end]), self._size(table.shape[axis], "int64"))
-        return (*point[:axis], Index.of(Lookup("int64", args=arguments)), *point[end:])
+        return (*point[:axis], Index.of(ir.Lookup("int64", args=arguments)), *point[end:])
 
     def _size(self, size: int | Size, dtype: str) -> Expr:
         """A size as an expression. It is a number or one name, as earlier passes have expanded any other."""
@@ -227,14 +205,12 @@ class _Lowering:
             return Const(dtype, size)
         (name,) = size_names(size)
         buffer = self._size_buffers.setdefault(name, Buffer("int64", 1, 0, MemorySpace.ARGUMENT, ("size", name)))
-        return Apply(dtype, cast, args=(load(buffer, Index()),))
+        return Apply(dtype, cast, args=(ir.load(buffer, Index()),))
 
     def _value(self, node: Node, point: _Point) -> Expr:
         if (node, point) not in self._exprs:
-            stored = self._stored.get(node)
-            self._exprs[node, point] = (
-                load(stored.buffer, stored.index(point)) if stored else self._formula(node, point)
-            )
+            held = self._stored.get(node)
+            self._exprs[node, point] = ir.load(held.buffer, held.index(point)) if held else self._formula(node, point)
         return self._exprs[node, point]
 
     def _formula(self, node: Node, point: _Point) -> Expr:
@@ -245,7 +221,7 @@ class _Lowering:
             case leaves.size:
                 return self._size(attrs["of"], node.dtype)
             case leaves.iota:
-                return Position(node.dtype, point[0])
+                return ir.Position(node.dtype, point[0])
             case structural.view:
                 return self._value(operands[0], _mapped(attrs["index"], point))
             case structural.gather:
@@ -257,9 +233,8 @@ class _Lowering:
                 return _reduction(attrs["combiner"], over, self._value(operands[0], whole))
             case structural.contract:
                 sides = list(zip(operands, (attrs["left"], attrs["right"]), strict=True))
-                summed = {
-                    k: dim for k, dim in zip(attrs["left"], operands[0].shape, strict=True) if k not in attrs["result"]
-                }
+                left = zip(attrs["left"], operands[0].shape, strict=True)
+                summed = {label: dim for label, dim in left if label not in attrs["result"]}
                 over, inner = self._loops(tuple(summed.values()))
                 at = dict(zip([*attrs["result"], *summed], point + inner, strict=True))
                 factors = tuple(self._value(side, tuple(at[label] for label in labels)) for side, labels in sides)
@@ -282,12 +257,11 @@ def _mapped(index: IndexMap, point: _Point) -> _Point:
 
 def _parts_overlap(shapes: list[tuple[int, ...]], indices: tuple[IndexMap, ...], strides: Sequence[int]) -> bool:
     """Whether a placement may write some entry twice. Parts are apart if their ranges are, along one axis."""
-    if any(
-        affine.overlapping_axes(s, affine.flat(i, strides, len(s))[1]) for s, i in zip(shapes, indices, strict=True)
-    ):
+    parts = list(zip(shapes, indices, strict=True))
+    if any(affine.overlapping_axes(shape, affine.flat(index, strides, len(shape))[1]) for shape, index in parts):
         return True
     for axis in range(len(strides)):
-        ranges = sorted(affine.reach(index[axis], shape) for shape, index in zip(shapes, indices, strict=True))
+        ranges = sorted(affine.reach(index[axis], shape) for shape, index in parts)
         if all(ranges[at][1] < ranges[at + 1][0] for at in range(len(ranges) - 1)):
             return False
     return len(shapes) > 1

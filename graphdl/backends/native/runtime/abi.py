@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 # One of ("input", name), ("output", name), ("constant", position in the program's walk) and ("size", name)
 ArgumentId: TypeAlias = tuple[str, str | int]
+# The bytes by which each argument of a scan advances with each row, and with each step
+Advances: TypeAlias = dict[ArgumentId, tuple[int, int]]
 
 MOST_WORK_ITEMS = 64
 # Two cache lines, since processors fetch them in pairs.

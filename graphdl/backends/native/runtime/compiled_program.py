@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cache
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphdl.backends.native.runtime import jit
-from graphdl.backends.native.runtime.abi import ArgumentId, Metadata, Word, argument_word
+from graphdl.backends.native.runtime.abi import Advances, Metadata, Word, argument_word
 from graphdl.backends.native.runtime.profile import Profile, Timings
 from graphdl.backends.native.runtime.thread_pool import thread_pool
 from graphdl.backends.native.target import Target
@@ -27,16 +27,10 @@ if TYPE_CHECKING:
 # Less work than this is over before a sleeping thread could join in.
 _WAKING_CYCLES = 150_000
 
+_Arrays = Mapping[str, Array]
 _ONE_STEP_ROWS = Word.ONE_STEP + 1
 _first_byte: Any = ctypes.c_char.from_buffer
 _HostFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-
-
-@dataclass(frozen=True)
-class CompileOptions:
-    threads: int
-    target: Target
-    profile: Profile | None = None
 
 
 class CompiledProgram:
@@ -45,20 +39,22 @@ class CompiledProgram:
     `declared` is the caller's program. `compiled` is the same one, or a copy with `rows` in place of `N`.
     """
 
-    def __init__(self, declared: Program, compiled: Program, rows: int, options: CompileOptions) -> None:
-        self.rows, self._threads = rows, options.threads
+    def __init__(
+        self, declared: Program, compiled: Program, rows: int, threads: int, target: Target, profile: Profile | None
+    ) -> None:
+        self.rows, self._threads = rows, threads
         self._nodes = walk(compiled.roots)
-        advances, profile = _advances(declared, rows), options.profile
+        advances = _advances(declared, rows)
 
         @cache
         def generated() -> "GeneratedCode":
             from graphdl.backends.native.compiler import generate
 
-            return generate(compiled, max(rows, 1), options.target, advances, is_timed=profile is not None)
+            return generate(compiled, max(rows, 1), target, advances, is_timed=profile is not None)
 
         structure = derived("structure", lambda: _structure(compiled, self._nodes), compiled.roots, compiled)
         description = repr((structure, rows, advances, profile is None))
-        code = jit.load(description, options.target, lambda: (generated().text, asdict(generated().metadata)))
+        code = jit.load(description, target, lambda: (generated().text, asdict(generated().metadata)))
         self.metadata = Metadata(**code.metadata)
         self._timings = Timings(generated().sites, bool(declared.updates)) if profile else None
         if profile and self._timings:
@@ -69,33 +65,28 @@ class CompiledProgram:
         memory.require_step(needed, self._nodes, results, rows)
         self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("run"))
         self._words = {(kind, name): argument_word(at) for at, (kind, name) in enumerate(self.metadata.arguments)}
-        declared_inputs = variables(declared.roots)
-        inputs = [
-            (name, word, _InputSpec(name, declared_inputs.get(name) or declared.updates[name], declared))
-            for (kind, name), word in self._words.items()
-            if kind == "input" and isinstance(name, str)
-        ]
+        nodes = {**declared.updates, **variables(declared.roots)}
+        words = {str(name): word for (kind, name), word in self._words.items() if kind == "input"}
+        inputs = [(name, word, _InputSpec(name, nodes[name], declared)) for name, word in words.items()]
         self._fixed, self._varying = ([each for each in inputs if each[2].is_fixed == kind] for kind in (True, False))
         self._shared_cycles = self.metadata.shared_cycles if self._threads > 1 else 0
         self._outputs = [(str(name), word) for (kind, name), word in self._words.items() if kind == "output"]
         self._idle: list[_Workspace] = []
 
-    def step(self, values: Mapping[str, Array], outputs: Mapping[Any, Array], rows: int) -> None:
+    def step(self, values: _Arrays, outputs: _Arrays, rows: int) -> None:
         """Run one step. This is most of the time of a prediction for one row, so it does as little as it can."""
         workspace = self._bind(values, outputs, rows, None)
         workspace.table[_ONE_STEP_ROWS] = rows
         self._run(workspace, rows, 1)
 
-    def scan(self, values: Mapping[str, Array], outputs: Mapping[Any, Array], bounds: Array, steps: range) -> None:
+    def scan(self, values: _Arrays, outputs: _Arrays, bounds: Array, steps: range) -> None:
         """Run some of the steps whose row ranges are in `bounds`."""
         workspace = self._bind(values, outputs, int(bounds[-1]), len(bounds) - 1)
         table, one_step = workspace.table, workspace.table[: Word.BOUNDS + 1]
         table[: Word.BOUNDS + 1] = steps.start, steps.stop, bounds.ctypes.data
         self._run(workspace, int(bounds[steps.stop] - bounds[steps.start]), len(steps), then=one_step)
 
-    def _bind(
-        self, values: Mapping[str, Array], outputs: Mapping[Any, Array], rows: int, steps: int | None
-    ) -> "_Workspace":
+    def _bind(self, values: _Arrays, outputs: _Arrays, rows: int, steps: int | None) -> "_Workspace":
         """Take an idle workspace, and put the arrays' addresses in its table."""
         try:
             workspace = self._idle.pop()
@@ -108,12 +99,8 @@ class CompiledProgram:
                 table[word], held[word] = array.ctypes.data, array if array is values[name] else None
         for name, word, spec in self._varying:
             array = values[name]
-            if (
-                steps
-                or type(array) is not np.ndarray
-                or (array.dtype, array.shape) != (spec.dtype, (rows, *spec.row))
-                or not array.flags.c_contiguous
-            ):
+            fits = type(array) is np.ndarray and (array.dtype, array.shape) == (spec.dtype, (rows, *spec.row))
+            if steps or not (fits and array.flags.c_contiguous):
                 array = spec.checked(array, rows, steps, workspace.lengths)
                 workspace.converted.append(array)
             table[word] = _address(array)
@@ -154,17 +141,12 @@ def _address(array: Array) -> int:
 
 
 class _InputSpec:
-    """The type and shape that one input's array must have."""
-
     def __init__(self, name: str, node: Node, program: Program) -> None:
         self.name, self.dtype, self._shape = name, np.dtype(node.dtype), node.shape
         # The shape of one row; with no rows, one that no array has.
         self.row = node.shape[1:] if has_rows(node) else (-1,)
-        self._is_state, self._per_step, self._has_rows = (
-            name in program.updates,
-            name in program.per_step,
-            has_rows(node),
-        )
+        self._is_state, self._per_step = name in program.updates, name in program.per_step
+        self._has_rows = has_rows(node)
         # Its checks and address hold for as long as the caller passes the same array.
         self.is_fixed = not self._per_step and all(isinstance(dim, int) for dim in node.shape)
 
@@ -190,15 +172,13 @@ class _InputSpec:
 class _Workspace:
     """The memory and argument table of one call. Concurrent callers each get their own."""
 
-    def __init__(
-        self, metadata: Metadata, words: Mapping[tuple[str, Any], int], nodes: list[Node], threads: int
-    ) -> None:
+    def __init__(self, metadata: Metadata, words: dict[tuple[str, Any], int], nodes: list[Node], threads: int) -> None:
         self._metadata, self._nodes = metadata, nodes
         self._arena = aligned_zeros((metadata.arena_bytes,), "uint8")
         self._scratch = aligned_zeros((metadata.scratch_bytes * threads,), "uint8")
         self._callback = _HostFunction(self._run_host_op) if metadata.host_calls else None
-        self.table: Any
-        self.table = table = (ctypes.c_int64 * argument_word(len(words)))()
+        table: Any = (ctypes.c_int64 * argument_word(len(words)))()
+        self.table = table
         # Between scans, the table is set for a single step.
         table[Word.END_STEP], table[Word.BOUNDS] = 1, ctypes.addressof(table) + 8 * Word.ONE_STEP
         # The caller's arrays whose addresses the table still holds, and arrays that must outlive the call.
@@ -218,19 +198,15 @@ class _Workspace:
         position, *offsets = self._metadata.host_calls[number]
         node = self._nodes[position]
         try:
-            *operands, result = (
-                np.ndarray(bind(each.shape, {}), each.dtype, self._arena.data, offset)
-                for each, offset in zip((*node.operands, node), offsets, strict=True)
-            )
+            places = zip((*node.operands, node), offsets, strict=True)
+            *operands, result = (np.ndarray(bind(x.shape, {}), x.dtype, self._arena.data, at) for x, at in places)
             result[...] = interpret.apply(node, operands)
         except BaseException as error:  # ctypes would print it and carry on
             self.error = error
         return self.error is not None
 
 
-def _advances(program: Program, rows: int) -> dict[ArgumentId, tuple[int, int]]:
-    """The bytes by which each argument of a scan advances with each row, and with each step."""
-
+def _advances(program: Program, rows: int) -> Advances:
     def advance(node: Node) -> tuple[int, int]:
         size = math.prod(bind(node.shape[has_rows(node) :], {"N": rows})) * np.dtype(node.dtype).itemsize
         return (size, 0) if has_rows(node) else (0, size)
@@ -249,8 +225,6 @@ def _structure(program: Program, nodes: list[Node]) -> str:
             return node.attrs["value"].item() if node.attrs["value"].size == 1 else None
         return node.attrs["name"] if node.op is variable else node.attrs
 
-    described: list[Any] = [
-        (n.op.name, [positions[x] for x in n.operands], n.shape, n.dtype, settings(n)) for n in nodes
-    ]
+    described = [(n.op.name, [positions[x] for x in n.operands], n.shape, n.dtype, settings(n)) for n in nodes]
     ends = [{name: positions[node] for name, node in roots.items()} for roots in (program.outputs, program.updates)]
-    return repr(described + ends)
+    return repr([*described, *ends])

@@ -4,10 +4,9 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache as memoised
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -18,8 +17,7 @@ from graphdl.backends.native.target import Target, host
 _COMPILER_FOLDERS = ("backends/native", "graph", "ops", "transforms")
 
 
-@dataclass(frozen=True)
-class LoadedCode:
+class LoadedCode(NamedTuple):
     """A module of machine code in this process."""
 
     engine: Any
@@ -59,7 +57,6 @@ def load(description: str, target: Target, make: Callable[[], tuple[str, Any]]) 
 
 
 def machine_code(text: str, target: Target) -> bytes:
-    """Compile LLVM text to an object file."""
     return object_code(text, target.triple, target.cpu, target.features)
 
 

@@ -1,6 +1,6 @@
 """Profiles of native code: the time and floating-point operations of each kernel."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,21 +30,15 @@ class KernelTime:
     work: str
     # Summed over threads.
     seconds: float
-    flops: float
+    # Floating-point operations in a second
+    rate: float
 
 
-@dataclass
 class Timings:
-    """The counters of one compiled program."""
-
-    sites: list[CallSite]
-    is_training: bool
-    steps: int = 0
-    seconds: float = 0.0
-    counters: Array = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.counters = np.zeros((1 + len(self.sites), COUNTERS), np.int64)
+    def __init__(self, sites: list[CallSite], is_training: bool) -> None:
+        self.sites, self.is_training = sites, is_training
+        self.steps, self.seconds = 0, 0.0
+        self.counters: Array = np.zeros((1 + len(sites), COUNTERS), np.int64)
 
     def kernels(self) -> list[KernelTime]:
         """The totals of each kernel, slowest first. Ticks become seconds by their rate over whole calls."""
@@ -54,14 +48,15 @@ class Timings:
             seconds, flops = totals.get((site.origin, site.work), (0, 0))
             calls = counts[ROWS] / site.rows if site.rows else counts[CALLS]
             totals[site.origin, site.work] = seconds + counts[TICKS] * tick, flops + calls * site.flops
-        return sorted((KernelTime(*key, *sums) for key, sums in totals.items()), key=lambda kernel: -kernel.seconds)
+        times = (KernelTime(*key, spent, flops / spent if spent else 0.0) for key, (spent, flops) in totals.items())
+        return sorted(times, key=lambda kernel: -kernel.seconds)
 
 
-@dataclass(eq=False)
 class Profile:
     """Collects the timings of each program that a back end compiles."""
 
-    programs: list[Timings] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.programs: list[Timings] = []
 
     def busiest(self) -> Timings | None:
         """The training step if there was one, and else the program that ran longest."""

@@ -37,7 +37,6 @@ def _compiled() -> Callable[..., None]:
         return following
 
     f.loop(0, "%count", 2, place_two, [("i64", each) for each in seeds])
-    f.do("ret void")
     code = jit.load(str(module), host(), lambda: (str(module), None))
     return ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 7)(code.address("shuffle"))
 

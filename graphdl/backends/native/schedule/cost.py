@@ -9,18 +9,11 @@ from dataclasses import dataclass, field
 from graphdl.backends.native.ir.expr import Apply, Axis, Const, Expr, Index, Load, Position, Reduce
 from graphdl.backends.native.ir.kernel import Kernel
 from graphdl.backends.native.schedule.tile import inner_exprs, is_contiguous, tile_sizes, transposing_axis
-from graphdl.graph import OPS
 
 # The vector instructions of each op that takes more than one. Two start in each cycle, and so do two loads.
-_INSTRUCTIONS = {
-    OPS[name]: count
-    for counts in (
-        {"maximum": 3, "minimum": 3, "divide": 6, "sqrt": 9, "mix": 11},
-        {"exp": 14, "expm1": 15, "tanh": 25, "log": 30, "sin": 30, "cos": 30, "log1p": 40, "erf": 45},  # polynomials
-        {"power": 500, "mod": 500, "floor_divide": 500},  # calls of the C library
-    )
-    for name, count in counts.items()
-}
+_INSTRUCTIONS = {"maximum": 3, "minimum": 3, "divide": 6, "sqrt": 9, "mix": 11}
+_INSTRUCTIONS |= {"exp": 14, "expm1": 15, "tanh": 25, "log": 30, "sin": 30, "cos": 30, "log1p": 40, "erf": 45}
+_INSTRUCTIONS |= {"power": 500, "mod": 500, "floor_divide": 500}  # calls of the C library
 _LATENCY = 4
 _PACK_CYCLES = 5
 _ROLLED_FROM = 120
@@ -61,18 +54,18 @@ class Cost:
 class CostModel:
     """Estimates a kernel's tiles, for one choice of the vectorised loop.
 
-    `extents` gives each loop's length in one block. With `may_pack`, a reused operand may be copied to be contiguous.
+    `extents` gives each loop's length in one block. With `pack`, a reused operand may be copied to be contiguous.
     """
 
     def __init__(
-        self, kernel: Kernel, vector: Axis | None, across: bool, lanes: int, extents: Counts, may_pack: bool
+        self, kernel: Kernel, vector: Axis | None, across: bool, lanes: int, extents: Counts, pack: bool
     ) -> None:
         self.kernel, self.vector, self.extents = kernel, vector, extents
         self.across = {reduction: _lane_axis(reduction) for reduction in kernel.reductions if across}
         longest = max((extents[axis] for axis in (vector, *self.across.values()) if axis), default=1)
         self.lanes = min(lanes, max(2, 1 << (longest - 1).bit_length()))
         self.packed: list[Load] = []
-        self._inner = [self._reduction_work(reduction, may_pack and not across) for reduction in kernel.reductions]
+        self._inner = [self._reduction_work(reduction, pack and not across) for reduction in kernel.reductions]
         inside = {expr for reduction in kernel.reductions for expr in inner_exprs(reduction)}
         self._outer = self._work([expr for expr in kernel.exprs if expr not in inside], vector, may_pack=False)
         for store in kernel.stores:
@@ -83,10 +76,8 @@ class CostModel:
     @property
     def gains_from_rows(self) -> bool:
         """Whether a tile of several rows shares or transposes loads. If not, it only scatters the accesses."""
-        varying = (axes for work in self._inner for axes in work.memory)
-        return bool(self._outer.strided or self._looked_up) or any(
-            not axes.issuperset(self.kernel.axes) for axes in varying
-        )
+        shares = any(not axes.issuperset(self.kernel.axes) for work in self._inner for axes in work.memory)
+        return bool(shares or self._outer.strided or self._looked_up)
 
     def registers(self, counts: Counts) -> int:
         """The vector registers that the reductions of a tile of this shape need."""
@@ -189,7 +180,7 @@ class CostModel:
                 combining = 3 * (self.lanes if self.vector else math.log2(self.lanes))
                 work.arithmetic[expr.axes] += combining if expr in self.across else 0
             elif isinstance(expr, Apply):
-                work.arithmetic[expr.axes] += _INSTRUCTIONS.get(expr.op, 1)
+                work.arithmetic[expr.axes] += _INSTRUCTIONS.get(expr.op.name, 1)
             elif not isinstance(expr, Const):
                 work.arithmetic[expr.axes] += 2 if isinstance(expr, Position) else 1
         return work

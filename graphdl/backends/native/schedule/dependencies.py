@@ -2,22 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Protocol
 
 import networkx as nx
 
 from graphdl.backends.native.ir.expr import Buffer
+from graphdl.backends.native.ir.kernel import HostCall, Kernel
+from graphdl.backends.native.schedule.partition import Stage
 
 
-class UsesBuffers(Protocol):
-    @property
-    def reads(self) -> list[Buffer]: ...
-
-    @property
-    def writes(self) -> list[Buffer]: ...
-
-
-def dependency_graph(calls: Sequence[UsesBuffers]) -> nx.DiGraph:
+def dependency_graph(calls: Sequence[Kernel | Stage | HostCall]) -> nx.DiGraph:
     """A DAG of positions in `calls`. Every topological order of it gives the same results as the present order."""
     dag = nx.empty_graph(len(calls), nx.DiGraph)
     writer: dict[Buffer, int] = {}

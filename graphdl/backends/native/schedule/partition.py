@@ -67,18 +67,15 @@ class Stage:
 
 
 def partition(calls: list[Kernel | HostCall], rows: int, tiler: Tiler) -> list[Stage | HostCall]:
-    """Cut each kernel into one or more stages."""
-    kernels = [call for call in calls if isinstance(call, Kernel)]
-    partitioner = _Partitioner(kernels, rows, tiler)
+    partitioner = _Partitioner([call for call in calls if isinstance(call, Kernel)], rows, tiler)
     return [part for call in calls for part in (partitioner.cut(call) if isinstance(call, Kernel) else [call])]
 
 
 class _Partitioner:
     def __init__(self, kernels: list[Kernel], rows: int, tiler: Tiler) -> None:
         self._rows, self._tiler = rows, tiler
-        self._row_blocks = self._choose_row_blocks(
-            [k for k in kernels if self._is_row_wise(k) or self._sums_rows(k, 4)]
-        )
+        by_rows = [kernel for kernel in kernels if self._is_row_wise(kernel) or self._sums_rows(kernel, 4)]
+        self._row_blocks = self._choose_row_blocks(by_rows)
 
     def cut(self, kernel: Kernel) -> list[Stage]:
         blocks, axis = self._row_blocks, kernel.row_axis
@@ -140,16 +137,10 @@ class _Partitioner:
         stages, kernel = self._with_packs(kernel, tile)
         tasks = _task_count(tile.cycles)
         tiles = {axis: -(-axis.extent // tile.counts.get(axis, 1)) for axis in kernel.axes if is_parallel(kernel, axis)}
-        longest = max(kernel.reductions, key=lambda reduction: reduction.length, default=None)
-        if (
-            longest
-            and longest.length >= _LONG_REDUCTION
-            and max(tiles.values(), default=1) < 4
-            and len(kernel.reductions) == 1
-        ):
-            axis = max(longest.over, key=lambda axis: axis.extent)
-            size = max(axis.extent * BLOCK // longest.length, 1)
-            blocks = _blocks(axis, size, tasks)
+        reduction = kernel.reductions[0] if len(kernel.reductions) == 1 else None
+        if reduction and reduction.length >= _LONG_REDUCTION and max(tiles.values(), default=1) < 4:
+            axis = max(reduction.over, key=lambda axis: axis.extent)
+            blocks = _blocks(axis, max(axis.extent * BLOCK // reduction.length, 1), tasks)
             clear, add_block, combine = partial_results(kernel, axis, blocks.tasks, blocks.span // blocks.size)
             stage = _stage([add_block], axis, blocks, tile.cycles)
             stage.setup.append(clear)
@@ -183,10 +174,8 @@ def _blocks(axis: Axis, size: int, tasks: int) -> Blocks:
 def _stage(kernels: list[Kernel], axis: Axis, blocks: Blocks, cycles: float) -> Stage:
     local = {buffer for kernel in kernels for buffer in kernel.writes if buffer.space is MemorySpace.SCRATCH}
     rest = 0 if axis.per_row else axis.extent % blocks.size
-    full, tail = (
-        [blocked(k, axis, size, local=local) for k in kernels] if size else [] for size in (blocks.size, rest)
-    )
-    return Stage(full, cycles, blocks, tail=tail)
+    full = [blocked(kernel, axis, blocks.size, local=local) for kernel in kernels]
+    return Stage(full, cycles, blocks, tail=[blocked(kernel, axis, rest, local=local) for kernel in kernels if rest])
 
 
 def _reused_operands(kernel: Kernel) -> list[Load]:
@@ -210,12 +199,9 @@ def _has_panels(kernel: Kernel, tile: Tile) -> bool:
         return False
     if all(other.extent == 1 for other in kernel.axes if other is not axis):
         return False  # each entry is read once, which is quickest in the order of memory
-    return axis.extent > 4 * tile.lanes and operand.buffer.bytes > _L1_CACHE_BYTES and _is_shared(kernel, operand)
-
-
-def _is_shared(kernel: Kernel, operand: Load) -> bool:
-    """Whether one panel of it serves the whole kernel, unlike the matrices of a stack."""
-    return sum(axis in operand.axes for axis in kernel.axes) == 1
+    # One panel must serve the whole kernel, which those of a stack of matrices do not.
+    is_shared = sum(other in operand.axes for other in kernel.axes) == 1
+    return is_shared and axis.extent > 4 * tile.lanes and operand.buffer.bytes > _L1_CACHE_BYTES
 
 
 def _panel_width(extent: int, lanes: int, registers: int) -> int:

@@ -75,9 +75,8 @@ def _slots(parts: list[Stage | HostCall]) -> list[tuple[_Slot, Stage | HostCall]
 def _row_stage(stages: list[Stage], users: Counter[Buffer]) -> Stage:
     """Join kernels over shared blocks of rows. A buffer that no other stage uses then holds only one block."""
     blocks = stages[0].blocks
-    local = {
-        b for stage in stages for b in stage.writes if b.row_size and b.space is MemorySpace.ARENA and users[b] == 1
-    }
+    written = (buffer for stage in stages for buffer in stage.writes)
+    local = {each for each in written if each.row_size and each.space is MemorySpace.ARENA and users[each] == 1}
     for buffer in local:
         buffer.space, buffer.size = MemorySpace.SCRATCH, buffer.row_size * blocks.size
     kernels = []
@@ -96,14 +95,13 @@ def _phases(stages: list[Stage]) -> list[Phase]:
     # Interleaved, so that a thread's share of the work items is the same share of each stage, step after step.
     tasks = [(stage, task) for stage in stages for task in range(stage.blocks.tasks)]
     tasks.sort(key=lambda pair: (pair[1] + 0.5) / pair[0].blocks.tasks)
-    costs = [stage.cycles / stage.blocks.tasks for stage, _ in tasks]
     least = total / (MOST_WORK_ITEMS - 1) if len(stages) > 1 else 0
     work_items: list[list[tuple[Stage, int]]] = []
     filled = float("inf")
-    for task, cost in zip(tasks, costs, strict=True):
+    for stage, task in tasks:
         if filled >= least:
             work_items.append([])
             filled = 0
-        work_items[-1].append(task)
-        filled += cost
+        work_items[-1].append((stage, task))
+        filled += stage.cycles / stage.blocks.tasks
     return [Phase(work_items)]

@@ -3,21 +3,8 @@
 import math
 from collections.abc import Container, Iterable
 
-from graphdl.backends.native.ir.expr import (
-    START,
-    TASK,
-    Axis,
-    Buffer,
-    Const,
-    Expr,
-    Index,
-    Load,
-    Reduce,
-    converted,
-    dense_strides,
-    load,
-    row_pitch,
-)
+from graphdl.backends.native.ir import expr as ir
+from graphdl.backends.native.ir.expr import Axis, Buffer, Const, Expr, Index, Load, Reduce, load
 from graphdl.backends.native.ir.kernel import Kernel, Store
 from graphdl.backends.native.passes.merge_loops import merge_axes
 from graphdl.ops.structural import reduction_identity
@@ -30,10 +17,8 @@ def blocked(kernel: Kernel, axis: Axis, size: int, unit: int = 1, local: Contain
     """One block of a loop: `size` units from `START`. A local buffer holds only that block."""
     block = Axis(size * unit, unit if axis.per_row else 0)
     within = {axis: Index.of(block)}
-    whole = {axis: Index.total(0, [(Index.of(block), 1), (Index.of(START), unit)])}
-    return kernel.rewritten(
-        lambda buffer, index: (buffer, index.substitute(within if buffer in local else whole)), loops={axis: [block]}
-    )
+    whole = {axis: Index.total(0, [(Index.of(block), 1), (Index.of(ir.START), unit)])}
+    return kernel.rewritten(lambda at, index: (at, index.substitute(within if at in local else whole)), {axis: [block]})
 
 
 def is_parallel(kernel: Kernel, axis: Axis) -> bool:
@@ -68,14 +53,12 @@ def partial_results(kernel: Kernel, axis: Axis, tasks: int, blocks: int) -> tupl
     axes = sorted(kernel.axes, key=lambda axis: -abs(kernel.stores[0].index.stride(axis)))
     dtype = "float64" if reduction.dtype == "float32" and blocks > _MOST_FLOAT32_BLOCKS else reduction.dtype
     partials, entry = _padded_buffer(dtype, [each := Axis(tasks), *axes], padded_at=1)
-    own = entry.substitute({each: Index.of(TASK)})
+    own = entry.substitute({each: Index.of(ir.TASK)})
     identity = Const(dtype, reduction_identity(reduction.combiner, dtype))
-    combined = converted(Reduce(dtype, reduction.combiner, (each,), args=(load(partials, entry),)), reduction.dtype)
-    return (
-        merge_axes(Kernel(kernel.axes, (Store(partials, own, identity),), kernel.origin)),
-        Kernel(kernel.axes, (Store(partials, own, converted(reduction, dtype), reduction.combiner),), kernel.origin),
-        merge_axes(kernel.rewritten(exprs={reduction: combined})),
-    )
+    combined = ir.converted(Reduce(dtype, reduction.combiner, (each,), args=(load(partials, entry),)), reduction.dtype)
+    stores = Store(partials, own, identity), Store(partials, own, ir.converted(reduction, dtype), reduction.combiner)
+    clear, add = (Kernel(kernel.axes, (store,), kernel.origin) for store in stores)
+    return merge_axes(clear), add, merge_axes(kernel.rewritten(exprs={reduction: combined}))
 
 
 def packed(kernel: Kernel, operand: Load, vector: Axis, width: int | None = None) -> tuple[Kernel, Kernel]:
@@ -97,8 +80,8 @@ def _padded_buffer(dtype: str, axes: list[Axis], padded_at: int) -> tuple[Buffer
     """A new row-major buffer and its index. The axes from `padded_at` on form one padded row."""
     buffer = Buffer(dtype, 0)
     inner = [axis.extent for axis in axes[padded_at:]]
-    pitch = row_pitch(math.prod(inner), buffer.itemsize)
+    pitch = ir.row_pitch(math.prod(inner), buffer.itemsize)
     outer = [axis.extent for axis in axes[:padded_at]]
     buffer.size = math.prod(outer) * pitch
-    strides = [stride * pitch for stride in dense_strides(outer)] + dense_strides(inner)
+    strides = [stride * pitch for stride in ir.dense_strides(outer)] + ir.dense_strides(inner)
     return buffer, Index.total(0, zip(map(Index.of, axes), strides, strict=True))
