@@ -39,7 +39,7 @@ def connected(backend: Backend, count: int, command: object) -> Iterator[Backend
             for rank in (rank for rank, theirs in enumerate(commands) if theirs != command):
                 notes = ["all ranks train one model together; graphdl sweep trains many"]
                 raise GraphdlError(f"rank {rank} was given other arguments than rank 0", notes=notes)
-            yield ClusterBackend(ranks, count)
+            yield ClusterBackend(ranks)
         finally:
             ranks.shut_down()
 

@@ -70,11 +70,9 @@ def check_gradients(
         agrees = np.isfinite(estimate) and abs(gradient - estimate) <= _TOLERANCE * abs(estimate) + noise + reach**2
         return None if agrees else Disagreement(name, index, gradient, estimate)
 
-    found = []
-    for name in names:
-        for flat in np.sort(random.choice(point[name].size, min(samples, point[name].size), replace=False)):
-            found.append(disagreement(name, tuple(map(int, np.unravel_index(flat, point[name].shape)))))
-    return [each for each in found if each]
+    picks = {name: random.choice(point[name].size, min(samples, point[name].size), replace=False) for name in names}
+    entries = ((name, np.unravel_index(flat, point[name].shape)) for name in names for flat in np.sort(picks[name]))
+    return [found for name, index in entries if (found := disagreement(name, tuple(map(int, index))))]
 
 
 def _in_numpy(roots: Mapping[str, Node], training: bool, given: Given = None) -> NumPyFunction:

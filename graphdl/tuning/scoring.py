@@ -46,7 +46,11 @@ class LossTerms:
         # What reads a parameter other than by its magnitude, such as the log of a learnt variance, is no penalty.
         self._signed: set[Node] = set()
         for node in order:
-            self._mark_if_signed(node)
+            role, name, operands = node.attrs.get("role"), node.op.name, node.operands
+            is_quadratic = name in _PRODUCTS and self._of_params.issuperset(operands)
+            keeps_sign = not (name in _MAGNITUDES or is_quadratic or self._signed.isdisjoint(operands))
+            if role is Role.PARAM or keeps_sign or (name == "log" and node in self._of_params):
+                self._signed.add(node)
         self._linear_part = walk([loss], lambda node: node.operands if self._is_linear(node) else ())
 
     @property
@@ -67,13 +71,6 @@ class LossTerms:
                 weights = walk(each for each in node.operands if each not in self._of_data | self._of_params)
                 parts += [each.attrs["value"].tolist() for each in weights if each.is_constant]
         return repr(parts)
-
-    def _mark_if_signed(self, node: Node) -> None:
-        role, name, operands = node.attrs.get("role"), node.op.name, node.operands
-        is_quadratic = name in _PRODUCTS and self._of_params.issuperset(operands)
-        keeps_sign = not (name in _MAGNITUDES or is_quadratic or self._signed.isdisjoint(operands))
-        if role is Role.PARAM or keeps_sign or (name == "log" and node in self._of_params):
-            self._signed.add(node)
 
     def _is_linear(self, node: Node) -> bool:
         if node.op.name in ("multiply", "divide"):

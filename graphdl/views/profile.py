@@ -1,40 +1,50 @@
 """A profile as a table: each kernel's time, rate and source line."""
 
-from graphdl.backends.native.runtime.profile import Timings
+from collections import defaultdict
+from typing import Any
+
+from graphdl.backends.native.runtime.profile import CALLS, ROWS, TICKS, Timings
+from graphdl.graph import Origin
 from graphdl.views.text import table
 
 _SMALLEST_SHARE = 0.005
 
 
-def records(timings: Timings) -> list[dict[str, object]]:
-    """A JSON record for each kernel. Seconds are per step, summed over threads."""
+def records(timings: Timings) -> list[dict[str, Any]]:
+    """A JSON record for each kind of work at each place, slowest first. Seconds are per step, summed over threads."""
+    tick = timings.seconds / max(int(timings.counters[0, TICKS]), 1)
+    seconds: dict[tuple[Origin, str], float] = defaultdict(float)
+    flops = seconds.copy()
+    for site, counts in zip(timings.sites, timings.counters[1:].tolist(), strict=True):
+        seconds[site.origin, site.work] += counts[TICKS] * tick
+        flops[site.origin, site.work] += site.flops * (counts[ROWS] / site.rows if site.rows else counts[CALLS])
     return [
         {
-            "work": kernel.work,
-            "layer": ".".join(kernel.origin.scope),
-            "backward": kernel.origin.is_backward,
-            "source": str(kernel.origin.span or ""),
-            "seconds": kernel.seconds / timings.steps,
-            "flops_per_second": kernel.rate,
+            "work": work,
+            "layer": ".".join(origin.scope),
+            "backward": origin.is_backward,
+            "source": str(origin.span or ""),
+            "seconds": spent / timings.steps,
+            "flops_per_second": flops[origin, work] / spent if spent else 0.0,
         }
-        for kernel in timings.kernels()
+        for (origin, work), spent in sorted(seconds.items(), key=lambda item: -item[1])
     ]
 
 
 def profile_table(timings: Timings) -> str:
-    kernels = timings.kernels()
-    total = sum(kernel.seconds for kernel in kernels) or 1.0
-    shown = [kernel for kernel in kernels if kernel.seconds >= _SMALLEST_SHARE * total]
+    kernels = records(timings)
+    total = sum(kernel["seconds"] for kernel in kernels) or 1.0
+
+    def time(seconds: float) -> list[str]:
+        return [f"{seconds * 1e6:,.2f}", f"{seconds / total:.1%}"]
+
+    rest = [kernel["seconds"] for kernel in kernels if kernel["seconds"] < _SMALLEST_SHARE * total]
     rows = [["source", "layer", "pass", "work", "µs", "share", "GFLOP/s"]]
-    for kernel in shown:
-        origin = kernel.origin
-        place = [str(origin.span or ""), ".".join(origin.scope), "backward" if origin.is_backward else "forward"]
-        micros = f"{kernel.seconds / timings.steps * 1e6:,.2f}"
-        rows.append([*place, kernel.work, micros, f"{kernel.seconds / total:.1%}", f"{kernel.rate / 1e9:.1f}"])
-    rest = total - sum(kernel.seconds for kernel in shown)
-    if len(shown) < len(kernels):
-        others = f"{len(kernels) - len(shown)} more"
-        rows.append(["", "", "", others, f"{rest / timings.steps * 1e6:,.2f}", f"{rest / total:.1%}", ""])
+    for kernel in kernels[: len(kernels) - len(rest)]:
+        place = [kernel["source"], kernel["layer"], "backward" if kernel["backward"] else "forward"]
+        rows.append([*place, kernel["work"], *time(kernel["seconds"]), f"{kernel['flops_per_second'] / 1e9:.1f}"])
+    if rest:
+        rows.append(["", "", "", f"{len(rest)} more", *time(sum(rest)), ""])
     kind = "training step" if timings.is_training else "step"
     step = f"a {kind} took {timings.seconds / timings.steps * 1e6:,.2f} µs"
     return f"{step}; below, times are summed over threads, and rates are for one core\n{table(rows, text_columns=4)}"

@@ -152,8 +152,8 @@ class _Body:
             return pa.table({name: pa.chunked_array([], pa.string()) for name in names})
         block = min(len(text) + 1 if lenient else max(_BLOCK_BYTES, self._width << 12), 1 << 30)
         reading = ReadOptions(column_names=names, block_size=block, use_threads=not lenient and len(text) > block)
-        parsing = ParseOptions(self._form.separator, newlines_in_values=has_quotes, ignore_empty_lines=self._width > 1)
-        parsing.invalid_row_handler = _skip_if_empty if lenient else None
+        parsing = ParseOptions(delimiter=self._form.separator, invalid_row_handler=_skip_if_empty if lenient else None)
+        parsing.newlines_in_values, parsing.ignore_empty_lines = has_quotes, self._width > 1
         conversion = ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
         return pyarrow.csv.read_csv(pa.BufferReader(pa.py_buffer(text)), reading, parsing, conversion)
 

@@ -50,11 +50,9 @@ def table_from_cells(
         text = cache(partial(text_column, position))
         return ParsedColumn(values if kept is None else values[kept], settings.missing_values, text, is_sheet)
 
-    def line_of_kept(row: int) -> int:
-        return line_of(row if kept is None else kept[row])
-
     columns, rows = list(map(column, range(len(cells)))), len(cells[0] if kept is None else kept)
-    return Table(origin, form.names, columns, rows, line_of_kept, notices, may_have_footer=True)
+    lines = line_of if kept is None else lambda row: line_of(int(kept[row]))
+    return Table(origin, form.names, columns, rows, lines, notices, may_have_footer=True)
 
 
 def cell_format(form: TableFormat, settings: DataSettings) -> CellFormat:

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from graphdl._util import writing
 from graphdl._util.notices import warn
-from graphdl._util.wording import listed, one_line, printable
+from graphdl._util.wording import listed, one_line
 from graphdl.backends import get_backend
 from graphdl.errors import GraphdlError, Source
 from graphdl.interop.onnx_in.convert import convert
@@ -29,8 +29,8 @@ def import_file(source: Path, file: Path, until: Sequence[str]) -> Model:
         raise GraphdlError(f"a model cannot name the file {one_line(weights.name)}: choose a plainer name")
     converted = convert(_read(source), until)
     settings = [f'init = "{weights.name}"'] * bool(converted.tensors) + [f'precision = "{converted.precision}"']
-    renames = [f"{ours} is ONNX's {one_line(printable(theirs))}" for ours, theirs in converted.renamed.items()]
-    comments = "".join(f"# {line}.\n" for line in [f"Imported from {one_line(printable(source.name))}", *renames])
+    renames = [f"{ours} is ONNX's {one_line(theirs)}" for ours, theirs in converted.renamed.items()]
+    comments = "".join(f"# {line}.\n" for line in [f"Imported from {one_line(source.name)}", *renames])
     text = f"{comments}{converted.text}\ntrain {{ {', '.join(settings)} }}\n"
     text = formatted(Source(file.name, text))
 

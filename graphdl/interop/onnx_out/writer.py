@@ -8,7 +8,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, checker, helper, numpy_helper
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Dim, Size, bind
+from graphdl.graph import Dim, Size, bind, walk
 
 
 class Writer:
@@ -43,10 +43,8 @@ class Writer:
         return self.initializers[-1].name
 
     def prune(self, outputs: Iterable[str]) -> None:
-        needed = set(outputs)
-        for node in reversed(self.nodes):
-            if node.output[0] in needed:
-                needed.update(node.input)
+        reads = {node.output[0]: node.input for node in self.nodes}
+        needed = set(walk(outputs, lambda name: reads.get(name, ())))
         self.nodes = [node for node in self.nodes if node.output[0] in needed]
         self.initializers = [tensor for tensor in self.initializers if tensor.name in needed]
 

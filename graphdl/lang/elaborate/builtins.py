@@ -20,16 +20,7 @@ from graphdl.lang.elaborate import values
 from graphdl.lang.elaborate.initialisers import GLOROT, HE, Initialiser
 from graphdl.lang.elaborate.literals import WORDS
 from graphdl.lang.elaborate.scope import Namespace
-from graphdl.lang.elaborate.values import (
-    BlockFunction,
-    NamedFunction,
-    Traced,
-    Training,
-    describe,
-    is_list,
-    tensor,
-    untraced,
-)
+from graphdl.lang.elaborate.values import BlockFunction, NamedFunction, Traced, Training, describe, is_list, tensor
 from graphdl.lang.syntax import ast, limits
 from graphdl.lang.syntax.hints import RESERVED, SOFT_KEYWORDS
 from graphdl.lang.syntax.parser import parse
@@ -72,7 +63,7 @@ def _len(scope: Namespace, x: Any) -> Any:
 
     Example: len([5, 6, 7])
     """
-    x = untraced(x)
+    x = values.untraced(x)
     if isinstance(x, Node) and x.rank:
         return x.shape[0]
     if is_list(x) or isinstance(x, str):
@@ -203,7 +194,7 @@ def call_op(scope: Namespace, op: Op, args: list[Any], kwargs: dict[str, Any]) -
     for parameter in op.parameters:
         value = given[parameter.name]
         if parameter.takes_tensors:
-            parts = values.items(value) if is_list(untraced(value)) else [value]
+            parts = values.items(value) if is_list(values.untraced(value)) else [value]
             given[parameter.name] = [tensor(part) for part in parts]
         elif not parameter.takes_tensor:
             given[parameter.name] = _setting(op, parameter.name, values.int_constant(value))

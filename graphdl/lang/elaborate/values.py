@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 from graphdl._util.wording import as_literal, shortened
@@ -240,11 +241,7 @@ def text(value: Any) -> str:
         return value.name
     if isinstance(value, Training):
         return "training" if value.during else "not training"
-    if isinstance(value, dict):
-        return "a map"
-    if isinstance(value, slice):
-        return "a slice"
-    return "..." if value is ... else str(value)
+    return {dict: "a map", slice: "a slice", EllipsisType: "..."}.get(type(value)) or str(value)
 
 
 def describe(value: Any) -> str:

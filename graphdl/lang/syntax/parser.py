@@ -12,8 +12,9 @@ from graphdl.lang.syntax.ast import Keyword, Name, Operator, joined, spelling
 from graphdl.lang.syntax.hints import token_error
 from graphdl.lang.syntax.lalr import lalr_parser
 from graphdl.lang.syntax.name_hints import LIBRARIES
-from graphdl.lang.syntax.placement import check_placement
 from graphdl.lang.syntax.tokens import filtered, span_of
+
+_TOP_LEVEL_ONLY = ("const", "output", "metric", "data", "train", "input", "import", "block")
 
 
 def parse(source: Source) -> tuple[ast.Statement, ...]:
@@ -25,7 +26,7 @@ def parse(source: Source) -> tuple[ast.Statement, ...]:
         except UnexpectedToken as error:
             raise token_error(tokens[:count], error.expected, span_of(token, source)) from None
     statements = _parts([_built(child, source, 1) for child in parser.feed_eof().children])
-    check_placement(statements)
+    _check_placement(statements)
     return statements
 
 
@@ -199,3 +200,34 @@ _RULES: dict[str, Callable[[Span, list[Any]], Any]] = {
     "slice_of": _slice,
     "attribute": lambda span, children: ast.Attribute(span, children[0], children[2]),
 }
+
+
+def _check_placement(statements: Sequence[ast.Statement], inside: str | None = None) -> None:
+    """The grammar allows any statement anywhere, so that this can say what is wrong."""
+    for statement in statements:
+        word = getattr(statement, "kind", type(statement).__name__.lower())
+        word = statement.section.text if isinstance(statement, ast.Settings) else word
+        if inside and word in _TOP_LEVEL_ONLY:
+            notes = ["name the value here, and move this statement out" if word in ("output", "metric") else "move it"]
+            raise GraphdlError(f"{word} belongs at the top level of a file, not in {inside}", statement.span, notes)
+        if isinstance(statement, ast.Return):
+            notes = [] if inside else ["to make it a result of the model, write: output y = …"]
+            raise GraphdlError("return can only be the last statement of a block", statement.span, notes)
+        if isinstance(statement, ast.For):
+            _check_placement(statement.body, "a loop")
+        elif isinstance(statement, ast.If):
+            _check_placement((*statement.body, *statement.otherwise), "an if")
+        elif isinstance(statement, ast.Block):
+            _check_block(statement)
+
+
+def _check_block(block: ast.Block) -> None:
+    returns = bool(block.body) and isinstance(block.body[-1], ast.Return)
+    _check_placement(block.body[:-1] if returns else block.body, "a block")
+    if not returns:
+        raise GraphdlError(f"the block {block.name.text} returns nothing", block.name.span, ["end it with: return …"])
+    for parameter in block.parameters:
+        name = parameter if isinstance(parameter, ast.Name) else parameter.name
+        if name.text == "name":
+            notes = ['every block takes name="…" already, to name its call']
+            raise GraphdlError("a block cannot have an argument called name", name.span, notes)

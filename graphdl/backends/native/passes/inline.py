@@ -29,10 +29,11 @@ def inlined_nodes(scheduler: Scheduler, sizes: dict[str, int]) -> set[Node]:
     for node in order:
         depth[node] = max((depth[operand] for operand in node.operands), default=0)
         alike = {x for x in node.operands if uses.entries(x) == uses.entries(node)}
+        is_map = node.op.kind is Kind.ELEMENTWISE
         continues = any(x in epilogue and not uses.is_shared(x) for x in alike)
-        if node.op is contract or (_is_map(node) and continues and node not in masks):
+        if node.op is contract or (is_map and continues and node not in masks):
             epilogue.add(node)
-        elif (_is_map(node) or node.op is gather) and depth[node] < _DEEPEST and uses.each_reads_once(node):
+        elif (is_map or node.op is gather) and depth[node] < _DEEPEST and uses.each_reads_once(node):
             is_derived = len(alike) == 1 and all(x in cheap or (x not in inlined and uses.is_shared(x)) for x in alike)
             is_large = uses.entries(node) >= _SMALLEST_REPEATED
             if node.op in _CHEAP and is_derived and is_large and depth[node] < _DEEPEST_REPEATED:
@@ -42,10 +43,6 @@ def inlined_nodes(scheduler: Scheduler, sizes: dict[str, int]) -> set[Node]:
         if node.op is not view:
             depth[node] = depth[node] + 1 if node in inlined else 0
     return inlined
-
-
-def _is_map(node: Node) -> bool:
-    return node.op.kind is Kind.ELEMENTWISE
 
 
 class _Uses:
@@ -80,4 +77,4 @@ class _Uses:
             return not affine.overlapping_axes(self._shapes[reader], strides) and self.each_reads_once(reader)
         if reader.op is scatter:
             return self.entries(node) == self.entries(reader.operands[0])
-        return _is_map(reader) and self.entries(node) == self.entries(reader)
+        return reader.op.kind is Kind.ELEMENTWISE and self.entries(node) == self.entries(reader)

@@ -22,34 +22,11 @@ class CallSite:
     rows: int
 
 
-@dataclass(frozen=True)
-class KernelTime:
-    """The totals for the kernels that do one kind of work for one place in the source."""
-
-    origin: Origin
-    work: str
-    # Summed over threads.
-    seconds: float
-    # Floating-point operations in a second
-    rate: float
-
-
 class Timings:
     def __init__(self, sites: list[CallSite], is_training: bool) -> None:
         self.sites, self.is_training = sites, is_training
         self.steps, self.seconds = 0, 0.0
         self.counters: Array = np.zeros((1 + len(sites), COUNTERS), np.int64)
-
-    def kernels(self) -> list[KernelTime]:
-        """The totals of each kernel, slowest first. Ticks become seconds by their rate over whole calls."""
-        tick = self.seconds / max(int(self.counters[0, TICKS]), 1)
-        totals: dict[tuple[Origin, str], tuple[float, float]] = {}
-        for site, counts in zip(self.sites, self.counters[1:].tolist(), strict=True):
-            seconds, flops = totals.get((site.origin, site.work), (0, 0))
-            calls = counts[ROWS] / site.rows if site.rows else counts[CALLS]
-            totals[site.origin, site.work] = seconds + counts[TICKS] * tick, flops + calls * site.flops
-        times = (KernelTime(*key, spent, flops / spent if spent else 0.0) for key, (spent, flops) in totals.items())
-        return sorted(times, key=lambda kernel: -kernel.seconds)
 
 
 class Profile:
