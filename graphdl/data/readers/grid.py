@@ -24,7 +24,6 @@ def table_from_cells(
     cells: Sequence[Any],
     text_of: Callable[[int], Any],
     line_of: Callable[[int], int],
-    notices: Sequence[str] = (),
     *,
     keep_rows: bool = False,
 ) -> Table:
@@ -33,7 +32,7 @@ def table_from_cells(
     Each column of `cells` is Arrow strings or a float64 array. For the position of an array, `text_of` gives its cells
     as strings, which are needed only if it holds labels or ids.
     """
-    notices, spelling = list(notices), cell_format(form, settings)
+    notices, spelling, is_sheet = [], cell_format(form, settings), not form.separator
     if form.titles:
         notices.append(f"{origin}: skipped {counted(form.titles, 'line')} above the table")
     # In a lone series an empty line is a step with no value, and to skip it would shift the windows.
@@ -49,13 +48,11 @@ def table_from_cells(
         if not isinstance(values := cells[position], np.ndarray):
             return text_column(position)
         text = cache(partial(text_column, position))
-        return ParsedColumn(values if kept is None else values[kept], settings.missing_values, text, form.is_sheet)
-
-    def line_of_kept(row: int) -> int:
-        return line_of(row if kept is None else kept[row])
+        return ParsedColumn(values if kept is None else values[kept], settings.missing_values, text, is_sheet)
 
     columns, rows = list(map(column, range(len(cells)))), len(cells[0] if kept is None else kept)
-    return Table(origin, form.names, columns, rows, line_of_kept, notices, may_have_footer=True)
+    lines = line_of if kept is None else lambda row: line_of(int(kept[row]))
+    return Table(origin, form.names, columns, rows, lines, notices, may_have_footer=True)
 
 
 def cell_format(form: TableFormat, settings: DataSettings) -> CellFormat:
