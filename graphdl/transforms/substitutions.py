@@ -6,6 +6,8 @@ from graphdl.graph import Node, located, walk
 from graphdl.ops.control import if_training, training_branch
 from graphdl.transforms.stable_log import stable_form
 
+Given = Mapping[Node, Node] | None
+
 
 class Substitutions:
     """`order` lists what the roots depend on, each after what it `reads`.
@@ -19,13 +21,12 @@ class Substitutions:
         self,
         roots: Iterable[Node],
         training: bool | None,
-        given: Mapping[Node, Node] | None = None,
+        given: Given = None,
         pinned: Container[Node] | None = None,
         open_all: bool = False,
         stable: bool = True,
     ) -> None:
-        self._training, self._given, self._open_all = training, given or {}, open_all
-        self._stable = stable
+        self._training, self._given, self._open_all, self._stable = training, given or {}, open_all, stable
         self._pinned = self._given if pinned is None else pinned
         self.replacements: dict[Node, Node] = {}
         self.order = walk(roots, self._find)
@@ -45,3 +46,14 @@ class Substitutions:
         if replacement is not None:
             self.replacements[node] = replacement
         return self.reads(node)
+
+
+def expand(roots: Iterable[Node], training: bool = False, given: Given = None) -> list[Node]:
+    """Open every composite, pick the branches of `if training`, use stable forms, and put in what is `given`."""
+    roots = list(roots)
+    graph = Substitutions(roots, training, given, open_all=True)
+    expanded: dict[Node, Node] = {}
+    for node in graph.order:
+        read = [expanded[other] for other in graph.reads(node)]
+        expanded[node] = read[0] if node in graph.replacements else node.with_operands(*read)
+    return [expanded[root] for root in roots]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from graphdl.data.readers.sniffer import BLANKS, TableFormat, split_rows
 from graphdl.data.tables.arrow import contains_byte, floats_from_arrow
@@ -16,7 +16,8 @@ from graphdl.data.tables.parsing import CellFormat
 from graphdl.data.tables.table import positional_names
 from graphdl.data.threads import map_in_threads
 
-_BLOCK_BYTES = 4 << 20
+# A block and its parsed cells stay in a core's cache. A wide table gets larger ones, to hold enough rows.
+_BLOCK_BYTES = 1 << 20
 _LINE_FEED = re.compile(b"\n")
 
 
@@ -31,25 +32,21 @@ def read_typed(data: memoryview, sample: Sequence[str], form: TableFormat, cells
     if len(names) < 2 or {*map(len, rows)} != {len(names)}:
         return None
     types = [pa.float64() if _are_floats(column, cells) else pa.string() for column in zip(*rows, strict=True)]
-    parsing = pyarrow.csv.ParseOptions(delimiter=form.separator)
-    conversion = pyarrow.csv.ConvertOptions(
-        column_types=dict(zip(names, types, strict=True)),
-        null_values=list(cells.missing_numbers),
-        decimal_point=cells.decimal or ".",
-    )
+    parsing = ParseOptions(delimiter=form.separator)
+    conversion = ConvertOptions(null_values=list(cells.missing_numbers), decimal_point=cells.decimal or ".")
+    conversion.column_types = dict(zip(names, types, strict=True))
 
     def read_block(block: memoryview) -> Any:
         text = collapse_blanks(bytes(block)) if form.separator == BLANKS else block
-        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 1 << 30), column_names=names)
-        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
+        reading = ReadOptions(use_threads=False, block_size=min(len(text) + 1, 1 << 30), column_names=names)
+        return read_csv(pa.BufferReader(text), reading, parsing, conversion)
 
-    columns = pa.concat_tables(map_in_threads(read_block, _blocks(data), len(data))).columns
+    blocks = _blocks(data, _BLOCK_BYTES * max(1, len(names) // 50))
+    columns = pa.concat_tables(map_in_threads(read_block, blocks, len(data))).columns
     # A line end in a cell means that a quote merged lines, or that a block was cut inside one.
     if any(column.type == pa.string() and contains_byte(column, b'\n\r"\0') for column in columns):
         return None
-    return map_in_threads(
-        lambda each: each if each.type == pa.string() else floats_from_arrow(each), columns, len(data)
-    )
+    return map_in_threads(lambda x: x if x.type == pa.string() else floats_from_arrow(x), columns, len(data))
 
 
 def collapse_blanks(text: bytes) -> bytes:
@@ -68,9 +65,9 @@ def without_last_line_end(text: memoryview) -> memoryview:
     return text[:end]
 
 
-def _blocks(data: memoryview) -> Iterator[memoryview]:
+def _blocks(data: memoryview, size: int) -> Iterator[memoryview]:
     data = without_last_line_end(data)
-    while cut := _LINE_FEED.search(data, _BLOCK_BYTES):
+    while cut := _LINE_FEED.search(data, size):
         yield data[: cut.end()]
         data = data[cut.end() :]
     yield data

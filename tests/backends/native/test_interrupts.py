@@ -26,7 +26,7 @@ def test_a_child_process_gives_the_same_code(monkeypatch):
     monkeypatch.setattr(machine_code, "_MOST_CHARACTERS_IN_PROCESS", 0)
     with pytest.raises(RuntimeError, match="parsing error"):
         jit.machine_code("nonsense", host())
-    monkeypatch.delattr(machine_code, "_compiled")
+    monkeypatch.delattr("llvmlite.binding.parse_assembly")  # so that this process cannot compile
     assert jit.machine_code(MODULE, host()) == expected
 
 
@@ -49,11 +49,11 @@ def test_training_stops_in_the_compiler_and_resumes_to_the_same_bits(monkeypatch
 
     compile_program = executable.CompiledProgram
 
-    def interrupted(declared, compiled, count, options):
+    def interrupted(declared, compiled, count, *options):
         if declared.updates and count == rows:
             signal.raise_signal(signal.SIGINT)
             pytest.fail("the compilation went on")
-        return compile_program(declared, compiled, count, options)
+        return compile_program(declared, compiled, count, *options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(executable, "CompiledProgram", interrupted)
