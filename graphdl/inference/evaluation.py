@@ -34,7 +34,7 @@ class Evaluation:
         given = given or {}
         self._passes = passes = derived("passes", lambda: Passes(roots, given), roots.values(), *roots, *given.items())
         self.variables, self.inputs, self.counts_rows = passes.variables, passes.inputs, passes.counts_rows
-        self.primitives = passes.primitives
+        self.primitives, self.is_by_rows = passes.primitives, not passes.stages.whole
         fitting = max(1, _CHUNK_ENTRIES // max(1, passes.row_entries))
         self.chunk = min(_MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
         self._roots, self._given = roots, given

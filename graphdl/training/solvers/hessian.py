@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, variables
 from graphdl.graph.cache import derived
@@ -18,6 +19,7 @@ _MOST_WORK = 3e10
 # Each parameter adds a copy of the gradient's graph, so with more than this, differences are quicker.
 _MOST_EXACT_PARAMS = 12
 _STEP = 1e-5
+_LEAST_SAMPLE, _ROWS_PER_ENTRY = 4096, 30
 
 
 class Hessian:
@@ -36,13 +38,24 @@ class Hessian:
         return 0 if self._exact else 1e-8
 
     def __call__(self, params: Mapping[str, Array]) -> Array:
-        matrix = self._by_tangents(params) if self._exact else self._by_differences(params)
+        matrix = self._by_tangents(params, self._problem.train) if self._exact else self._by_differences(params)
         self._problem.latest_hessian = params, matrix
         return matrix
 
-    def _by_tangents(self, params: Mapping[str, Array]) -> Array:
+    def estimate(self, params: Mapping[str, Array], loss: float) -> Array | None:
+        """From a sample of the rows, at a point with this loss. None unless there are many more rows than it needs."""
+        train, count = self._problem.train, max(_LEAST_SAMPLE, _ROWS_PER_ENTRY * sum(self._sizes.values()))
+        if train.rows < 4 * count or not self._exact or not self._exact.is_by_rows:
+            return None
+        rows = np.sort(np.random.default_rng(0).choice(train.rows, count, replace=False))
+        sample = train.with_rows(rows if train.index is None else train.index[rows])
+        # This is about 1 for a mean over the rows, and about the inverse of the sample's share for a sum.
+        ratio = loss / self._gradients(self._problem.arguments(params), sample)["@loss"]
+        return self._by_tangents(params, sample) * ratio if 0.5 < ratio < 2 * train.rows / count else None
+
+    def _by_tangents(self, params: Mapping[str, Array], data: Dataset) -> Array:
         assert self._exact
-        found, sizes = self._exact(self._problem.arguments(params), self._problem.train), self._sizes
+        found, sizes = self._exact(self._problem.arguments(params), data), self._sizes
         blocks = [
             [found.get(f"{a} {b}", np.zeros(height * width)).reshape(height, width) for b, width in sizes.items()]
             for a, height in sizes.items()

@@ -30,7 +30,11 @@ def suitable_threads(columns: int, expected: int) -> AbstractContextManager[obje
     """Keep LAPACK to one thread while it factorises many narrow pieces."""
     if columns >= _COLUMNS_FOR_THREADS or expected <= piece_rows(columns):
         return nullcontext()
-    limits: AbstractContextManager[object] = _libraries(_is_large(columns, expected)).limit(limits=1, user_api="blas")
+    return one_lapack_thread(_is_large(columns, expected))
+
+
+def one_lapack_thread(with_scipy: bool = False) -> AbstractContextManager[object]:
+    limits: AbstractContextManager[object] = _libraries(with_scipy).limit(limits=1, user_api="blas")
     return limits
 
 

@@ -1,6 +1,7 @@
 """Quasi-Newton descent. A small model gets BFGS, started from its Hessian, and a large one SciPy's L-BFGS-B."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,11 +12,14 @@ from graphdl.graph import Array
 from graphdl.training.solvers.convergence import Finding
 from graphdl.training.solvers.corners import descend_edges, gradient_sizes
 from graphdl.training.solvers.curvature import Curvature, free_entries
+from graphdl.training.solvers.incremental_qr import one_lapack_thread
 from graphdl.training.solvers.objective import Objective
 from graphdl.training.solvers.problem import Problem, Solver
 from graphdl.training.solvers.search import OnStep, Search
 
 _REMEMBERED_STEPS = 30
+# LAPACK uses no threads for matrices of this size.
+_FEW_ENTRIES = 30
 # With more bounds than this, L-BFGS-B is the quicker way to find which of them hold.
 _MANY_BOUNDS = 10
 # The Hessian is taken again after so many steps. With corners, of which it says nothing, that is for each entry.
@@ -38,7 +42,9 @@ class Lbfgs(Solver):
 
     def solve(self, problem: Problem) -> str | None:
         objective = Objective(problem)
-        return Search(problem, objective, partial(_descend, objective), self.iterations).run(self.iterations)
+        # After a call, LAPACK's threads spin on the cores that the next gradient needs.
+        with one_lapack_thread() if len(objective.start) > _FEW_ENTRIES else nullcontext():
+            return Search(problem, objective, partial(_descend, objective), self.iterations).run(self.iterations)
 
 
 def _descend(objective: Objective, point: Array, on_step: OnStep) -> None:

@@ -18,7 +18,8 @@ from graphdl.transforms.requirements import require_inputs, require_sizes
 
 # Time grows with the cube of the unknowns that one problem has, and memory with the square.
 MOST_UNKNOWNS = 5000
-# From so many rows, a Jacobian that is needed many times repays the time that it takes to compile.
+# From so many rows, and for a narrow Jacobian, one pass of native code is much faster than LAPACK.
+_MOST_COMPILED_UNKNOWNS = 200
 _ROWS_WORTH_COMPILING = 50_000
 
 
@@ -97,11 +98,13 @@ class LeastSquares:
             return np.moveaxis(array, self._separation.axes[node], node.rank - 1)
         return array[(*[slice(None)] * node.rank, None)]
 
-    def factorise(self, point: Array, is_one_of_many: bool = False) -> Factors:
+    def factorise(self, point: Array) -> Factors:
         problem, count = self._problem, self.shape[1]
         rows = sum(int(bind(product(root.shape), {"N": problem.train.rows})) // count for root in self._roots)
         values = problem.arguments(self.params(point))
-        is_native = is_one_of_many and count == 1 and problem.train.rows >= _ROWS_WORTH_COMPILING
+        is_native = (
+            count == 1 and self._unknowns <= _MOST_COMPILED_UNKNOWNS and problem.train.rows >= _ROWS_WORTH_COMPILING
+        )
         found = (self._by_products(values, rows) if is_native else None) or self._by_reflections(values, rows)
         problem.latest_factors = point.copy(), found
         return found

@@ -62,7 +62,7 @@ class SquaresSurface:
 
     def factors(self, point: Array) -> Factors:
         if self._latest is None or self._latest[0] is not point:
-            self._latest = point, self._squares.factorise(self.by_problem(point).T, is_one_of_many=True)
+            self._latest = point, self._squares.factorise(self.by_problem(point).T)
         return self._latest[1]
 
     def loss(self, point: Array) -> float:

@@ -4,6 +4,7 @@ An entry with an L1 penalty is written as the difference of two parts that are a
 those, so the loss is smooth, and the bounds give exact zeros.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
@@ -25,6 +26,10 @@ from graphdl.transforms.requirements import require_inputs
 
 # With no Hessian, a gradient counts as 0 if a change of each entry by its own size promises this share of the loss.
 _FLAT = 1e-6
+# A descent that needs more Hessians than this is hard enough to repay the exact ones.
+_MOST_ESTIMATES = 5
+# An estimate serves until the loss has fallen by this share.
+_NEAR = 1e-4
 _T = TypeVar("_T")
 
 
@@ -50,6 +55,9 @@ class Objective:
         self.low[split] = 0
         self.start = np.clip(np.append(entries, -entries[split]), self.low, self.high)
         self.hessian = Hessian(problem, list(self._shapes))
+        self._estimates_left = _MOST_ESTIMATES
+        # The Hessian from a sample of the rows, while that will do, after the loss at which it was taken
+        self._estimate: tuple[float, Array] | None = None
         self._at: dict[str, tuple[Array, Any]] = {}
 
     def _once(self, what: str, point: Array, compute: Callable[[Array], _T]) -> _T:
@@ -98,10 +106,18 @@ class Objective:
     def hessian_at(self, point: Array) -> Array:
         entries = np.append(np.arange(self._size), self._split)
         signs = np.where(np.arange(len(point)) < self._size, 1, -1)
-        hessian = np.nan_to_num(
-            self._once("hessian", point, lambda x: self.hessian(self.params(x))), nan=0, posinf=0, neginf=0
-        )
+        hessian = np.nan_to_num(self._once("hessian", point, self._hessian), nan=0, posinf=0, neginf=0)
         return np.asarray(hessian[np.ix_(entries, entries)] * signs * signs[:, None])
+
+    def _hessian(self, point: Array) -> Array:
+        if self._estimate and math.isclose(self._estimate[0], self.loss(point), rel_tol=_NEAR):
+            return self._estimate[1]
+        params, self._estimate = self.params(point), None
+        if self._estimates_left and (found := self.hessian.estimate(params, loss := self.loss(point))) is not None:
+            self._estimate, self._estimates_left = (loss, found), self._estimates_left - 1
+            return found
+        self._estimates_left = 0
+        return self.hessian(params)
 
     def curvature(self, point: Array) -> Curvature:
         loss, gradient = self(point)
@@ -113,6 +129,11 @@ class Objective:
 
     def _diagnose(self, point: Array) -> Diagnosis:
         found = diagnose(self, point, self.curvature(point)) if self.hessian.is_affordable else self._by_gradient(point)
+        if found.finding is not Finding.MINIMUM and self._estimate:
+            # The sample may lack the rows that matter, such as those of a rare category.
+            self._estimate, self._estimates_left = None, 0
+            del self._at["hessian"]
+            return self._diagnose(point)
         may_be_corner = found.finding in (Finding.PLATEAU, Finding.SLOPE) and self.has_corners
         if may_be_corner and steepest_step(self, point, self.low, self.high) is None:
             return found._replace(finding=Finding.MINIMUM)

@@ -189,3 +189,18 @@ def test_many_rows_with_parameters_that_the_data_cannot_tell_apart():
     model = graphdl.loads(XY + "param a = 1; param b = 1; loss = sse(a * b * x, y)")
     assert model.fit({"x": x, "y": 6 * x + np.cos(99 * x)}).converged
     assert model.params["a"] * model.params["b"] == pytest.approx(6 + x @ np.cos(99 * x) / (x @ x), rel=1e-10)
+
+
+@pytest.mark.parametrize("loss", ["binary_cross_entropy(p, y)", "N * binary_cross_entropy(p, y)"])
+@pytest.mark.parametrize("rare", [0, 2])
+def test_a_logistic_regression_on_many_rows_even_with_a_rare_category(loss, rare):
+    sm, random = pytest.importorskip("statsmodels.api"), np.random.default_rng(0)
+    x = random.normal(size=(40_000, 4)) * [1, 1e4, 1e-3, 1]
+    y = (random.logistic(x @ [1, 1e-4, 0, 0]) > 0) * 1
+    if rare:
+        x[:, 3], y[:rare] = np.arange(len(x)) < rare, [0, 1]
+    model = graphdl.loads(f"input x: [N, 4]; input y: [N]; param w: [4]; p = sigmoid(x @ w); loss = {loss}")
+    assert model.fit({"x": x, "y": y}).converged
+    expected = sm.Logit(y, x).fit(disp=False)
+    np.testing.assert_allclose(model.params["w"], expected.params, rtol=1e-6)
+    np.testing.assert_allclose(model.errors["w"], expected.bse, rtol=1e-6)
