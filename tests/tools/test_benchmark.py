@@ -97,3 +97,11 @@ def test_a_timed_feature_runs(name, tmp_path):
         # The peer puts the columns in the same order.
         np.testing.assert_allclose(found.train.arrays["x"], expected[0])
         np.testing.assert_array_equal(found.train.arrays["kind"], expected[1])
+
+
+def test_the_peak_rate_is_measured(monkeypatch):
+    from tools.benchmark import peak
+
+    monkeypatch.setattr(peak, "_TURNS", 1000)
+    monkeypatch.setattr(peak, "best_seconds", lambda job, budget: job() or 1.0)
+    assert peak.peak_flops(16) == 2 * 4 * 12 * 1000 * peak.usable_cores()

@@ -19,7 +19,7 @@ def peak_flops(vector_bytes: int | None = None) -> float:
     factor = vector.load_vector(function, "float32", lanes, "%numbers", lanes)
     starts = [(factor.type, (factor + chain).name) for chain in range(_CHAINS)]
     ends = function.loop(
-        0, _TURNS, 1, lambda _, now: [factor.times_plus(factor, factor.named(x)).name for x in now], starts
+        0, _TURNS, 1, lambda _, now: [factor.multiply_add(factor, factor.named(x)).name for x in now], starts
     )
     sum(map(factor.named, ends), factor).store("%numbers", lanes)
     function.do("ret void")
