@@ -73,4 +73,7 @@ class GraphdlWarning(UserWarning):
 def did_you_mean(word: str, known: Iterable[str]) -> list[str]:
     """A note that names the nearest known word, or no note."""
     spellings = {name.casefold(): name for name in known}
-    return [f"did you mean {spellings[match]}?" for match in difflib.get_close_matches(word.casefold(), spellings, 1)]
+    matches = difflib.get_close_matches(word.casefold(), spellings)
+    # Two swapped letters are likelier than a letter too many.
+    matches.sort(key=lambda match: sorted(match) != sorted(word.casefold()))
+    return [f"did you mean {spellings[match]}?" for match in matches[:1]]

@@ -108,3 +108,8 @@ def test_the_command_line_prints_each_note_once(model, line):
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert printed.count(DROPPED) == 1
     assert "GraphdlWarning" not in printed
+
+
+def test_categories_beside_a_bias_are_no_cause_for_a_warning(model):
+    Path("kinds.csv").write_text("a,b,y\n1,u,2\n2,v,4\n3,u,7\n4,v,8\n5,w,9\n7,w,9\n")
+    assert model.fit("kinds.csv").notices == []

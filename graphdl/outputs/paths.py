@@ -1,6 +1,7 @@
 """Checks of the paths that callers give, and the names of the files in run and sweep folders."""
 
 import os
+import reprlib
 from pathlib import Path
 
 from graphdl.errors import GraphdlError
@@ -22,7 +23,7 @@ REPORT_SUFFIXES = (".html", ".htm")
 def as_path(path: object, suffixes: tuple[str, ...] = ()) -> Path:
     """Check that an argument is a path, with one of the `suffixes` if there are any."""
     if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
-        raise GraphdlError(f"expected a path, but got {path!r}")
+        raise GraphdlError(f"expected a path, but got {reprlib.repr(path)}")
     if suffixes and Path(path).suffix.lower() not in suffixes:
         *others, last = filter(None, suffixes)
         choices = f"{', '.join(others)} or {last}" if others else last

@@ -314,3 +314,14 @@ def test_durations_in_a_workbook_are_seconds(model, tmp_path):
         sheet.write(0, 0, "x")
         sheet.write_column(1, 0, [0.5, 1.25], book.add_format({"num_format": "[h]:mm:ss"}))
     assert model(X).values(tmp_path / "t.xlsx") == {"x": [12 * 3600, 30 * 3600]}
+
+
+@pytest.mark.parametrize("declared", ["[N] of C", '[N, F] from "version"'])
+def test_a_typed_number_that_two_labels_spell_is_refused(declared):
+    pandas = pytest.importorskip("pandas")
+    model = graphdl.loads(f'input version: {declared}; output z = 1.0 * version; data {{ categorical = ["version"] }}')
+    model.fit(pandas.DataFrame({"version": ["1.1", "1.10", "1.2"]}))
+    assert len(model.predict(pandas.DataFrame({"version": [1.2]}))["z"]) == 1
+    for given in [pandas.DataFrame({"version": [1.2, 1.1]})] + [{"version": [1.2, 1.1]}] * ("of" in declared):
+        with pytest.raises(graphdl.GraphdlError, match=r'1.1 may be any of "1.1", "1.10"'):
+            model.predict(given)

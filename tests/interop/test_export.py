@@ -9,6 +9,7 @@ from graphdl.cli import main
 from graphdl.graph import OPS, bind
 from graphdl.interop import from_onnx, to_onnx
 from graphdl.ops import EXAMPLE_SHAPES
+from graphdl.ops.uncertainty import intervals_in
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -18,7 +19,8 @@ MODELS = Path(__file__).parents[2] / "models"
 
 def assert_agrees(model, arrays, folder=None):
     """With a folder, the export must also come back through import."""
-    exported = to_onnx(model)
+    outputs = [name for name, node in model.declarations.outputs.items() if not intervals_in([node])]
+    exported = to_onnx(model, outputs)
     onnx.checker.check_model(exported, full_check=True)
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     types = {
@@ -27,7 +29,7 @@ def assert_agrees(model, arrays, folder=None):
     }
     feeds = {name: np.asarray(arrays[name], dtype) for name, dtype in types.items()}
     labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
-    expected = model.predict({name: arrays[name] for name in types})
+    expected = model.predict({name: arrays[name] for name in types}, outputs)
     assert [each.name for each in session.get_outputs()] == list(expected)
     results = list(zip(expected, session.run(None, feeds), strict=True))
     if folder:
@@ -98,7 +100,7 @@ def test_the_command_keeps_names_columns_and_labels(tmp_path, capsys):
     assert capsys.readouterr().out == f"wrote {tmp_path / 'm.onnx'}, which gives probs, guess from x\n"
     exported = onnx.load(tmp_path / "m.onnx")
     metadata = {each.key: json.loads(each.value) for each in exported.metadata_props}
-    assert [dim.dim_param or dim.dim_value for dim in exported.graph.input[0].type.tensor_type.shape.dim] == ["N", 9]
+    assert [dim.dim_param or dim.dim_value for dim in exported.graph.input[0].type.tensor_type.shape.dim] == ["N", 14]
     assert metadata["labels"]["guess"] == ["Adelie", "Chinstrap", "Gentoo"]
     assert metadata["columns"]["x"][0]["categories"] == ["Biscoe", "Dream", "Torgersen"]
 

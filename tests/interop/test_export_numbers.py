@@ -188,3 +188,13 @@ def test_a_large_matrix_is_refused_at_its_line():
     with pytest.raises(graphdl.GraphdlError, match="ONNX has no op for inv") as caught:
         to_onnx(graphdl.loads("input x: [40, 40]\noutput y = inv(x)"))
     assert caught.value.span.line == 2
+
+
+@pytest.mark.parametrize("values", [1234567890123456789 + np.arange(4), 1.7e9 + np.arange(4) / 4])
+def test_an_output_that_repeats_a_column_keeps_its_digits(values):
+    table = pytest.importorskip("pandas").DataFrame({"key": values, "x": [1.0, 2, 3, 4], "y": [2.0, 4, 6, 9]})
+    model = graphdl.loads(
+        "input key: [N]; input x: [N]; input y: [N]; param a = 1; output row = key; output p = a * x; loss = mse(p, y)"
+    )
+    model.fit(table, epochs=1)
+    assert run(model, key=values, x=table.x).tolist() == values.tolist()

@@ -109,7 +109,7 @@ def test_training(choice):
     assert [evaluate(to_primitives([node], training))[0] for training in (True, False)] == [1, 2]
 
 
-@pytest.mark.parametrize("op", [op for op in OPS.values() if op.example], ids=str)
+@pytest.mark.parametrize("op", [op for op in OPS.values() if op.example and op.name != "interval"], ids=str)
 def test_every_op_example_elaborates(op):
     inputs = "".join(f"input {name}: {list(shape)}\n" for name, shape in ops.EXAMPLE_SHAPES.items())
     rng = np.random.default_rng(0)

@@ -22,7 +22,7 @@ def draw(out: str, *files: str) -> None:
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set_title(title, loc="left", fontsize=10)
         axes.set_xscale("log")
-        axes.set_xlim(0.35, 30)
+        axes.set_xlim(0.25, 30)
         axes.set_ylim(len(ratios) - 0.4, -0.6)
         axes.set_xticks([0.5, 1, 2, 4, 8, 16], ["0.5x", "1x", "2x", "4x", "8x", "16x"])
         axes.minorticks_off()

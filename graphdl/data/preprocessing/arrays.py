@@ -11,7 +11,7 @@ from graphdl._util.wording import listed, quoted
 from graphdl.data.readers import memmap
 from graphdl.data.settings import VERSION
 from graphdl.data.tables.integers import as_int64, long_in, long_rows, lost_digits
-from graphdl.data.tables.labels import ExpectedLabels, cells_of, labels_of, positions, sort_labels
+from graphdl.data.tables.labels import ExpectedLabels, ambiguous, cells_of, labels_of, positions, sort_labels
 from graphdl.data.tables.parsing import CellKind, Label, clean, read_label
 from graphdl.data.tables.table import Categories, CellError, NumberColumn
 from graphdl.errors import GraphdlError, Span
@@ -154,6 +154,12 @@ def recode(categories: Categories, labels: Sequence[Label] | int) -> Array:
     """Each row's position among the labels, or below a count. A gap gives -1, and any other value -2."""
     found = [-2 if position is None else position for position in positions(categories.levels, labels)]
     return np.array([*found, -1], np.int32)[categories.codes]
+
+
+def check_unambiguous(categories: Categories, labels: Sequence[Label] | int) -> None:
+    if not isinstance(labels, int) and (found := ambiguous(categories.levels, labels)):
+        problem = f"the number {categories.levels[found[0]]} may be any of {listed(map(quoted, found[1]))}"
+        raise CellError(int((categories.codes == found[0]).argmax()), problem, "give the column as text")
 
 
 def sorted_codes(categories: Categories, version: int) -> Array:

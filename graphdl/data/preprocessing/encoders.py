@@ -115,6 +115,7 @@ class ArrayEncoder(InputEncoder):
     def _categories(self) -> Categories:
         try:
             self._found = self._found or arrays.array_categories(self._data, self._expected, self._version)
+            arrays.check_unambiguous(self._found, self._expected or ())
         except CellError as fault:
             raise self._error(fault) from None
         return self._found

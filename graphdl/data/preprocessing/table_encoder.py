@@ -125,7 +125,9 @@ class TableEncoder(InputEncoder):
         try:
             if self.spec.classes is None and position not in self._one_hot:
                 return column.numbers()
-            return column.categories(feature.categories or labels)
+            found = column.categories(expected := feature.categories or labels)
+            arrays.check_unambiguous(found, expected or ())
+            return found
         except CellError as fault:
             if not feature.fill and not column.holds_numbers():
                 fault.notes = ("to train on text, declare classes as `[N] of C`, or one-hot columns as `[N, F]`",)

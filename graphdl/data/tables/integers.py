@@ -80,7 +80,7 @@ def lost_digits(value: int) -> tuple[str, ...]:
     """The problem and the notes for an integer that would be rounded."""
     if -(2**63) <= value < 2**63:
         cause = "the input also has fractions, categories or gaps, and so is float64"
-        advice = "to keep every digit, give the column an input of its own"
+        advice = "to keep every digit, give the column an input of its own; to leave it out, list it in `ignore`"
     else:
         cause = "it does not fit int64"
         advice = "if it is an id, read it as classes: `[N] of C`"

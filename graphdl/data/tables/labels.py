@@ -91,6 +91,16 @@ def positions(levels: Sequence[Label], labels: Sequence[Label] | int) -> list[in
     return [exact.get(level, spelt.get(_spelling(level), valued.get(level))) for level in levels]
 
 
+def ambiguous(levels: Sequence[Label], labels: Sequence[Label]) -> tuple[int, list[Label]] | None:
+    """The first level that is a number which several labels spell, as "1.1" and "1.10" do, with those labels."""
+    typed = {level: at for at, level in enumerate(levels) if not isinstance(level, str)}
+    spellings: dict[Label, list[Label]] = {}
+    for label in labels if typed else ():
+        if isinstance(label, str):
+            spellings.setdefault(value_of(label), []).append(label)
+    return next(((at, spellings[level]) for level, at in typed.items() if len(spellings.get(level, ())) > 1), None)
+
+
 def _spelling(label: Label) -> str:
     """Spreadsheets, Python and Arrow each have their own spelling of true and false."""
     text = str(label)

@@ -73,6 +73,11 @@ class Typing:
         as_trained = self._result_types([x for node in self._fragile for x in node.operands], trained)
         exact = [node for node in self._fragile if not any(is_float(as_trained[x]) for x in node.operands)]
         wide, whole = self._sources(self._fragile), self._sources(exact)
+        # An output that repeats large numbers, such as ids or times, must keep their digits.
+        for output, dtype in self._result_types([x for x in outputs if x not in self._learned], trained).items():
+            large = set(filter(self._may_be_large, walk([output], self._passed_on)))
+            wide |= {x for x in large if not is_float(dtype) or self._inputs[x] in self._encoding.features}
+            whole |= set() if is_float(dtype) else large
         chosen = {}
         for node, name in self._inputs.items():
             asked = {x.attrs["dtype"] if x.op is astype else None for x in self._written.get(node, ())}

@@ -10,10 +10,11 @@ import numpy as np
 from graphdl._util.wording import counted, listed, one_line
 from graphdl.data import Encoding
 from graphdl.errors import GraphdlError
-from graphdl.graph import Array, Node, bind, product, size_names, walk, with_expansion
+from graphdl.graph import Array, Node, bind, product, size_names, variables, walk, with_expansion
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops import Role
+from graphdl.ops.losses import binary_cross_entropy
 from graphdl.ops.uncertainty import intervals_in
 from graphdl.state.covariance import FROZEN, ON_BOUND, UNDETERMINED, Covariance
 from graphdl.training.defaults import is_network
@@ -96,11 +97,20 @@ def summarise(evaluator: Evaluator, encoding: Encoding) -> Summary:
     notes = [_method(covariance)] if covariance else found.notices
     if covariance and covariance.on_bound.any():
         notes.append("the other errors take a parameter on its bound as known")
+    notes += _positive_classes(graph, encoding)
     if coefficients.references:
         notes.append(f"shown as contrasts with {listed(dict.fromkeys(coefficients.references))}")
     if unscaled := [name for name, block in coefficients.blocks.items() if block.is_unscaled]:
         notes.append(f"in the data's own units: {listed(unscaled)}; the model holds the scaled values")
     return Summary.of([*estimates, *(x for rows in derived.values() for x in rows)], notes, list(derived))
+
+
+def _positive_classes(graph: ModelGraph, encoding: Encoding) -> Iterator[str]:
+    """Every sign in a logistic regression depends on which class its probability is for."""
+    targets = (node.operands[1] for node in walk(graph.roots) if node.op is binary_cross_entropy)
+    for name, node in variables(list(targets)).items():
+        if node.attrs["role"] is Role.INPUT and (labels := encoding.labels.get(str(graph.header.inputs[name].classes))):
+            yield one_line(f"the probability is that of {name}={labels[-1]}")
 
 
 def _method(covariance: Covariance) -> str:
