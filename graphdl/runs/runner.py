@@ -32,7 +32,7 @@ from graphdl.runs.folder import claimed_folder, resumed_folder, save_model
 from graphdl.runs.result import RunResult, summary_of
 from graphdl.state.covariance import Covariance
 from graphdl.training import History, Progress
-from graphdl.training.baseline import ConstantGuess
+from graphdl.training.baseline import against_guess
 from graphdl.training.checkpoints import data_version_in, latest
 from graphdl.training.defaults import is_network
 from graphdl.training.fitting import untrained_notices
@@ -163,9 +163,8 @@ def run_prepared(model: Model, prepared: Prepared, request: RunRequest) -> RunRe
         if graph.loss or graph.metrics:
             result.scores = {name: model.evaluate(dataset) for name, dataset in prepared.sets.items()}
         if result.history is not None and result.history.epochs:
-            guess = ConstantGuess(model.bound.evaluator, prepared)
-            result.baseline = guess.baseline()
-            note(each for each in guess.notices(result.history, result.scores) if each not in result.history.notices)
+            result.baseline, notices = against_guess(model.bound.evaluator, prepared, result.history, result.scores)
+            note(each for each in notices if each not in result.history.notices)
         if result.folder:
             write_record(result.folder, _record(result.folder, request, prepared, result))
         outputs = model.predict(_all_rows(prepared, graph), names) if names else {}

@@ -2,19 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphdl.data import Dataset, Prepared
-from graphdl.graph import Array, Node, bind, dependents, product, size_names, variables, walk
+from graphdl.errors import GraphdlError
+from graphdl.graph import Array, Node, Op, bind, dependents, product, size_names, through_expansion, variables, walk
+from graphdl.graph.walk import with_expansion
 from graphdl.inference.evaluation import Evaluation
 from graphdl.inference.evaluator import Evaluator
 from graphdl.lang.elaborate.ground_truth import comparisons, inputs_of
 from graphdl.ops import Role, variable
+from graphdl.ops.arithmetic import multiply
+from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
-from graphdl.ops.losses import mae, same_column
-from graphdl.ops.structural import broadcast
+from graphdl.ops.losses import GROUP, cross_entropy, mae, same_column
+from graphdl.ops.structural import broadcast, contract
+from graphdl.ops.uncertainty import intervals_in
 from graphdl.training.history import History
 
 # The guess is taken from at most so many entries of the target, in rows that are evenly spread.
@@ -33,65 +39,92 @@ class Baseline:
     scores: dict[str, float]
 
 
-class ConstantGuess:
+def against_guess(
+    evaluator: Evaluator, data: Prepared, history: History, scores: Mapping[str, Mapping[str, float]]
+) -> tuple[Baseline | None, list[str]]:
+    """The scores of the guess if there is one, and a notice if the model is no better.
+
+    `scores` has the model's own, for any of the sets.
+    """
+    try:
+        return _ConstantGuess(*_unbroken(evaluator, data)).compare(history, scores)
+    except GraphdlError:  # an op may refuse a constant, or a set be too short for a lag; the fit stands all the same
+        return None, []
+
+
+class _ConstantGuess:
     """A model with each prediction replaced by the training rows' mean, class frequencies or, under `mae`, median."""
 
     def __init__(self, evaluator: Evaluator, data: Prepared) -> None:
-        evaluator, data = _unbroken(evaluator, data)
         self._evaluator, self._data, graph = evaluator, data, evaluator.graph
         assert graph.loss is not None
-        self._targets = {p: y for p, y in comparisons(graph.loss) if _is_by_row(p) and _is_by_row(y)}
-        self._constants = {p: variable(f"@guess {at}", p.shape[1:], Role.FITTED) for at, p in enumerate(self._targets)}
-        by_median = {node.operands[0] for node in walk([graph.loss]) if node.op is mae}
-        self._values = {
-            constant.attrs["name"]: _typical(self._sample(self._targets[p]), p, self._targets[p], p in by_median)
-            for p, constant in self._constants.items()
-        }
+        self._losses = {x.operands[0]: x.op for x in walk([graph.loss]) if x.op.is_score and x.op.group == GROUP}
+        self._targets: dict[Node, Node] = {}
+        self._constants: dict[Node, Node] = {}
+        self._values: dict[str, Array] = {}
+        for p, y in comparisons(graph.loss):
+            is_classes = self._losses.get(p) is cross_entropy
+            if _is_by_row(p) and _is_by_row(y) and (p.rank == y.rank or same_column(p.shape, y.shape) or is_classes):
+                name = f"@guess {len(self._values)}"
+                self._targets[p], self._constants[p] = y, variable(name, p.shape[1:], Role.FITTED)
+                self._values[name] = _typical(self._sample(y), p, y, self._losses.get(p) or self._losses.get(y))
         self._scores = self._evaluation({"loss": graph.loss, **graph.metrics}) if self._targets else None
 
-    def baseline(self) -> Baseline | None:
-        """None if the loss compares no prediction with data."""
+    def compare(self, history: History, scores: Mapping[str, Mapping[str, float]]) -> tuple[Baseline | None, list[str]]:
+        def is_better(name: str, guess: float) -> bool:
+            own = scores.get(name) or self._evaluator.score(self._data.sets[name])
+            return not own["loss"] >= guess - _MARGIN * abs(guess)
+
         name = [*self._data.sets][-1]
-        scores = self._score(self._data.sets[name])
-        return Baseline(name, scores) if "loss" in scores else None
-
-    def notices(self, history: History, scores: Mapping[str, Mapping[str, float]]) -> list[str]:
-        """A notice if the model is no better than the guess. `scores` has the model's own, for any of the sets."""
-
-        def is_better(name: str) -> bool:
-            data = self._data.sets[name]
-            if (guess := self._score(data).get("loss")) is None:
-                return True
-            return not (scores.get(name) or self._evaluator.score(data))["loss"] >= guess - _MARGIN * abs(guess)
-
-        if is_better(name := [*self._data.sets][-1]):
-            return []
-        if name != "train" and is_better("train"):
+        baseline = Baseline(name, self._score(self._data.sets[name]))
+        if "loss" not in baseline.scores:
+            return None, []
+        if is_better(name, baseline.scores["loss"]):
+            return baseline, []
+        if name != "train" and is_better("train", self._score(self._data.train)["loss"]):
             cause = (
                 "it does better on the training rows, so it overfits them, or the others differ from them; "
                 "more rows, a smaller model or a penalty may help"
             )
         else:
             cause = self._why_nothing_was_learnt(history)
-        return [f"the model is no better than a constant guess on the {name} rows: {cause}"]
+        return baseline, [f"the model is no better than a constant guess on the {name} rows: {cause}"]
 
     def _why_nothing_was_learnt(self, history: History) -> str:
+        samples = {prediction: self._sample(target) for prediction, target in self._targets.items()}
+        if all((values == values[:1]).all() for values in samples.values()):
+            return "the target is the same in every training row"
         if history.converged is not None:
             return "its formula or its inputs do not explain the target" if history.converged else "it did not converge"
-        for prediction, target in self._targets.items():
-            size, reached = (_size(self._sample(node)) for node in (target, prediction))
-            if same_column(prediction.shape, target.shape) and size and not 1 / _FAR < size < _FAR:
-                name = ", ".join(sorted(inputs_of([target])))
+        for prediction, values in samples.items():
+            name, size = self._input_name(self._targets[prediction]), _size(values)
+            if name and not 1 / _FAR < size < _FAR and self._could_unscale(prediction):
                 return (
-                    f"{name} is about {size:.2g} in size, and the predictions {reached:.2g}, but training works best "
-                    f"near 1; end the model with |> unscale({name})"
+                    f"{name} is about {size:.2g} in size, and the predictions {_size(self._sample(prediction)):.2g}, "
+                    f"but training works best near 1; end the model with |> unscale({name})"
                 )
-            is_scaled = any(leaf.attrs["role"] is Role.FITTED for leaf in variables([prediction]).values())
-            for name in () if is_scaled else sorted(inputs_of([prediction])):
-                declared, node = self._evaluator.graph.header.inputs[name], self._evaluator.graph.inputs[name]
-                if declared.classes is None and (size := _size(self._sample(node))) > _FAR:
+            order = walk([prediction], through_expansion)
+            learnt = dependents(order, in_role(Role.PARAM), through_expansion)
+            weighted = (
+                x for node in order if node.op in (contract, multiply) and node in learnt for x in node.operands
+            )
+            for node in map(skip_movement, weighted):
+                if (name := self._input_name(node)) and (size := _size(self._sample(node))) > _FAR:
                     return f"{name} is about {size:.2g} in size; scale it with zscore({name})"
         return "more epochs or another learning rate may help, unless the inputs say nothing about the target"
+
+    def _input_name(self, node: Node) -> str | None:
+        """The name of the input of numbers that a value is, or is a part or a lag of."""
+        source = skip_movement(node)
+        name = source.attrs["name"].partition("[")[0] if in_role(Role.INPUT)(source) else None
+        declared = self._evaluator.graph.header.inputs.get(name or "")
+        return name if declared and declared.classes is None else None
+
+    def _could_unscale(self, prediction: Node) -> bool:
+        """Not a probability or a rate, nor what has the statistics of its target already."""
+        fitted, loss = self._evaluator.graph.fitted, self._losses.get(prediction)
+        scaled = inputs_of([fitted[name].value for name in variables([prediction]) if name in fitted])
+        return (loss is None or loss.is_symmetric) and self._input_name(self._targets[prediction]) not in scaled
 
     def _evaluation(self, roots: dict[str, Node]) -> Evaluation:
         """Of the scores that the guess decides. One that also reads the model's inner values is left out."""
@@ -99,14 +132,14 @@ class ConstantGuess:
         in_predictions = set(walk(self._constants))
 
         def reads(node: Node) -> Sequence[Node]:
-            return () if node in self._constants else node.operands
+            return () if node in self._constants else with_expansion(node)  # that of `grad` reads inner values
 
         def is_decided(root: Node) -> bool:
             order = walk([root], reads)
             learnt = dependents(order, in_role(Role.PARAM), reads)
             # A penalty is the same for both. A noise level that was fitted to the model's errors would not be fair.
             is_fair = all(not size_names(node.shape) and (node.operands or node in in_predictions) for node in learnt)
-            return is_fair and not self._constants.keys().isdisjoint(order)
+            return is_fair and not self._constants.keys().isdisjoint(order) and not intervals_in([root])
 
         given = {p: broadcast(constant, p.shape) for p, constant in self._constants.items()}
         decided = {name: root for name, root in roots.items() if is_decided(root)}
@@ -136,14 +169,18 @@ def _unbroken(evaluator: Evaluator, data: Prepared) -> tuple[Evaluator, Prepared
     return terms["train"][0] if terms else evaluator, replace(data, **sets)
 
 
-def _typical(values: Array, prediction: Node, target: Node, by_median: bool) -> Array:
+def _typical(values: Array, prediction: Node, target: Node, loss: Op | None) -> Array:
     shape = bind(prediction.shape[1:], {})
-    if target.rank < prediction.rank and not same_column(prediction.shape, target.shape):
+    if loss is cross_entropy and target.shape != prediction.shape:
         # Half a row of a class that training lacks keeps the loss finite.
         counts = np.bincount(values.ravel().astype(np.int64), minlength=shape[-1]).clip(0.5)
         return np.broadcast_to(counts / counts.sum(), shape).copy()
-    typical = np.median(values, axis=0) if by_median else values.mean(axis=0, dtype=np.float64)
-    return np.broadcast_to(np.reshape(typical, shape) if np.size(typical) == np.prod(shape) else typical, shape).copy()
+    if same_column(prediction.shape, target.shape):
+        values = values.reshape(len(values), *shape)
+    # One prediction may be held against several entries of the target, or several against one.
+    axes = (0, *(axis for axis, size in enumerate(shape, 1) if size == 1))
+    average = np.median if loss is mae else partial(np.mean, dtype=np.float64)
+    return np.broadcast_to(np.asarray(average(values, axis=axes, keepdims=True))[0], shape).copy()
 
 
 def _is_by_row(node: Node) -> bool:

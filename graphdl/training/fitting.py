@@ -11,7 +11,7 @@ from graphdl.data import Dataset, Prepared
 from graphdl.errors import GraphdlError
 from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
-from graphdl.training.baseline import ConstantGuess
+from graphdl.training.baseline import against_guess
 from graphdl.training.bound_model import BoundModel
 from graphdl.training.callbacks import Checkpointer, EarlyStopping, ProgressReporter
 from graphdl.training.checkpoints import Checkpoints, facts_in
@@ -68,7 +68,7 @@ def fit(
     history.held_out_rows = watched.validation.rows if watched is not data and watched.validation else 0
     # A fit of some epochs may be one of many, and a solver that converges has done all that the formula can.
     if history.converged is None and "epochs" not in chosen.given:
-        history.notices += ConstantGuess(model.evaluator, data).notices(history, {})
+        history.notices += against_guess(model.evaluator, data, history, {})[1]
     return history
 
 
@@ -79,8 +79,12 @@ def _with_rows_to_watch(model: BoundModel, data: Prepared, settings: Settings, f
     # A run that is given more epochs goes on with the rows that it had.
     is_needed = "epochs" not in settings.given or (folder and has_validation(facts_in(folder)))
     if is_needed and isinstance(settings.optimizer, Optimizer) and is_network(model.graph):
-        with suppress(GraphdlError):  # such as one group, or one row of each class
-            return data.holding_out(min(_HELD_SHARE, _MOST_HELD_ROWS / data.train.rows))
+        with suppress(GraphdlError):  # such as one group, or one row of each class, or too few for a lag
+            held = data.holding_out(min(_HELD_SHARE, _MOST_HELD_ROWS / data.train.rows))
+            # Only a series that is a sum over lags can be cut: `cumsum` or `arange(N)` would start afresh.
+            parts = filter(None, [held.train, held.validation])
+            if not data.train.is_series or all(map(model.evaluator.by_terms, parts)):
+                return held
     return data
 
 

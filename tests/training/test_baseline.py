@@ -1,6 +1,7 @@
 """Each run shows what a constant guess scores, and says why a model does no better."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,9 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(200, 3))
 Y = X @ [1, 2, 0] + RANDOM.exponential(size=200)
 NETWORK = "input x: [N, 3]; input y: [N]; output p = x |> dense(16) |> relu |> dense(1); loss = mse(p, y)\n"
+LAGGED = "input y: [N]; p = reshape(y[:-1], [N - 1, 1]) |> dense(4) |> tanh |> dense(1); loss = mse(p, y[1:])"
+STILL = "adam(lr=1e-12)"
+GAPPED = np.where(np.arange(200) == 30, np.nan, Y)
 
 
 def run(folder, text, data):
@@ -64,6 +68,56 @@ def test_no_guess_is_made_where_it_would_not_be_fair(tmp_path, loss):
 def test_the_cause_is_named(x, y, cause):
     with pytest.warns(graphdl.GraphdlWarning, match="no better than a constant guess.*" + cause):
         graphdl.loads(NETWORK).fit({"x": x, "y": y})
+
+
+@pytest.mark.parametrize(
+    ("text", "data", "cause"),
+    [
+        (NETWORK, {"x": X, "y": np.full(200, 5)}, "the target is the same"),
+        (NETWORK.replace("= x |>", "= (x / 255) |>"), {"x": 255 * X, "y": Y + 5}, "more epochs"),
+        (NETWORK.replace("dense(1)", "dense(1) |> unscale(y)"), {"x": X, "y": 1e6 + Y[::-1]}, "more epochs"),
+        (NETWORK.replace("dense(1); loss = mse", "dense(1) |> exp; loss = poisson"), {"x": X, "y": Y + 99}, "more"),
+        (LAGGED, {"y": GAPPED + 5}, "more epochs"),
+        (LAGGED, {"y": GAPPED + 1e6}, r"y is about.*unscale\(y\)"),
+    ],
+)
+def test_no_cause_is_named_that_does_not_hold(text, data, cause):
+    notices = graphdl.loads(text, backend="numpy").fit(data, optimizer=STILL, patience=1).notices
+    assert any(re.search("no better than a constant guess on the train rows: " + cause, each) for each in notices)
+
+
+@pytest.mark.parametrize(
+    ("text", "y", "expected"),
+    [
+        ("input y: [N, 2]; loss = mean((dense(x, 1) - y) ** 2)", X[:, :2] + [0, 9], (X[:, :2] + [0, 9]).var()),
+        ("input y: [N, 1] of 3; loss = cross_entropy(softmax(dense(x, 3)), y)", np.arange(200) % 2 * 2, np.log(2)),
+        ("input y: [N]; loss = mae(y, dense(x, 1))", Y, abs(Y - np.median(Y)).mean()),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::graphdl.GraphdlWarning")
+def test_the_target_may_differ_in_shape_or_come_first(tmp_path, text, y, expected):
+    result = run(tmp_path, "input x: [N, 3]; " + text, {"x": X, "y": y})
+    assert result.baseline.scores["loss"] == pytest.approx(expected, abs=0.003)
+
+
+@pytest.mark.parametrize("metric", ["mean(grad(p, x))", "mean(interval(p, 0.95, observation=true)[:, 0] < y)"])
+def test_a_score_that_needs_the_model_itself_is_left_out(tmp_path, metric):
+    text = f"input x: [N, 3]; input y: [N]; p = dense(x, 1)[:, 0]; loss = mse(p, y); metric m = {metric}"
+    assert list(run(tmp_path, text, {"x": X, "y": Y}).baseline.scores) == ["loss"]
+
+
+@pytest.mark.filterwarnings("ignore::graphdl.GraphdlWarning")
+@pytest.mark.parametrize(
+    ("text", "held"),
+    [
+        (LAGGED, 10),
+        (LAGGED.replace("-1", "-12").replace("N - 1", "N - 12").replace("[1:]", "[12:]"), 0),
+        (LAGGED.replace("mse(p,", "mse(cumsum(p, 0),"), 0),
+    ],
+)
+def test_a_series_is_watched_only_on_whole_terms(text, held):
+    model = graphdl.loads(text + "; data { test = 0.02 }", backend="numpy")
+    assert model.fit({"y": Y[:50]}, optimizer=STILL, patience=1).held_out_rows == held
 
 
 def test_the_advice_works():
