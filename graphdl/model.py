@@ -556,6 +556,7 @@ class Model:
                 keep_rows=False,
                 answers=bound.graph.ground_truth,
                 is_series=reads_positions(bound.graph.loss),
+                is_ordered=any(map(reads_positions, bound.graph.metrics.values())),
             )
             self._note(notices, data)
         bound.check({"given": dataset})

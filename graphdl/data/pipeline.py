@@ -171,11 +171,12 @@ def encode(
     keep_rows: bool,
     answers: Collection[str] = (),
     is_series: bool = False,
+    is_ordered: bool = False,
 ) -> tuple[Dataset, list[str]]:
     """The `needed` inputs from new data, encoded as in training, and the notices. No path in the header is opened.
 
     With `keep_rows`, which is for prediction, no row is dropped and arrays may hold NaN. `is_series` says that
-    what is to be computed reads rows by position.
+    what is to be computed reads rows by position. With `is_ordered`, the set is no series but has the rows' `order`.
     """
     if keep_rows and encoding is not None and type(source) is dict and not is_series:
         ready = _as_they_are(source, header, encoding, needed)
@@ -184,7 +185,7 @@ def encode(
     settings = read_settings(header, encoding.version if encoding else VERSION)
     if is_series and settings.version > 1:
         settings = replace(settings, is_series=True)  # nothing is split here, so no setting is refused
-    reading = _read(source, header, settings, encoding, needed, keep_rows, answers)
+    reading = _read(source, header, settings, encoding, needed, keep_rows, answers, is_ordered)
     rows = reading.rows.in_order() if settings.is_series and not keep_rows else reading.rows.kept
     return reading.dataset(reading.arrays(), rows), reading.notices()
 
@@ -198,7 +199,7 @@ def array_sizes(
     """
     if needed is None:
         needed = [name for name in header.inputs if not isinstance(source, Mapping) or name in source]
-    reading = _read(source, header, read_settings(header, version), None, needed, True, ())
+    reading = _read(source, header, read_settings(header, version), None, needed, True, (), False)
     reading.arrays()
     found = reading.encoding()
     return Encoding(found.sizes, found.labels, version=version)
@@ -212,12 +213,13 @@ def _read(
     needed: Collection[str],
     keep_rows: bool,
     answers: Collection[str],
+    is_ordered: bool,
 ) -> Preprocessor:
     names = [name for name in header.inputs if name in needed]
     reader = SourceReader(header, settings, known, keep_rows=keep_rows)
     supplies = reader.open(source, names)
     # Only windows and series need the order, and later data that lacks the columns is one series as it stands.
-    is_ordered = settings.is_series or any(header.inputs[name].window for name in names)
+    is_ordered |= settings.is_series or any(header.inputs[name].window for name in names)
     columns = reader.order_columns(source, supplies, required=False) if is_ordered else {}
     known = known or Encoding({size: len(order) for size, order in settings.labels.items()}, dict(settings.labels))
     return Preprocessor(

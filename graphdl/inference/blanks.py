@@ -1,10 +1,10 @@
 """Results that are left blank: those of a row without its window, and classes that were chosen among NaN scores."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import numpy as np
 
-from graphdl.graph import Array, Node, located, variables
+from graphdl.graph import Array, Node, has_rows, located, variables, walk
 from graphdl.ops import Role
 from graphdl.ops.arithmetic import logical_or, not_equal, where
 from graphdl.ops.leaves import in_role
@@ -38,6 +38,21 @@ def flagging_nan(node: Node, supplied: Container[Node]) -> Node | None:
         for move in reversed(moves):
             node = move.op(node, *move.operands[1:], **move.attrs)
     return node
+
+
+def tested_inputs(roots: Iterable[Node]) -> set[str]:
+    """The inputs that reach a test, as in `where(x > 0, …)`, which would take a NaN for an ordinary value."""
+    order = walk(roots)
+    tests = [node for node in order if node.op.is_comparison or node.op.is_logical]
+    tests += [node.operands[at] for node in order for at in node.op.selectors]
+    return {name for name, node in variables(tests).items() if in_role(Role.INPUT)(node) and has_rows(node)}
+
+
+def nan_rows(array: Array) -> Array | None:
+    """Which rows have a NaN, or None if none has."""
+    if array.dtype.kind != "f" or not np.count_nonzero(is_nan := np.isnan(array)):
+        return None
+    return np.asarray(is_nan.reshape(len(array), -1).any(1))
 
 
 def blanked(values: Array, blank: Array, fill: int) -> Array:

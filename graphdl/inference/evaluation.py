@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from graphdl.inference.broken_series import broken_error, terms_of, whole_terms
 from graphdl.inference.passes import Passes
 from graphdl.transforms import NumPyFunction
 from graphdl.transforms.integers import WRAPPED
-from graphdl.transforms.row_positions import reads_positions
+from graphdl.transforms.row_positions import is_sized, reads_positions
 from graphdl.transforms.stages import FIRST_ROW
 
 _MOST_CHUNK_ROWS = 1024
@@ -45,8 +46,8 @@ class Evaluation:
         self._lock = threading.Lock()
 
     def __call__(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
-        if data.interruption and self._meets_break(data):
-            return {name: self._by_terms(root, values, data) for name, root in self._roots.items()}
+        if data.order and self._needs_series(data):
+            return {name: self._on_series(root, values, data) for name, root in self._roots.items()}
         if data.rows <= self.chunk and (executable := self.in_one_step(data.arrays)):
             return executable.run({**values, **data.arrays, **self._rows(data, 0, data.rows)}, data.rows)
         stages, known = self._passes.stages, self._after_passes(values, data)
@@ -61,7 +62,7 @@ class Evaluation:
 
     def once(self, values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
         """The results, for a caller that needs them only once. A small job is then not worth compiling."""
-        if data.rows * self._passes.row_entries > _CHUNK_ENTRIES or data.interruption:
+        if data.rows * self._passes.row_entries > _CHUNK_ENTRIES or self._needs_series(data):
             return self(values, data)
         return NumPyFunction(self.primitives)({**values, **data.arrays, **self._rows(data, 0, data.rows)}, data.rows)
 
@@ -71,7 +72,7 @@ class Evaluation:
         They come from NumPy and are not copied, so an axis that only repeats has a stride of 0. If any result mixes
         rows, they all come at once.
         """
-        if self._meets_break(data):
+        if data.is_broken and self._needs_series(data):
             raise broken_error(list(self._roots.values()), data)
         (chunked, once), known = self._passes.streamed, self._after_passes(values, data)
 
@@ -93,15 +94,20 @@ class Evaluation:
             else None
         )
 
-    def _meets_break(self, data: Dataset) -> bool:
-        return data.is_broken and any(map(reads_positions, self._roots.values()))
+    def _needs_series(self, data: Dataset) -> bool:
+        return any(_needs_series(root, data) for root in self._roots.values())
 
-    def _by_terms(self, root: Node, values: Mapping[str, Array], data: Dataset) -> Array:
-        """A value on a broken series."""
-        if reads_positions(root):
-            if not (terms := terms_of([root], self._given)):
+    def _on_series(self, root: Node, values: Mapping[str, Array], data: Dataset) -> Array:
+        """A value from the rows in the order of their series, and from whole terms if it is a sum over lags."""
+        if data.order and _needs_series(root, data):
+            rows = data.order.in_series(data.index)
+            if terms := terms_of([root], self._given):
+                data = replace(data, index=rows)
+                root, data = terms.roots[0], whole_terms(terms, data, partial(self._part, values=values, data=data))
+            elif data.is_broken:
                 raise broken_error([root], data)
-            root, data = terms.roots[0], whole_terms(terms, data, partial(self._part, values=values, data=data))
+            else:
+                data = Dataset(data.arrays, data.rows, rows)
         return self._part({"value": root}, values, data)["value"]
 
     def _part(self, roots: Mapping[str, Node], values: Mapping[str, Array], data: Dataset) -> dict[str, Array]:
@@ -168,6 +174,13 @@ class Evaluation:
                 program = self._passes.program(roots, self._precision, stored)
                 self._executables[key] = self._backend.compile(program, capacity)
             return self._executables[key]
+
+
+def _needs_series(root: Node, data: Dataset) -> bool:
+    """Whether it reads rows by position, from a set that does not list them as one series."""
+    if data.order is None or not reads_positions(root):
+        return False
+    return data.is_broken or not (data.is_series or is_sized(root))  # a result with rows keeps the set's order
 
 
 def _combined(kind: str, parts: Array) -> Array:

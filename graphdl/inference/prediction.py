@@ -13,7 +13,7 @@ from graphdl.errors import GraphdlError, did_you_mean
 from graphdl.graph import Array, Executable, N, Node, variables
 from graphdl.graph.cache import derived
 from graphdl.graph.model import Input, ModelGraph
-from graphdl.inference.blanks import NO_CLASS, NO_INTEGER, blanked, flagging_nan
+from graphdl.inference.blanks import NO_CLASS, NO_INTEGER, blanked, flagging_nan, nan_rows, tested_inputs
 from graphdl.inference.evaluation import Evaluation
 from graphdl.inference.evaluator import Evaluator
 from graphdl.inference.incomplete import in_series, on_complete_rows
@@ -67,6 +67,10 @@ class Prediction:
         self._plain_input = spec.name if spec and is_plain else None
         if reads_covariance(self._evaluation.variables):
             self._plain_input = None  # each call must see that the covariance is still that of the parameters
+        # Training saw no NaN, so no test is there to catch one. In a model with no loss, a test may be.
+        is_guarded = encoding.version > 1 and graph.is_trainable
+        tested = derived("tested", lambda: tested_inputs(roots.values()), roots.values()) if is_guarded else ()
+        self._tested = [name for name in self._sources if name in tested]
         self._usual: tuple[str, Any, tuple[int, ...], Executable] | None = None
 
     def read(self, source: object) -> tuple[Dataset, list[str]]:
@@ -88,7 +92,7 @@ class Prediction:
         array = source[name]
         if type(array) is not np.ndarray or array.dtype is not dtype or array.shape[1:] != row or not array.ndim:
             return None
-        if len(array) > self._evaluation.chunk:
+        if len(array) > self._evaluation.chunk or (self._tested and nan_rows(array) is not None):
             return None
         results = executable.run(self._evaluator.state.arguments() | source, len(array))
         return self._labelled(results) if self._labels or self._decisions else results
@@ -98,6 +102,10 @@ class Prediction:
             if source not in data.arrays:
                 raise GraphdlError(f"there is no data for the input {source}", self._header.inputs[source].span)
         given = {name: data.arrays[source] for name, source in self._sources.items()}
+        for name in self._tested:
+            if (rows := nan_rows(given[name])) is not None:
+                blank = data.blank or {}
+                data = replace(data, blank={**blank, name: rows | blank.get(name, False)})
         if data.blank or (data.order and self._positional):
             blank = {name: data.blank[x] for name, x in self._sources.items() if data.blank and x in data.blank}
             return self._part_by_part(replace(data, arrays=given, blank=blank))

@@ -107,7 +107,7 @@ def _run_sets(
         graph, home = model.graph, folder / (record.model_folder or "")
         sets = datasets.prepare(
             header,
-            graph.targets,
+            model.encoding.targets,
             home,
             source=source,
             inputs=inputs,

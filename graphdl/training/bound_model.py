@@ -1,6 +1,6 @@
 """A model file bound to data: the encoding of that data, the graph with its sizes, and the train state."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from graphdl.inference.evaluator import Evaluator
 from graphdl.inference.prediction import Prediction
 from graphdl.lang import ModelFile
 from graphdl.lang.elaborate import checks
+from graphdl.lang.elaborate.ground_truth import inputs_of, predictor_inputs
 from graphdl.state import TrainState, covariance
 from graphdl.state.initialisation import require_memory
 from graphdl.training.data_checks import check_data
@@ -205,7 +206,7 @@ class BoundModel:
         def read(graph: ModelGraph | None = None) -> Prepared:
             given: dict[str, Any] = {"source": source, "inputs": inputs, "encoding": known}
             given |= {"answers": graph.ground_truth, "is_series": reads_positions(graph.loss)} if graph else {}
-            targets = graph.targets if graph else ()
+            targets = self._targets(graph) if graph else ()
             return datasets.prepare(self.header, targets, self.file.folder, version=self.data_version, **given)
 
         # Reading needs the targets, and finding the targets may need the sizes.
@@ -216,6 +217,13 @@ class BoundModel:
             data = read(graph)
             data = replace(data, notices=list(dict.fromkeys([*notices, *data.notices])))
         return data
+
+    def _targets(self, graph: ModelGraph) -> Collection[str]:
+        """Where no output tells the inputs from the targets, the loss's predictions do, so their gaps can be marked."""
+        is_marking = datasets.read_settings(self.header, self.data_version).missing == "mark"
+        if is_marking and graph.loss and graph.targets == inputs_of([graph.loss]):
+            return graph.targets - predictor_inputs(graph.loss)
+        return graph.targets
 
     def _adopt(self, encoding: Encoding) -> Evaluator:
         """Take the encoding, and elaborate the file again if its sizes are new."""

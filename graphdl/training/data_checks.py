@@ -38,7 +38,8 @@ def unseen_classes(graph: ModelGraph, data: Prepared) -> Iterator[str]:
         return set(np.flatnonzero(np.bincount(values.ravel())).tolist())
 
     for name, spec in graph.header.inputs.items():
-        for part, held in data.sets.items() if name in graph.targets and spec.has_rows and spec.classes else ():
+        is_class_target = name in data.encoding.targets and spec.has_rows and spec.classes
+        for part, held in data.sets.items() if is_class_target else ():
             if part != "train" and (unseen := sorted(classes(held, name) - classes(data.train, name))):
                 labels = data.encoding.labels.get(str(spec.classes))
                 shown = ", ".join(as_literal(labels[each] if labels else each) for each in unseen[:_MOST_SHOWN])

@@ -219,3 +219,10 @@ def test_the_first_rules_fill():
     model = load(FIXED)
     model.bound.data_version = 1
     assert model.prepare(table()).train.rows == 40
+
+
+@pytest.mark.parametrize(("missing", "rows", "width"), [("mark", 40, 3), ("fill", 37, 2)])
+def test_the_inputs_of_a_model_with_no_output_are_marked_too(missing, rows, width):
+    model = load(WIDE.replace("output ", ""), missing=missing)
+    assert model.prepare(table()).train.rows == rows
+    assert model.declarations.inputs["x"].shape[1] == width

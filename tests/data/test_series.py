@@ -253,3 +253,20 @@ def test_a_sweep_scores_a_broken_series_and_a_diagram_shows_it(tmp_path):
     expected = ((c + a * held.shift() - held) ** 2).mean()
     assert scores(model.bound.evaluator, prepared.validation)["loss"] == pytest.approx(expected)
     assert "[]" in model.diagram(frame, values=True).source
+
+
+@pytest.mark.parametrize("order", [{"time": "day"}, {"time": "day", "group": "shop"}], ids=str)
+def test_metrics_and_statistics_follow_time_and_group_though_the_loss_does_not(order):
+    text = """input y: [N]; param c = 0; loss = mse(c + 0 * y, y)
+        metric steps = mean(diff(y - c) ** 2); metric peak = max(cumsum(y - 1))
+        output usual = fitted(mean(abs(diff(y))))"""
+    shops = 3 if "group" in order else 1
+    frame = series(gaps=[7]).assign(shop=np.arange(120) // (120 // shops), day=np.arange(120) % (120 // shops))
+    model, shuffled = load(text, **order), frame.sample(frac=1, random_state=0)
+    model.fit(shuffled)
+    steps = frame.groupby("shop").y.diff()
+    assert model.predict()["usual"] == pytest.approx(steps.abs().mean())
+    for data in (shuffled, model.prepare(shuffled)):
+        assert model.evaluate(data)["steps"] == pytest.approx((steps**2).mean())
+        if shops == 1:
+            assert model.evaluate(data)["peak"] == pytest.approx((frame.y - 1).cumsum().max())

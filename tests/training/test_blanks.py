@@ -29,7 +29,7 @@ def test_a_row_with_nan_has_no_label(backend, labels, blank):
             np.testing.assert_equal(found[name].tolist(), [first, blank, last])
         sure = np.ma.masked_invalid(found["sure"]).tolist()
         assert sure == [found["p"][0, 0] > 0.5, None, found["p"][2, 0] > 0.5]
-        assert found["large"].tolist() == (X[:, 0] > 0.5).tolist()
+        assert found["large"].tolist() == [False, None, True]
     assert type(model.predict({"x": X[::2]})["guess"]) is np.ndarray
 
 
@@ -50,3 +50,17 @@ def test_labels_past_int64_keep_their_digits():
     model, labels = graphdl.loads("input y: [N] of C\noutput same = y"), [-1, 2**63 + 1, 2**63 + 2]
     model.fit({"y": labels})
     assert model.predict({"y": labels})["same"].tolist() == list(map(str, labels))
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_a_test_does_not_turn_nan_into_a_number(backend):
+    text = "input x: [N]; input y: [N]; param a = 1; output p = where(x > 0, a * x, 0); loss = mse(p, y)"
+    model = graphdl.loads(text, backend=backend)
+    model.fit({"x": np.array([1.0, -1]), "y": np.array([2.0, 0])})
+    for last, expected in [(-1, 0), (-1, 0), (np.nan, np.nan), (np.nan, np.nan)]:
+        np.testing.assert_allclose(model.predict({"x": np.array([3.0, last])})["p"], [6, expected])
+
+
+def test_a_formula_with_no_loss_may_test_for_nan():
+    model = graphdl.loads("input x: [N]; output clean = where(x == x, x, 0)")
+    assert model.predict({"x": np.array([3, np.nan])})["clean"].tolist() == [3, 0]

@@ -14,6 +14,12 @@ def ground_truth_inputs(loss: Node) -> frozenset[str]:
     return frozenset(inputs_of([data for _, data in pairs]) - inputs_of([prediction for prediction, _ in pairs]))
 
 
+def predictor_inputs(loss: Node) -> frozenset[str]:
+    """The inputs that only the predictions of the loss's comparisons read."""
+    pairs = comparisons(loss)
+    return frozenset(inputs_of([prediction for prediction, _ in pairs]) - inputs_of([data for _, data in pairs]))
+
+
 def comparisons(loss: Node) -> list[tuple[Node, Node]]:
     """The prediction and the data of each outermost comparison: a loss function, or a difference between the two."""
     order = walk([loss])
