@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphdl.graph import Array, Dim, Kind, Node, Shape, Size, as_node, bind, size_names
+from graphdl.graph import Array, Dim, Kind, Node, Shape, Size, as_node, bind, size_names, variables
 from graphdl.graph.interval import ANY, Interval
 from graphdl.graph.rules import gives_integer
 from graphdl.graph.size import at_most
@@ -27,6 +27,11 @@ class Role(enum.Enum):
 def in_role(*roles: Role) -> Callable[[Node], bool]:
     """A test for the variables that have one of these roles."""
     return lambda node: node.attrs.get("role") in roles
+
+
+def variable_names(node: Node, role: Role) -> set[str]:
+    """The names of the variables with this role that a node reads."""
+    return {name for name, each in variables([node]).items() if each.attrs["role"] is role}
 
 
 def _constant_bounds(node: Node) -> Interval:

@@ -4,10 +4,11 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from graphdl.graph import Array, Node, size_names, variables, walk
+from graphdl.graph import Array, Node, size_names, walk
 from graphdl.ops import Role
 from graphdl.ops.arithmetic import abs_
 from graphdl.ops.define import skip_movement
+from graphdl.ops.leaves import variable_names
 from graphdl.ops.reductions import sum_
 from graphdl.training.solvers.curvature import Curvature
 from graphdl.training.solvers.incremental_qr import Factors
@@ -46,7 +47,7 @@ class SquaresFit:
     @property
     def is_classical(self) -> bool:
         """Whether all residuals can be taken for measurements with one variance."""
-        params = [_names(self._roots[at], Role.PARAM) for at in self._used]
+        params = [variable_names(self._roots[at], Role.PARAM) for at in self._used]
         are_apart = any(a.isdisjoint(b) for a, b in combinations(params, 2))
         ends = [skip_movement(self._terms[at].residuals) for at in self._used]
         varying = param_dependents(walk(ends))
@@ -110,7 +111,7 @@ class SquaresFit:
 
     def _check_terms(self) -> None:
         """Beside a term that compares a prediction with data, one that reads less of the data is a penalty."""
-        inputs = [_names(self._terms[at].residuals, Role.INPUT) for at in self._used]
+        inputs = [variable_names(self._terms[at].residuals, Role.INPUT) for at in self._used]
         if len(inputs) > 1 and (not all(inputs) or any(a < b for a, b in permutations(inputs, 2))):
             raise NoErrors(PENALTY if any(inputs) else "the loss reads no data")
         if any(sum(bool(size_names(size)) for size in root.shape) > 1 for root in self._roots):
@@ -136,10 +137,6 @@ class SquaresFit:
         if latest and (np.array_equal(latest[0], point) or first_nonlinear(self._roots) is None):
             return latest[1]
         return self._squares.factorise(point)
-
-
-def _names(root: Node, role: Role) -> set[str]:
-    return {name for name, node in variables([root]).items() if node.attrs["role"] is role}
 
 
 def _diagonal_blocks(blocks: tuple[Array, ...]) -> Array:

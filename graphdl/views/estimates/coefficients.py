@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,18 @@ class Block:
         return f"[{', '.join(parts)}]" if parts else ""
 
 
+class _Contrast(NamedTuple):
+    """A factor whose first category has been taken from the others."""
+
+    name: str
+    # Views of a block, with the factor's categories on the first axis
+    slopes: Array
+    entries: Array
+    # What those held for the first category
+    level: Array
+    level_entries: Array
+
+
 class Coefficients:
     def __init__(
         self, graph: ModelGraph, values: Mapping[str, Array], namer: ColumnNamer, covariance: Covariance | None
@@ -59,7 +72,7 @@ class Coefficients:
         predictors = Predictors(graph.loss, namer)
         for name, (axis, columns) in predictors.output_axes().items():
             self.blocks[name].columns[axis] = columns
-            self._contrast(self.blocks[name], axis, None)
+            self._contrast(self.blocks[name], axis)
         found = {name: weights for name, each in graph.params.items() if (weights := predictors.weights(each.node))}
         for name, weights in found.items():
             if weights.axis is not None:
@@ -73,41 +86,62 @@ class Coefficients:
         sizes = {self.blocks[name].entries.size // len(weights.columns) for name, weights in members.items()}
         if bias and sizes != {bias.entries.size}:
             bias = None
-        if bias:
+        is_whole = all(
+            x.scaled <= {*members, bias_name} and not any(column.is_opaque for column in x.columns)
+            for x in members.values()
+        )
+        if self._covariance or (bias and is_whole):
             for name, weights in members.items():
-                _undo_scaling(self.blocks[name], weights, bias)
+                _undo_scaling(self.blocks[name], weights, bias, is_whole)
+        if bias and is_whole:
             _apply_unscale([(self.blocks[name], x.axis) for name, x in members.items()], weights, bias)
-        for name, weights in members.items():
-            if weights.axis is not None:
-                self._contrast(self.blocks[name], weights.axis, bias)
+        axes = [(self.blocks[name], x.axis) for name, x in members.items() if x.axis is not None]
+        contrasts = [each for block, axis in axes for each in self._contrast(block, axis)]
+        if not contrasts or len({each.level.size for each in contrasts}) > 1:
+            return
+        first = contrasts[0]
+        level = np.sum([each.level.reshape(first.level.shape) for each in contrasts], axis=0)
+        if bias:
+            bias.slopes += level.reshape(bias.slopes.shape)
+        elif self._is_any_determined(level, first.level_entries):
+            # With no bias, the first factor's categories each hold the level of the sum.
+            first.slopes[0], first.entries[0] = 0, first.level_entries
+            first.slopes[...] += level
+            self.references.remove(first.name)
 
-    def _contrast(self, block: Block, axis: int, bias: Block | None) -> None:
+    def _contrast(self, block: Block, axis: int) -> list[_Contrast]:
         """Take the first category from the others, wherever the data determines only such differences."""
-        slopes, entries = np.moveaxis(block.slopes, axis, 0), np.moveaxis(block.entries, axis, 0)
+        found = []
         for factor, members in groupby(enumerate(block.columns[axis]), lambda each: each[1].factor):
             first, *others = (at for at, _ in members)
-            if factor is None or self._covariance is None or self._is_any_determined(slopes[first], entries[first]):
+            slopes, entries = (
+                np.moveaxis(x, axis, 0)[first : first + 1 + len(others)] for x in (block.slopes, block.entries)
+            )
+            if factor is None or self._covariance is None or self._is_any_determined(slopes[0], entries[0]):
                 continue
-            differences = slopes[others] - slopes[first]
+            differences = slopes[1:] - slopes[0]
             # Until the categories are contrasts too, no difference between two classes may be determined.
-            if factor == CLASS or not others or self._is_any_determined(differences, entries[others]):
-                if bias:
-                    bias.slopes += slopes[first].reshape(bias.slopes.shape)
-                slopes[others], entries[first] = differences, -1
-                self.references.append(block.columns[axis][first].name or "class 0")
+            if factor == CLASS or not others or self._is_any_determined(differences, entries[1:]):
+                self.references.append(name := block.columns[axis][first].name or "class 0")
+                found.append(_Contrast(name, slopes, entries, slopes[0].copy(), np.array(entries[0])))
+                slopes[1:], entries[0] = differences, -1
+        return found
 
     def _is_any_determined(self, slopes: Array, entries: Array) -> bool:
         assert self._covariance is not None
         return bool(self._covariance.is_determined(slopes[entries >= 0][:, :-1]).any())
 
 
-def _undo_scaling(block: Block, weights: Weights, bias: Block) -> None:
+def _undo_scaling(block: Block, weights: Weights, bias: Block | None, is_whole: bool) -> None:
+    """That of categories is always undone, or their differences would be no contrasts."""
     slopes = block.by_column(weights.axis)
     for at, column in enumerate(weights.columns):
-        if (column.offset, column.scale) != (0, 1):
+        if (column.offset, column.scale) != (0, 1) and (column.factor or (bias and is_whole)):
             slopes[at] /= column.scale
-            bias.slopes -= column.offset * slopes[at].reshape(bias.slopes.shape)
-            block.is_unscaled = bias.is_unscaled = True
+            if bias:
+                bias.slopes -= column.offset * slopes[at].reshape(bias.slopes.shape)
+            if bias and is_whole:
+                block.is_unscaled = bias.is_unscaled = True
 
 
 def _apply_unscale(blocks: list[tuple[Block, int | None]], weights: Weights, bias: Block) -> None:

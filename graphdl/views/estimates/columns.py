@@ -7,11 +7,12 @@ import numpy as np
 
 from graphdl.data import Encoding
 from graphdl.data.preprocessing.encoding import Feature
-from graphdl.graph import Array, Node, variables
+from graphdl.graph import Array, Node
 from graphdl.graph.model import Header
 from graphdl.ops import Role
 from graphdl.ops.arithmetic import divide, power, subtract
 from graphdl.ops.define import skip_movement
+from graphdl.ops.leaves import variable_names
 from graphdl.ops.shapes import one_hot
 from graphdl.ops.structural import place, view
 
@@ -28,6 +29,8 @@ class Column:
     factor: str | None = None
     offset: float = 0.0
     scale: float = 1.0
+    # Whether it holds a scaling that cannot be undone, as the square of a z-score does
+    is_opaque: bool = False
 
 
 def opened(node: Node) -> Node:
@@ -56,7 +59,7 @@ class ColumnNamer:
         if not isinstance(width, int):
             return []
         found = self._traced(opened(node), width, depth + 1) if depth < _DEEPEST else []
-        return found if len(found) == width else [Column()] * width
+        return found if len(found) == width else [Column(is_opaque=bool(variable_names(node, Role.FITTED)))] * width
 
     def categories(self, indices: Node) -> list[Column]:
         """The classes of an input."""
@@ -89,7 +92,7 @@ class ColumnNamer:
             return [columns[offset + at * sum(step for _, step in steps)] for at in range(width)]
         if node.op.is_movement:
             return self.columns(node.operands[0], depth)
-        of_data = [x for x in node.operands if any(y.attrs["role"] is Role.INPUT for y in variables([x]).values())]
+        of_data = [x for x in node.operands if variable_names(x, Role.INPUT)]
         if not node.op.pointwise or of_data != list(node.operands[:1]):
             return []
         return self._transformed(node, self.columns(of_data[0], depth))
@@ -109,8 +112,9 @@ class ColumnNamer:
                 return [replace(x, offset=x.offset + x.scale * value) for x, value in pairs]
             return [replace(x, scale=x.scale * value) for x, value in pairs]
         exponent = node.operands[1].scalar_value if node.op is power else None
+        is_opaque = bool(variable_names(node, Role.FITTED))
         if exponent is None and len(node.operands) > 1:
-            return [Column(x.name, x.factor) for x in columns]
+            return [Column(x.name, x.factor, is_opaque=is_opaque) for x in columns]
         names = (f"scaled {x.name}" if (x.offset, x.scale) != (0, 1) else x.name for x in columns)
         shown = (f"{node.op.name}({name})" if exponent is None else f"{name}^{exponent:g}" for name in names)
-        return [Column(name if x.name else "") for x, name in zip(columns, shown, strict=True)]
+        return [Column(name if x.name else "", is_opaque=is_opaque) for x, name in zip(columns, shown, strict=True)]

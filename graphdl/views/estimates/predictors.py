@@ -7,9 +7,9 @@ import numpy as np
 
 from graphdl.graph import Array, Node, dependents, walk
 from graphdl.ops import Role, affine
-from graphdl.ops.arithmetic import add, multiply
+from graphdl.ops.arithmetic import add, multiply, subtract
 from graphdl.ops.define import skip_movement
-from graphdl.ops.leaves import in_role
+from graphdl.ops.leaves import in_role, variable_names
 from graphdl.ops.losses import cross_entropy
 from graphdl.ops.structural import contract, gather, reduce, view
 from graphdl.transforms import to_primitives
@@ -30,9 +30,11 @@ class Weights:
     columns: list[Column]
     # The parameter that is added to their sum
     bias: str | None
-    # What `unscale` then multiplies the sum by, and adds to it
+    # What the sum is multiplied by, and what is added to it, to put it in the units of its target
     gain: Array
     shift: Array
+    # The parameters that any scaling of the sum bears on. It can be undone only for all of them.
+    scaled: set[str]
 
 
 class Predictors:
@@ -90,22 +92,38 @@ class Predictors:
                     found[node.attrs["name"]] = axis, columns
         return found
 
-    def _sum_around(self, node: Node) -> tuple[str | None, Array, Array]:
-        """The bias of the sum that a product is part of, and how `unscale` moves that sum."""
+    def _sum_around(self, node: Node) -> tuple[str | None, Array, Array, set[str]]:
+        """The last fields of `Weights`, for the sum that a product is part of."""
         if node.op is multiply and (user := self._only_user(node)) and user.op is reduce and user.rank:
             node = user if user.combiner == "sum" else node
         while (user := self._only_user(node)) and user.op is add:
             node = user
         terms = walk([node], lambda x: list(map(source_of, x.operands)) if x.op is add else ())
         biases = [x.attrs["name"] for x in terms if _is_param(x) and len(self._users[x]) == 1]
-        moves = []
+        terms = [x for x in terms if x.op is not add]
+        if (user := self._only_user(node)) and user.op is subtract:
+            terms += [x for x in map(source_of, user.operands) if x is not node]
+        moves = self._to_target(node)
+        scaled = {
+            name for x in terms if moves or variable_names(x, Role.FITTED) for name in variable_names(x, Role.PARAM)
+        }
+        gain, shift = moves or (np.ones(1), np.zeros(1))
+        return biases[0] if len(biases) == 1 else None, gain, shift, scaled
+
+    def _to_target(self, node: Node) -> tuple[Array, Array] | None:
+        """The gain and the shift of a sum that `unscale` takes, or that a score compares with a scaled target."""
+        for call in walk([self._loss]):
+            if call.op.is_score and node in (sources := list(map(source_of, call.operands[:2]))):
+                columns = self._namer.columns(call.operands[1 - sources.index(node)])
+                if any((x.offset, x.scale) != (0, 1) for x in columns):
+                    return np.array([x.scale for x in columns]), np.array([x.offset for x in columns])
+        moves: list[Array] = []
         for op in (multiply, add):
             user = self._only_user(node)
             if user is None or user.op is not op or (statistic := self._namer.statistic(user.operands[1])) is None:
-                moves = [np.ones(1), np.zeros(1)]
-                break
+                return None
             node, moves = user, [*moves, statistic]
-        return biases[0] if len(biases) == 1 else None, moves[0], moves[1]
+        return moves[0], moves[1]
 
     def _only_user(self, node: Node) -> Node | None:
         users = set(self._users[node])

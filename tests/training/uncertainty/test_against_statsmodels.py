@@ -175,6 +175,49 @@ def test_a_single_slope_is_in_the_units_of_the_data():
     assert column(model, "scaled") == list(model.params.values())
 
 
+def test_a_scaled_target_is_undone_too():
+    model = fitted('input x: [N, F] from ["sex", "a"]; input y: [N]; loss = mse(dense(zscore(x), 1), zscore(y))')
+    assert_table(model, smf.ols("y ~ sex + a", TABLE).fit(), [1, 2, 0])
+
+
+@pytest.mark.parametrize(
+    "prediction",
+    [
+        "c + k * zscore(a) - q * zscore(b)",
+        "c + k * zscore(b) + q * zscore(b) ** 2",
+        "c + k * zscore(a) + q * zscore(a) * zscore(b)",
+        "c + k * zscore(a) + q * (zscore(a) * zscore(b))",
+        "unscale(c + k * a + q * a * a, y)",
+    ],
+)
+def test_scaling_is_not_undone_for_only_some_terms_of_a_sum(prediction):
+    head = "input a: [N]; input b: [N]; input y: [N]; param c = 0; param k = 0; param q = 0\n"
+    model = fitted(f"{head}loss = mse({prediction}, y)")
+    assert column(model, "value") == list(model.params.values())
+    assert "own units" not in model.summary()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'input x: [N, F] from ["sex", "site"]; param w: [F]; s = x @ w',
+        "input sex: [N] of A; input site: [N] of B; param v: [A]; param w: [B]; s = v[sex] + w[site]",
+    ],
+)
+def test_with_no_bias_the_first_factor_keeps_all_its_categories(text):
+    model = fitted(f"input y: [N]; {text}; loss = mse(s, y)")
+    assert_table(model, smf.ols("y ~ 0 + sex + site", TABLE).fit())
+    assert model.summary().endswith("contrasts with site=east")
+
+
+def test_scaled_categories_with_no_bias_are_still_contrasts():
+    head = 'input x: [N, F] from ["site"]; input count: [N]; param w: [F] = 0; param rate = 1\n'
+    model = fitted(f"{head}loss = poisson(rate * exp(zscore(x) @ w), count)")
+    expected = solved(smf.poisson("count ~ site", TABLE))
+    np.testing.assert_allclose(column(model, "value")[:2], expected.params[1:], rtol=1e-6)
+    np.testing.assert_allclose(column(model, "error")[:2], expected.bse[1:], rtol=1e-6)
+
+
 @pytest.mark.parametrize("effect", ["e[site]", "one_hot(site, S) @ e"])
 def test_the_effects_of_a_class_input(effect):
     head = "input site: [N] of S; input a: [N]; input count: [N]; param e: [S] = 0; param k = 0\n"
