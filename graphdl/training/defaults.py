@@ -1,9 +1,10 @@
 """The optimiser and the precision that a model gets when its settings name none."""
 
+import math
 from dataclasses import replace
 
 from graphdl.errors import GraphdlError
-from graphdl.graph import Node, bind, dependents, product, size_names, through_expansion, walk
+from graphdl.graph import Node, bind, dependents, product, size_names, through_expansion, variables, walk
 from graphdl.graph.cache import derived
 from graphdl.graph.model import ModelGraph
 from graphdl.ops import Role
@@ -11,16 +12,29 @@ from graphdl.ops.arithmetic import multiply
 from graphdl.ops.control import stop_gradient
 from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
+from graphdl.ops.losses import binary_cross_entropy, cross_entropy
 from graphdl.ops.structural import contract, gather
 from graphdl.training.freezing import with_frozen
 from graphdl.training.optimizers import Sgd
 from graphdl.training.settings import Settings
-from graphdl.training.solvers import Exact, GradientDescent, Lbfgs, LevenbergMarquardt, Solver, reads_training
+from graphdl.training.solvers import (
+    Exact,
+    GradientDescent,
+    Lbfgs,
+    LevenbergMarquardt,
+    Solver,
+    random_params,
+    reads_training,
+)
 from graphdl.training.solvers.least_squares import MOST_UNKNOWNS, read_residuals, unknowns
 from graphdl.transforms.least_squares import first_nonlinear, may_be_linear_least_squares, param_dependents
 
 # Past so many unknowns, a Jacobian in each iteration costs more than the iterations that it saves.
 _MOST_NONLINEAR_UNKNOWNS = 500
+# So many random weights, applied to the data entry by entry, are a layer. Fewer may be the rates of a sum of decays.
+_LEAST_UNITS = 10
+# With so many weights and no penalty, a classifier seldom has a minimum, and further iterations only overfit.
+_MANY_WEIGHTS, _FEW_ITERATIONS = 1000, 200
 
 
 def resolved(settings: Settings, graph: ModelGraph, version: int) -> Settings:
@@ -39,20 +53,22 @@ def _with_optimizer(settings: Settings, graph: ModelGraph, version: int) -> Sett
             return replace(settings, optimizer=Sgd())
         steps = settings.epochs if "epochs" in settings.given else GradientDescent.iterations
         return replace(settings, optimizer=GradientDescent(steps), given=settings.given - {*settings.stepwise_keys})
-    solver = None if settings.stepwise_keys or graph.updates else derived("solver", lambda: _solver(loss), [loss])
+    if settings.stepwise_keys or graph.updates:
+        return settings
+    is_formula = not is_network(graph)
+    solver = derived("solver", lambda: _solver(loss, is_formula), [loss], is_formula)
     # A run that began under version 1 must go on with Adam.
     return replace(settings, optimizer=solver) if solver and (version > 1 or solver == Exact()) else settings
 
 
-def _solver(loss: Node) -> Solver | None:
+def _solver(loss: Node, is_formula: bool) -> Solver | None:
     """The solver for a formula. None for a network."""
-    is_formula = not _is_network(loss)
     if not (is_formula or may_be_linear_least_squares(loss)):
         return None
     try:
         roots = read_residuals(loss)
     except GraphdlError:
-        return Lbfgs() if is_formula else None
+        return (Lbfgs(_FEW_ITERATIONS) if _overfits(loss) else Lbfgs()) if is_formula else None
     count = unknowns(roots)[2]
     if first_nonlinear(roots) is None and 0 < count <= MOST_UNKNOWNS:
         return Exact()
@@ -61,23 +77,40 @@ def _solver(loss: Node) -> Solver | None:
     return LevenbergMarquardt() if 0 < count <= _MOST_NONLINEAR_UNKNOWNS else Lbfgs()
 
 
+def _overfits(loss: Node) -> bool:
+    """Whether it is the loss of a classifier with many weights and no penalty."""
+    is_param = in_role(Role.PARAM)
+    outside = walk([loss], lambda node: () if node.op in (binary_cross_entropy, cross_entropy) else node.operands)
+    weights = sum(map(_count, filter(is_param, variables([loss]).values())))
+    return weights > _MANY_WEIGHTS and not any(map(is_param, outside))
+
+
+def _count(node: Node) -> float:
+    """Its entries, or infinity while their number is not known."""
+    count = product(node.shape)
+    return math.inf if size_names(count) else bind(count, {})
+
+
 def is_network(graph: ModelGraph) -> bool:
     """Whether the model has a hidden layer, an embedding, random draws or state."""
-    loss = graph.loss
-    return loss is not None and bool(graph.updates or derived("is network", lambda: _is_network(loss), [loss]))
+    if (loss := graph.loss) is None:
+        return False
+    drawn = frozenset(x for x in random_params(graph) if _count(x) >= _LEAST_UNITS)
+    return bool(graph.updates or derived("is network", lambda: _is_network(loss, drawn), [loss], drawn))
 
 
-def _is_network(loss: Node) -> bool:
+def _is_network(loss: Node, drawn: frozenset[Node]) -> bool:
     order = walk([loss], through_expansion)
     learned, of_data = param_dependents(order), dependents(order, in_role(Role.INPUT), through_expansion)
 
     def is_weights(node: Node) -> bool:
         """Whether it is several numbers that come from parameters alone."""
-        count = product(node.shape)
-        return node in learned and node not in of_data and (bool(size_names(count)) or bind(count, {}) > 1)
+        return node in learned and node not in of_data and _count(node) > 1
 
     def is_layer(node: Node) -> bool:
-        return node.op is contract and node in of_data and any(map(is_weights, node.operands))
+        if node.op is contract:
+            return node in of_data and any(map(is_weights, node.operands))
+        return node.op.pointwise and node in of_data and not drawn.isdisjoint(map(skip_movement, node.operands))
 
     hidden = dependents(order, is_layer, through_expansion)
     for node in order:

@@ -1,5 +1,7 @@
 """With no optimiser named, the graph decides."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,9 @@ HEAD = "input x: [N, 3]; input y: [N]; input c: [N] of 3\n"
         ("loss = huber(dense(x, 1), y)", "lbfgs"),
         ("loss = mse(x |> dense(4) |> tanh |> dense(1), y)", "adam"),
         ("param v: [4] = 1; loss = mse(sum(tanh(dense(x, 4)) * v, axis=1), y)", "adam"),
+        ("param k: [1, 20]; param v: [20]; loss = mse(tanh(x[:, :1] * k) @ v, y)", "adam"),
+        ("param m: [9, 3]; param v: [9]; loss = mse(exp(-sum((x[:, None] - m) ** 2, -1)) @ v, y)", "adam"),
+        ("param k: [2]; param v: [2]; loss = mse(exp(x[:, :1] * k) @ v, y)", "levenberg_marquardt"),
         ("loss = mse(sum(embedding(c, 3, 3) ** 2 * x, axis=1), y)", "adam"),
         ("loss = mse(dense(dropout(x), 1), y)", "adam"),
         ("param a = 1; state m = 0; update m = a; loss = mse(a * y, y)", "adam"),
@@ -32,3 +37,13 @@ HEAD = "input x: [N, 3]; input y: [N]; input c: [N] of 3\n"
 )
 def test_the_graph_chooses_the_optimizer(model, expected):
     assert graphdl.loads(HEAD + model, backend="numpy").fit(DATA).optimizer == expected
+
+
+@pytest.mark.parametrize(("penalty", "limit"), [("", 200), (" + l2(params()) / 100", 10_000)])
+def test_a_large_classifier_with_no_penalty_gets_few_iterations(penalty, limit):
+    text = f"input x: [N, 400]; input c: [N] of 3; loss = cross_entropy(softmax(dense(x, 3)), c){penalty}"
+    seen = []
+    data = {"x": np.random.default_rng(1).normal(size=(30, 400)), "c": DATA["c"]}
+    with warnings.catch_warnings(action="ignore"):
+        graphdl.loads(text, backend="numpy").fit(data, progress=seen.append)
+    assert seen[0].epochs == limit

@@ -4,7 +4,7 @@ from graphdl.training.solvers.exact import Exact
 from graphdl.training.solvers.gradient_descent import GradientDescent
 from graphdl.training.solvers.lbfgs import Lbfgs
 from graphdl.training.solvers.levenberg_marquardt import LevenbergMarquardt
-from graphdl.training.solvers.problem import Problem, Solver, reads_training
+from graphdl.training.solvers.problem import Problem, Solver, random_params, reads_training
 
 SOLVERS: dict[str, type[Solver]] = {
     "exact": Exact,
@@ -21,5 +21,6 @@ __all__ = [
     "LevenbergMarquardt",
     "Problem",
     "Solver",
+    "random_params",
     "reads_training",
 ]

@@ -9,9 +9,10 @@ import numpy as np
 from graphdl.data import Dataset
 from graphdl.errors import GraphdlError
 from graphdl.graph import Array, Node, through_expansion, walk
+from graphdl.graph.model import ModelGraph
 from graphdl.inference.evaluator import Evaluator
 from graphdl.ops.control import if_training
-from graphdl.ops.random import STEP
+from graphdl.ops.random import SEED, STEP
 from graphdl.training.solvers.incremental_qr import Factors
 
 
@@ -87,6 +88,11 @@ class Problem:
         if not self.iterations:
             self.accept({})
         return failure is None
+
+
+def random_params(graph: ModelGraph) -> frozenset[Node]:
+    """The parameters whose starting values are drawn at random."""
+    return frozenset(x.node for x in graph.params.values() if SEED in walk([x.value], through_expansion))
 
 
 def reads_training(loss: Node) -> bool:

@@ -11,7 +11,7 @@ from graphdl.graph import Array, walk
 from graphdl.ops.losses import binary_cross_entropy, cross_entropy
 from graphdl.training.non_finite import explain_start
 from graphdl.training.solvers.convergence import Diagnosis, Finding, Surface
-from graphdl.training.solvers.problem import Problem
+from graphdl.training.solvers.problem import Problem, random_params
 
 # Gets each better point and its loss, and says whether to go on.
 OnStep = Callable[[Array, float], bool]
@@ -19,6 +19,7 @@ OnStep = Callable[[Array, float], bool]
 Descent = Callable[[Array, OnStep], None]
 
 _MOST_ROUNDS = 6
+_HUGE = 1e30
 _TRIAL_ITERATIONS = 100
 _PERTURBATIONS = (0.1, 0.01, 0.5, 0.3, 0.2, 0.3, 0.5, 1)
 # A new start must end this share of the loss lower, or it has only found the same minimum again.
@@ -33,6 +34,10 @@ class Search:
 
     def __init__(self, problem: Problem, surface: Surface, descend: Descent, iterations: int) -> None:
         self._problem, self._surface, self._descend, self._iterations = problem, surface, descend, iterations
+        if not surface.loss(surface.start) < _HUGE and random_params(problem.evaluator.graph):
+            # Random weights suit columns near 1. With larger ones, such as years, an exponential overflows.
+            starts = [self._inside(surface.start * 0.1**power) for power in range(0, 20, 2)]
+            surface.start = min(starts, key=lambda x: np.nan_to_num(surface.loss(x), nan=np.inf, posinf=np.inf))
         self.point, self._loss = surface.start, surface.loss(surface.start)
         if not np.isfinite(self._loss):
             raise explain_start(problem.evaluator, problem.train)
@@ -137,11 +142,12 @@ class Search:
         return {
             Finding.PLATEAU: f"the loss is level along {name}, which runs off without limit or has no effect at its "
             "present value; other starting values, or bounds, may help",
-            Finding.SADDLE: f"this is a saddle: the loss falls along {name}; other starting values may help",
-            Finding.SLOPE: "no step lowers the loss, yet its gradient is not 0; other starting values may help",
+            Finding.SADDLE: f"this is a saddle: the loss falls along {name}; {_OTHER_START}",
+            Finding.SLOPE: f"no step lowers the loss, yet its gradient is not 0; {_OTHER_START}",
         }[diagnosis.finding]
 
 
+_OTHER_START = "other starting values may help, and so may zscore on any column that lies far from 0"
 _FLAT_START = (
     "the loss is flat at the starting values, where no parameter has any effect; "
     "start nearer the data, so that the model's curve overlaps it"

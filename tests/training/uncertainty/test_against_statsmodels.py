@@ -175,6 +175,13 @@ def test_a_single_slope_is_in_the_units_of_the_data():
     assert column(model, "scaled") == list(model.params.values())
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_random_weights_that_overflow_are_no_bar(seed):
+    table = TABLE.assign(b=TABLE.b * 100)
+    text = 'input x: [N, 2] from ["a", "b"]; input count: [N, 1]; loss = poisson(exp(dense(x, 1)), count)'
+    assert_table(fitted(text, table, seed=seed), solved(smf.poisson("count ~ a + b", table)), [1, 2, 0])
+
+
 def test_a_scaled_target_is_undone_too():
     model = fitted('input x: [N, F] from ["sex", "a"]; input y: [N]; loss = mse(dense(zscore(x), 1), zscore(y))')
     assert_table(model, smf.ols("y ~ sex + a", TABLE).fit(), [1, 2, 0])
