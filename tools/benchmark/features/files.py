@@ -26,11 +26,13 @@ _ARRAYS = "input x: [N, {}]; input y: [N] of C; output p = dense(flatten(x), C) 
 
 
 def encoded(frame) -> tuple[np.ndarray, np.ndarray]:
-    """What `prepare` makes of a table: gaps filled, categories spread out, and classes numbered."""
+    """What `prepare` makes of a table: gaps filled and marked, categories spread out, and classes numbered."""
     import pandas
 
     x = pandas.get_dummies(frame.drop(columns="kind"))
-    return x.fillna(x.median()).to_numpy(float), pandas.factorize(frame["kind"], sort=True)[0]
+    gaps = x.isna()
+    x = pandas.concat([x.fillna(x.median()), gaps.loc[:, gaps.any()]], axis=1)
+    return x.to_numpy(float), pandas.factorize(frame["kind"], sort=True)[0]
 
 
 def _table_file(kind: str, rows: int, folder: Path) -> Jobs:
