@@ -177,3 +177,10 @@ def test_rows_are_held_out_of_a_training_set_by_the_same_rules():
     text = "input x: [N]\ninput y: [N] of 2\nparam a = 1\noutput p = sigmoid(a * x)\nloss = binary_cross_entropy(p, y)"
     y = np.arange(100) // 90
     assert y[load(text).prepare({"x": np.ones(100), "y": y}).holding_out(0.2).validation.index].sum() == 2
+
+
+@pytest.mark.parametrize("years", [range(1960, 1980), range(1920, 1995), range(1990, 2030), [1970, 2024]], ids=str)
+def test_years_of_two_digits_keep_their_order(years):
+    rows = [{"day": f"31/12/{year % 100:02}", "year": year} for year in reversed(years)]
+    model = graphdl.loads('input year: [N]; output total = cumsum(year); data { time = "day" }', backend="numpy")
+    assert model.predict(rows)["total"].tolist() == np.cumsum(years)[::-1].tolist()

@@ -17,6 +17,7 @@ _LAYOUTS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m"),
     *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y", "%b %y"),
 )
+_CENTURY = 36525 * 86400
 _CLOCK = re.compile(r"(?:^|,?[T ]+)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$", re.IGNORECASE)
 
 
@@ -43,16 +44,25 @@ def readings(column: Column) -> list[Array]:
     levels, codes = column.categories()
     found, furthest = [], 0
     readers: list[Callable[[str], float]] = [partial(_in_layout, cache(partial(_day, each))) for each in _LAYOUTS]
-    for read in (_iso, *readers):
+    for layout, read in zip(("", *_LAYOUTS), (_iso, *readers), strict=True):
         values: list[float] = []
         with suppress(ValueError):
             values.extend(read(str(level)) for level in levels)
-            found.append(np.array([*values, np.nan])[codes])
+            found.append(np.append(_in_one_century(values) if "%y" in layout else values, np.nan)[codes])
         furthest = max(furthest, len(values))
     if not found:
         problem = f"{quoted(levels[furthest])} is not a date{' like those before it' * bool(furthest)}"
         raise CellError(int(np.argmax(codes == furthest)), problem, "write dates as 2024-12-31 or 2024-12-31 23:59:00")
     return found
+
+
+def _in_one_century(seconds: list[float]) -> list[float]:
+    """Python takes the year 68 for 2068 and 69 for 1969, which would tear a series that runs through them."""
+    times = np.sort(seconds)
+    gaps = np.diff(times)
+    if not len(gaps) or gaps.max() < 2 * (_CENTURY - np.ptp(times)):
+        return seconds
+    return [each - _CENTURY * (each > times[gaps.argmax()]) for each in seconds]
 
 
 def _by_arrow(column: Column) -> Array | None:

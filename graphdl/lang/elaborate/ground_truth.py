@@ -10,14 +10,19 @@ from graphdl.ops.leaves import in_role
 
 def ground_truth_inputs(loss: Node) -> frozenset[str]:
     """The inputs that only the data sides of the loss's comparisons read."""
-    pairs = comparisons(loss)
-    return frozenset(inputs_of([data for _, data in pairs]) - inputs_of([prediction for prediction, _ in pairs]))
+    predictors, answers = _inputs_by_side(loss)
+    return frozenset(answers - predictors)
 
 
 def predictor_inputs(loss: Node) -> frozenset[str]:
     """The inputs that only the predictions of the loss's comparisons read."""
+    predictors, answers = _inputs_by_side(loss)
+    return frozenset(predictors - answers)
+
+
+def _inputs_by_side(loss: Node) -> tuple[set[str], set[str]]:
     pairs = comparisons(loss)
-    return frozenset(inputs_of([prediction for prediction, _ in pairs]) - inputs_of([data for _, data in pairs]))
+    return inputs_of([prediction for prediction, _ in pairs]), inputs_of([data for _, data in pairs])
 
 
 def comparisons(loss: Node) -> list[tuple[Node, Node]]:
