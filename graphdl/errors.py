@@ -49,7 +49,7 @@ def _cells(text: str) -> int:
 
 
 class GraphdlError(Exception):
-    """A fault in a model, its data or its training. `str` gives the whole message, less the leading "error: "."""
+    """An error in a model, its data or its training. `str` gives the whole message, less the leading "error: "."""
 
     def __init__(self, message: str, span: Span | None = None, notes: Iterable[str] = ()) -> None:
         super().__init__(message)

@@ -16,7 +16,7 @@ def thread_count() -> int:
 
 
 def map_in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], cells: float) -> list[_Result]:
-    """The fault that is raised is that of the first item to have one, whatever the timing."""
+    """The error that is raised is that of the first item to have one, whatever the timing."""
     if cells < _CELLS_WORTH_THREADS:
         return list(map(work, items))
     from concurrent.futures import ThreadPoolExecutor

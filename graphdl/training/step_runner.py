@@ -102,5 +102,5 @@ class StepRunner:
     def _compile(self) -> _Compiled:
         updated = self.program.updates.values()
         needed = sum(map(memory.nbytes, updated))
-        memory.require(needed, "keeping the parameters and the optimiser's memory", updated, held=True)
+        memory.require(needed, "keeping the parameters and the optimiser state", updated, held=True)
         return _Compiled(self._state.backend.compile(self.program, self.batches.capacity))

@@ -43,7 +43,7 @@ def check_gradients(
 ) -> list[Disagreement]:
     """The disagreements among up to `samples` entries of each variable in `wrt`. It passes if there are none.
 
-    y's entries are summed with random weights: a plain sum would hide any fault of `softmax`, whose sum is constant.
+    y's entries are summed with random weights: a plain sum would hide any mistake in `softmax`, whose sum is constant.
     `held` gives variables that stand for nodes, such as `stop_gradient`, which the differences must not move.
     """
     random = np.random.default_rng(0)

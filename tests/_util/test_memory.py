@@ -29,7 +29,7 @@ def test_the_room_is_the_tightest_limit_less_what_is_used(tmp_path, monkeypatch,
 def test_the_optimiser_state_counts(monkeypatch, backend):
     monkeypatch.setattr("graphdl.graph.memory.available_memory", lambda _: memory.MemoryLimit(100e6, "a test"))
     model = graphdl.loads("param w: [3000, 3000] = 0\nloss = sum((w - 1) ** 2)", backend=backend)
-    with pytest.raises(graphdl.GraphdlError, match="optimiser's memory needs at least 108 MB") as refusal:
+    with pytest.raises(graphdl.GraphdlError, match="optimiser state needs at least 108 MB") as refusal:
         model.fit(epochs=1)
     assert refusal.value.span.line == 1
 

@@ -24,7 +24,7 @@ class CompleteRows:
 
     def __init__(
         self,
-        feeds: Mapping[str, InputEncoder],
+        encoders: Mapping[str, InputEncoder],
         windows: Mapping[str, Window],
         order: RowOrder,
         group: TableColumn | None,
@@ -39,17 +39,19 @@ class CompleteRows:
         # By input, the rows for which it has no value
         self.blank: dict[str, Array] = {}
         for name, window in windows.items():
-            flags, feed = window.lacking(order), feeds[name]
-            if isinstance(feed, TableEncoder) and not feed.target:
-                flags |= window.meets(feed.future(forecast, order), order)
+            flags, encoder = window.lacking(order), encoders[name]
+            if isinstance(encoder, TableEncoder) and not encoder.target:
+                flags |= window.meets(encoder.future(forecast, order), order)
             if flags.any():
                 self.blank[name] = flags
         self._lacking = any_of(self.blank.values()) if windows else None
         if self._lacking is not None:
-            self._tell_of_windows(feeds[next(iter(windows))], self._lacking)
-        self._with_gaps = [feed for feed in feeds.values() if isinstance(feed, TableEncoder) and feed.has_gaps]
-        for feed in sorted(self._with_gaps, key=lambda feed: not feed.is_answer):
-            self._leave_out_gaps(feed)
+            self._tell_of_windows(encoders[next(iter(windows))], self._lacking)
+        self._with_gaps = [
+            encoder for encoder in encoders.values() if isinstance(encoder, TableEncoder) and encoder.has_gaps
+        ]
+        for encoder in sorted(self._with_gaps, key=lambda encoder: not encoder.is_answer):
+            self._leave_out_gaps(encoder)
         # The row numbers that are left after dropping. None is all of them.
         self.kept = None if keep_rows or self._lacking is None else np.flatnonzero(~self._lacking).astype(np.int64)
 
@@ -67,15 +69,15 @@ class CompleteRows:
         if self._group and order.groups is not None and order.groups[before] != order.groups[after]:
             return self._group.error(CellError(after, "another group begins")).message
         row = int(order.between(before, after)[1])
-        for feed in filter(self._leaves_out, self._with_gaps):
-            window, gaps = self._windows.get(feed.spec.name), feed.gaps()
+        for encoder in filter(self._leaves_out, self._with_gaps):
+            window, gaps = self._windows.get(encoder.spec.name), encoder.gaps()
             for source in (order.neighbours(offset)[row] for offset in (window.offsets if window else [0])):
                 if gaps[source]:
-                    return feed.gap_error(source).message
+                    return encoder.gap_error(source).message
         return f"row {row} lacks a neighbour for a window"
 
-    def _leaves_out(self, feed: TableEncoder) -> bool:
-        return feed.gap_rule is GapRule.BLANK or (feed.gap_rule is GapRule.DROP and not self._keeps_rows)
+    def _leaves_out(self, encoder: TableEncoder) -> bool:
+        return encoder.gap_rule is GapRule.BLANK or (encoder.gap_rule is GapRule.DROP and not self._keeps_rows)
 
     def _tell_of_windows(self, first: InputEncoder, lacking: Array) -> None:
         rows = counted(int(lacking.sum()), "row")
@@ -86,25 +88,25 @@ class CompleteRows:
         else:
             self.notices.append(f"{first.origin}: skipped {rows} without the neighbours for a window")
 
-    def _leave_out_gaps(self, feed: TableEncoder) -> None:
-        name, gaps, before = feed.spec.name, feed.gaps(), self._lacking
-        if not self._leaves_out(feed):
+    def _leave_out_gaps(self, encoder: TableEncoder) -> None:
+        name, gaps, before = encoder.spec.name, encoder.gaps(), self._lacking
+        if not self._leaves_out(encoder):
             return
         if name in self._windows:
             gaps = self._windows[name].meets(gaps, self._order)
-        if feed.gap_rule is GapRule.BLANK:
+        if encoder.gap_rule is GapRule.BLANK:
             self.blank[name] = gaps | self.blank.get(name, False)
         count = int(np.count_nonzero(gaps if before is None else gaps & ~before))
         # In prediction an answer is expected to be unknown.
-        if not count or (self._keeps_rows and feed.is_answer):
+        if not count or (self._keeps_rows and encoder.is_answer):
             return
         self._lacking = gaps if before is None else gaps | before
-        column = feed.features[0].column if len(feed.features) == 1 else ""
-        why = f"no {one_line(column) or name}" if feed.is_answer else f"a gap in {name}"
+        column = encoder.features[0].column if len(encoder.features) == 1 else ""
+        why = f"no {one_line(column) or name}" if encoder.is_answer else f"a gap in {name}"
         if self._keeps_rows:
-            self.notices.append(f"{feed.origin}: left {counted(count, 'row')} blank, with {why}")
+            self.notices.append(f"{encoder.origin}: left {counted(count, 'row')} blank, with {why}")
         elif self._lacking.all():
-            notes = [] if feed.is_answer else ['`missing = "fill"` fills the gaps']
-            raise GraphdlError(f"{feed.origin} has no rows left once those with {why} are dropped", notes=notes)
+            notes = [] if encoder.is_answer else ['`missing = "fill"` fills the gaps']
+            raise GraphdlError(f"{encoder.origin} has no rows left once those with {why} are dropped", notes=notes)
         else:
-            self.notices.append(f"{feed.origin}: dropped {counted(count, 'row')} with {why}")
+            self.notices.append(f"{encoder.origin}: dropped {counted(count, 'row')} with {why}")

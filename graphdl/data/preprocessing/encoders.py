@@ -1,4 +1,4 @@
-"""A feed carries one input from its source to its array. There is one kind for arrays, and one for tables."""
+"""An encoder carries one input from its source to its array. There is one kind for arrays, and one for tables."""
 
 import math
 from abc import ABC, abstractmethod
@@ -60,8 +60,8 @@ class ArrayEncoder(InputEncoder):
         try:
             # Reshaping first would copy a mapped array in Fortran order into memory.
             self._data = (arrays.stored(data, spec, version) if spec.classes is None else data).reshape(self._shape)
-        except CellError as fault:
-            raise self._error(fault) from None
+        except CellError as error:
+            raise self._error(error) from None
         self._expected: ExpectedLabels = None
         self._found: Categories | None = None
 
@@ -74,9 +74,9 @@ class ArrayEncoder(InputEncoder):
         if self._finite:
             try:
                 arrays.check_finite(self._data)
-            except CellError as fault:
-                if not np.isnan(self._data.flat[fault.row]):
-                    raise self._error(fault) from None
+            except CellError as error:
+                if not np.isnan(self._data.flat[error.row]):
+                    raise self._error(error) from None
                 return True
             self._finite = False
         return False
@@ -98,8 +98,8 @@ class ArrayEncoder(InputEncoder):
             try:
                 if self._finite:
                     arrays.check_finite(self._data)
-            except CellError as fault:
-                raise self._error(fault) from None
+            except CellError as error:
+                raise self._error(error) from None
             return self._data
         count = labels if isinstance(labels, int) else len(labels) if labels == list(range(len(labels))) else 0
         if count and self._data.dtype != np.uint64 and arrays.are_indices(self._data, count):
@@ -116,11 +116,11 @@ class ArrayEncoder(InputEncoder):
         try:
             self._found = self._found or arrays.array_categories(self._data, self._expected, self._version)
             arrays.check_unambiguous(self._found, self._expected or ())
-        except CellError as fault:
-            raise self._error(fault) from None
+        except CellError as error:
+            raise self._error(error) from None
         return self._found
 
-    def _error(self, fault: CellError) -> GraphdlError:
-        row = f", row {fault.row // math.prod(self._shape[1:])}" if self._shape else ""
+    def _error(self, error: CellError) -> GraphdlError:
+        row = f", row {error.row // math.prod(self._shape[1:])}" if self._shape else ""
         place = f"the input {self.spec.name}{row}" + f" of {self.origin}" * (self.origin != "the data")
-        return GraphdlError(f"{place}: {fault.problem}", self.spec.span, fault.notes)
+        return GraphdlError(f"{place}: {error.problem}", self.spec.span, error.notes)

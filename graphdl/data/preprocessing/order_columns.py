@@ -30,8 +30,8 @@ class TableColumn(NamedTuple):
     def name(self) -> str:
         return self.table.names[self.position]
 
-    def error(self, fault: CellError) -> GraphdlError:
-        return self.table.error(self.position, fault)
+    def error(self, error: CellError) -> GraphdlError:
+        return self.table.error(self.position, error)
 
 
 def only_date_column(tables: Collection[Table]) -> TableColumn | None:
@@ -50,9 +50,9 @@ def read_order(columns: Mapping[str, TableColumn], count: int, settings: DataSet
             raise GraphdlError(f"{message} {count:,}", settings.span(key))
         try:
             found[key] = _groups(each.column) if key == "group" else _times(each.column, found.get("group"))
-        except CellError as fault:
-            fault.notes = (*fault.notes, *[_AS_THEY_STAND] * (key == "time" and settings.time is None))
-            raise each.error(fault) from None
+        except CellError as error:
+            error.notes = (*error.notes, *[_AS_THEY_STAND] * (key == "time" and settings.time is None))
+            raise each.error(error) from None
     order = RowOrder(count, found.get("group"), found.get("time"))
     if "time" not in columns:
         return order, []

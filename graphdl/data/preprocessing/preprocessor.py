@@ -34,7 +34,7 @@ _DTYPE_NAMES = {dtype: dtype.name for dtype in STORAGE_TYPES}
 
 
 class Preprocessor:
-    """Without an encoding, `learn` must be called before `arrays`."""
+    """Turns one source into the inputs of a model. Without an encoding, `learn` must be called before `arrays`."""
 
     def __init__(
         self,
@@ -56,26 +56,28 @@ class Preprocessor:
         self._notices += [notice for supply in supplies.values() for notice in supply.notices]
         if encoding is None:
             check_listed(tables.values(), settings)
-        self._feeds: dict[str, InputEncoder] = {}
+        self._encoders: dict[str, InputEncoder] = {}
         self._windows: dict[str, Window] = {}
         self._dtypes: dict[str, str] = {}
         # The inputs whose arrays were read as tables only to drop rows. They teach nothing.
         self._only_dropping: set[str] = set()
         for name in sorted(supplies, key=lambda name: has_formula(header.inputs[name])):
-            self._feeds[name] = self._encoder(header.inputs[name], supplies[name], header, encoding, keep_rows)
-        self._table_feeds = [feed for feed in self._feeds.values() if isinstance(feed, TableEncoder)]
-        taken = encoding.features if encoding else {feed.spec.name: feed.features for feed in self._table_feeds}
+            self._encoders[name] = self._encoder(header.inputs[name], supplies[name], header, encoding, keep_rows)
+        self._table_feeds = [encoder for encoder in self._encoders.values() if isinstance(encoder, TableEncoder)]
+        taken = (
+            encoding.features if encoding else {encoder.spec.name: encoder.features for encoder in self._table_feeds}
+        )
         for table in tables.values():
             self._check_totals(table, keep_rows)
-        for feed in self._feeds.values():
-            classes = feed.spec.classes
-            feed.expect(self._labels.get(classes) if isinstance(classes, str) else classes)
+        for encoder in self._encoders.values():
+            classes = encoder.spec.classes
+            encoder.expect(self._labels.get(classes) if isinstance(classes, str) else classes)
         self.total = self._count_rows(may_be_none=keep_rows)
         columns = order_columns or {}
         self.order, notices = read_order(columns, self.total, settings)
         forecast = {feature.column for name in {*targets, *answers} for feature in taken.get(name, ())}
         self.rows = CompleteRows(
-            self._feeds, self._windows, self.order, columns.get("group"), forecast, settings, keep_rows=keep_rows
+            self._encoders, self._windows, self.order, columns.get("group"), forecast, settings, keep_rows=keep_rows
         )
         self._notices += notices + self.rows.notices
 
@@ -96,10 +98,10 @@ class Preprocessor:
                 data = data[None]  # one row, without its axis
             if columns is None or len(columns) != math.prod(data.shape[1:]):
                 sizes = dict(self._sizes)
-                feed = ArrayEncoder(spec, data, supply.origin, sizes, finite=not keep_rows, version=settings.version)
-                if not (is_flat and settings.version > 1 and feed.rows == len(data) and feed.has_nan()):
+                encoder = ArrayEncoder(spec, data, supply.origin, sizes, finite=not keep_rows, version=settings.version)
+                if not (is_flat and settings.version > 1 and encoder.rows == len(data) and encoder.has_nan()):
                     self._sizes |= sizes
-                    return feed
+                    return encoder
                 columns, features = columns_of_array(name, math.prod(data.shape[1:])), None
                 if encoding or rule not in (GapRule.MARK, GapRule.FILL):
                     self._only_dropping.add(name)
@@ -109,21 +111,23 @@ class Preprocessor:
         return TableEncoder(spec, data, header, settings, features, own=supply.own, gap_rule=rule, **roles)
 
     def _count_rows(self, *, may_be_none: bool) -> int:
-        feeds = [feed for feed in self._feeds.values() if feed.spec.has_rows]
-        for feed in feeds:
-            if feed.rows != feeds[0].rows:
-                counts = f"{feeds[0].spec.name} has {counted(feeds[0].rows, 'row')}, but {feed.spec.name} has"
-                raise GraphdlError(f"the input {counts} {feed.rows:,}", feed.spec.span)
-            if not feed.rows and not may_be_none:
-                raise GraphdlError(f"{feed.origin} has no rows")
-        return feeds[0].rows if feeds else 0
+        encoders = [encoder for encoder in self._encoders.values() if encoder.spec.has_rows]
+        for encoder in encoders:
+            if encoder.rows != encoders[0].rows:
+                counts = f"{encoders[0].spec.name} has {counted(encoders[0].rows, 'row')}, but {encoder.spec.name} has"
+                raise GraphdlError(f"the input {counts} {encoder.rows:,}", encoder.spec.span)
+            if not encoder.rows and not may_be_none:
+                raise GraphdlError(f"{encoder.origin} has no rows")
+        return encoders[0].rows if encoders else 0
 
     def _check_totals(self, table: Table, keep_rows: bool) -> None:
         """Refuse totals rows in a table that has lines. It comes first, as "Total" would be an error among numbers."""
         if table.line_of is not None:
             from graphdl.data.tables.totals import check_totals
 
-            numeric = {at for feed in self._table_feeds if feed.table is table for at in feed.numeric_positions}
+            numeric = {
+                at for encoder in self._table_feeds if encoder.table is table for at in encoder.numeric_positions
+            }
             check_totals(table, numeric, allow_sparse_rows=keep_rows)
 
     def dataset(self, arrays: dict[str, Array], index: Array | None) -> Dataset:
@@ -147,80 +151,82 @@ class Preprocessor:
 
     def _classes(self, arrays: Mapping[str, Array] | None) -> Array | None:
         """Each row's class under the first target that has one class a row, for stratifying."""
-        for name, feed in self._feeds.items():
-            is_class = feed.spec.classes is not None and feed.spec.has_rows and name not in self._windows
+        for name, encoder in self._encoders.items():
+            is_class = encoder.spec.classes is not None and encoder.spec.has_rows and name not in self._windows
             if is_class and name in self._targets:
-                codes = arrays[name].reshape(-1) if arrays else feed.class_codes()
+                codes = arrays[name].reshape(-1) if arrays else encoder.class_codes()
                 if codes is not None and len(codes) == self.total:
                     return codes
         return None
 
     def learn(self, training: Array | None) -> None:
         """Labels come from all the rows that are kept. All else comes from the `training` rows."""
-        for feed in self._table_feeds:
-            if isinstance(feed.spec.classes, str):
-                feed.check_class_columns()
-        for feed in self._table_feeds:
+        for encoder in self._table_feeds:
+            if isinstance(encoder.spec.classes, str):
+                encoder.check_class_columns()
+        for encoder in self._table_feeds:
             # After a random split, the neighbours of a training row may be held out.
-            rows = self._read_for(feed, training) if self._settings.split == "last" else training
-            feed.learn(rows, self._classes_of(feed))
+            rows = self._read_for(encoder, training) if self._settings.split == "last" else training
+            encoder.learn(rows, self._classes_of(encoder))
 
-    def _read_for(self, feed: InputEncoder, rows: Array | None) -> Array | None:
+    def _read_for(self, encoder: InputEncoder, rows: Array | None) -> Array | None:
         """The rows of the source that an input reads for these rows."""
-        window = self._windows.get(feed.spec.name)
+        window = self._windows.get(encoder.spec.name)
         if window is None or rows is None:
             return rows
         return np.flatnonzero(window.covered(self._flags(rows), self.order))
 
-    def _rows_of(self, feed: InputEncoder) -> Array | None:
-        return self._read_for(feed, self.rows.kept) if feed.spec.has_rows else None
+    def _rows_of(self, encoder: InputEncoder) -> Array | None:
+        return self._read_for(encoder, self.rows.kept) if encoder.spec.has_rows else None
 
-    def _classes_of(self, feed: InputEncoder) -> Sequence[Label] | int | None:
-        size = feed.spec.classes
+    def _classes_of(self, encoder: InputEncoder) -> Sequence[Label] | int | None:
+        size = encoder.spec.classes
         if not isinstance(size, str):
             return size
         if size not in self._labels:
-            sharing = [other for other in self._feeds.values() if other.spec.classes == size]
+            sharing = [other for other in self._encoders.values() if other.spec.classes == size]
             self._labels[size] = self._shared_labels(sharing)
         labels = self._labels[size]
         if self._sizes.setdefault(size, len(labels)) != len(labels):
-            message = f"{size} is {self._sizes[size]}, but the input {feed.spec.name} has {len(labels)} classes"
-            raise GraphdlError(message, feed.spec.span)
+            message = f"{size} is {self._sizes[size]}, but the input {encoder.spec.name} has {len(labels)} classes"
+            raise GraphdlError(message, encoder.spec.span)
         return labels
 
-    def _shared_labels(self, feeds: Sequence[InputEncoder]) -> list[Label]:
+    def _shared_labels(self, encoders: Sequence[InputEncoder]) -> list[Label]:
         """The labels of all the inputs of one class size. If some are text, the numbers keep their spelling too."""
 
         def gathered() -> set[Label]:
-            return set().union(*(feed.labels(self._rows_of(feed)) for feed in feeds))
+            return set().union(*(encoder.labels(self._rows_of(encoder)) for encoder in encoders))
 
         labels, version = gathered(), self._settings.version
         if version > 1 and len({isinstance(label, str) for label in labels}) == 2:
-            for feed in feeds:
-                feed.expect([label for label in labels if isinstance(label, str)])
+            for encoder in encoders:
+                encoder.expect([label for label in labels if isinstance(label, str)])
             labels = set(map(str, gathered()))
-        tables = [feed for feed in feeds if isinstance(feed, TableEncoder)]
-        has_gap = GAP not in labels and any(feed.marks_gaps(self._rows_of(feed)) for feed in tables)
+        tables = [encoder for encoder in encoders if isinstance(encoder, TableEncoder)]
+        has_gap = GAP not in labels and any(encoder.marks_gaps(self._rows_of(encoder)) for encoder in tables)
         return sort_labels(labels, version) + [GAP] * has_gap
 
     def arrays(self) -> dict[str, Array]:
-        arrays = {name: self._array(feed) for name, feed in self._feeds.items()}
+        arrays = {name: self._array(encoder) for name, encoder in self._encoders.items()}
         self._dtypes = {name: _DTYPE_NAMES[array.dtype] for name, array in arrays.items()}
         return arrays
 
-    def _array(self, feed: InputEncoder) -> Array:
-        window = self._windows.get(feed.spec.name)
-        array = feed.array({} if window else self._sizes, self._classes_of(feed), self._rows_of(feed))
-        return window.gather(array, self.order, self._sizes, feed.origin) if window else array
+    def _array(self, encoder: InputEncoder) -> Array:
+        window = self._windows.get(encoder.spec.name)
+        array = encoder.array({} if window else self._sizes, self._classes_of(encoder), self._rows_of(encoder))
+        return window.gather(array, self.order, self._sizes, encoder.origin) if window else array
 
     def encoding(self) -> Encoding:
         """What was learnt. It is complete once `arrays` has been called."""
-        feeds = [feed for feed in self._table_feeds if feed.spec.name not in self._only_dropping]
-        features = {feed.spec.name: [*feed.features, *feed.markers] for feed in feeds}
-        tables = {feed.spec.name: list(feed.table.names) for feed in feeds}
+        encoders = [encoder for encoder in self._table_feeds if encoder.spec.name not in self._only_dropping]
+        features = {encoder.spec.name: [*encoder.features, *encoder.markers] for encoder in encoders}
+        tables = {encoder.spec.name: list(encoder.table.names) for encoder in encoders}
         version = self._settings.version
         dtypes = self._dtypes if version > 1 else {}
         return Encoding(self._sizes, self._labels, features, tables, sorted(self._targets), dtypes, version)
 
     def notices(self) -> list[str]:
-        return list(dict.fromkeys([*self._notices, *(text for feed in self._table_feeds for text in feed.notices)]))
+        return list(
+            dict.fromkeys([*self._notices, *(text for encoder in self._table_feeds for text in encoder.notices)])
+        )

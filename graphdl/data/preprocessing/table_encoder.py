@@ -128,13 +128,13 @@ class TableEncoder(InputEncoder):
             found = column.categories(expected := feature.categories or labels)
             arrays.check_unambiguous(found, expected or ())
             return found
-        except CellError as fault:
+        except CellError as error:
             if not feature.fill and not column.holds_numbers():
-                fault.notes = ("to train on text, declare classes as `[N] of C`, or one-hot columns as `[N, F]`",)
-            raise self.table.error(position, fault) from None
+                error.notes = ("to train on text, declare classes as `[N] of C`, or one-hot columns as `[N, F]`",)
+            raise self.table.error(position, error) from None
 
     def check_class_columns(self) -> None:
-        """A stray word among numbered classes is a fault, unless the model says that the column is mixed."""
+        """A stray word among numbered classes is an error, unless the model says that the column is mixed."""
         asked = column_selection.listed_in(self.table, self._settings.categorical)
         for position, values in zip(self._positions, self._values, strict=True):
             if not isinstance(values, Categories) or position in asked or self.spec.classes in self._settings.labels:
@@ -143,8 +143,8 @@ class TableEncoder(InputEncoder):
             if column.holds_numbers() and len(set(map(_is_number, values.levels))) == 2:
                 try:
                     column.numbers()
-                except CellError as fault:
-                    raise self.table.error(position, fault) from None
+                except CellError as error:
+                    raise self.table.error(position, error) from None
 
     def gaps(self) -> Array:
         """Which rows have a gap. Under `missing = "error"` the first is refused."""

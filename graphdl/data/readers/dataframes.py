@@ -22,7 +22,7 @@ _WHOLE, _FRACTIONAL = (int, np.integer), (float, np.floating)
 
 
 class _NestedColumn(Column):
-    """A column with a list or a map in a cell. It is a fault only if an input takes it."""
+    """A column with a list or a map in a cell. It is an error only if an input takes it."""
 
     def __init__(self, row: int) -> None:
         self._error = CellError(row, "the cell holds a list or a map", "give each value a column, or use `ignore`")
