@@ -27,7 +27,13 @@ from graphdl.training.solvers import (
     reads_training,
 )
 from graphdl.training.solvers.least_squares import MOST_UNKNOWNS, read_residuals, unknowns
-from graphdl.transforms.least_squares import first_nonlinear, may_be_linear_least_squares, param_dependents
+from graphdl.transforms import evaluate, to_primitives
+from graphdl.transforms.least_squares import (
+    first_nonlinear,
+    may_be_linear_least_squares,
+    param_dependents,
+    weighted_squares,
+)
 
 # Past so many unknowns, a Jacobian in each iteration costs more than the iterations that it saves.
 _MOST_NONLINEAR_UNKNOWNS = 500
@@ -69,6 +75,10 @@ def _solver(loss: Node, is_formula: bool) -> Solver | None:
         roots = read_residuals(loss)
     except GraphdlError:
         return (Lbfgs(_FEW_ITERATIONS) if _overfits(loss) else Lbfgs()) if is_formula else None
+    # A square that is taken away, as a variance to be maximised is, makes it no sum of squares.
+    weights = to_primitives([weight for _, weight in weighted_squares(loss) if not variables([weight])])
+    if any((weight < 0).any() for weight in evaluate(weights, rows=2)):
+        return Lbfgs() if is_formula else None
     count = unknowns(roots)[2]
     if first_nonlinear(roots) is None and 0 < count <= MOST_UNKNOWNS:
         return Exact()

@@ -22,6 +22,7 @@ HEAD = "input x: [N, 3]; input y: [N]; input c: [N] of 3\n"
         ("param a: [3] = 1; param k = 0; loss = sse(a[c] * exp(k * x[:, 0]), y)", "levenberg_marquardt"),
         ("loss = cross_entropy(softmax(dense(zscore(x), 3)), c) + l2(params()) / 10", "lbfgs"),
         ("loss = binary_cross_entropy(sigmoid(dense(x, 1)), y > 0)", "lbfgs"),
+        ("param w: [3] = 1; loss = (l2(w) - 1) ** 2 - mean((x @ w) ** 2)", "lbfgs"),
         ("loss = huber(dense(x, 1), y)", "lbfgs"),
         ("loss = mse(x |> dense(4) |> tanh |> dense(1), y)", "adam"),
         ("param v: [4] = 1; loss = mse(sum(tanh(dense(x, 4)) * v, axis=1), y)", "adam"),

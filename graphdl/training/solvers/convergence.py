@@ -96,7 +96,7 @@ def _doubtful_steps(point: Array, curvature: Curvature, change: float, sizes: Ar
         length = curvature.reach(point) + abs(curvature.loss) ** 0.5
         yield curvature.null_part(point), 1
         yield curvature.direction(np.random.default_rng(0).normal(size=values.shape) * length * is_null), 1
-    is_faint = (norms > 0) & (norms * np.abs(point) < change**0.5)
+    is_faint = (curvature.loss != 0) & (norms > 0) & (norms * np.abs(point) < change**0.5)
     for at in np.flatnonzero(is_faint)[np.argsort((norms * np.abs(point))[is_faint])][:_MOST_PROBES]:
         yield (np.arange(len(point)) == at) * (2 * change) ** 0.5 / norms[at], 1e3
     yield ((norms == 0) & curvature.is_free.ravel()) * sizes, 1e9

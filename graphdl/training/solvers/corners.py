@@ -8,7 +8,9 @@ from graphdl.graph import Array
 
 # The share of the loss by which points around the corner may differ from it.
 _RADIUS = 1e-9
-_SMALL_GRADIENT = 1e-7
+# The share of a point that is rounding, which sets the radius where the loss is near 0.
+_ROUNDING = 1e-14
+_SMALL_GRADIENT = 1e-6
 
 WithGradient = Callable[[Array], tuple[float, Array]]
 
@@ -31,8 +33,10 @@ def steepest_step(objective: WithGradient, point: Array, low: Array, high: Array
     loss, gradient = objective(point)
     scale = gradient_sizes(objective, point, low, high)
     gradients, step = [gradient / scale], np.zeros(len(point))
-    # A bound can cancel any gradient that pushes against it.
-    normals = np.diag(1.0 * (point >= high) - (point <= low))[:, (point >= high) | (point <= low)]
+    radius = _RADIUS * abs(loss) + _ROUNDING * np.abs(point) @ scale
+    # A bound within reach can cancel any gradient that pushes against it.
+    is_high, is_low = (high - point) * scale <= radius, (point - low) * scale <= radius
+    normals = np.diag(1.0 * is_high - is_low)[:, is_high | is_low]
     for _ in range(50 + 20 * len(point)):
         columns = np.column_stack([*gradients, normals])
         if not np.isfinite(columns).all():
@@ -42,7 +46,7 @@ def steepest_step(objective: WithGradient, point: Array, low: Array, high: Array
         least = columns @ weights / weights[is_gradient].sum()
         if (length := np.linalg.norm(least)) <= _SMALL_GRADIENT:
             return None
-        step = -_RADIUS * abs(loss) * least / length / scale
+        step = -radius * least / length / scale
         found = objective(np.clip(point + step, low, high))[1] / scale
         if not found @ least < 0.5 * length**2:
             break  # the loss goes on falling that way

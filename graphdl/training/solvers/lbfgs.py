@@ -77,7 +77,9 @@ def _descend(objective: Objective, point: Array, on_step: OnStep) -> None:
         if is_on_slope():
             # Caution holds back an entry whose size is not yet known.
             repeat(partial(_bfgs, is_cautious=False))
-        if is_going and objective.diagnose(point).finding is Finding.MINIMUM:
+        # A loss whose terms cancel at the minimum stops falling while its gradient is still well above rounding.
+        is_stalled = is_on_slope() and not objective.has_corners
+        if is_stalled or (is_going and objective.diagnose(point).finding is Finding.MINIMUM):
             _polish(objective, point, step)
     if objective.has_corners and is_on_slope():
         descend_edges(objective, point, objective.low, objective.high, step)
@@ -197,7 +199,8 @@ def _polish(objective: Objective, point: Array, on_step: OnStep) -> None:
         if curvature.decrement <= 1e-11 * abs(curvature.loss) ** 0.5:
             return
         trial = np.clip(point + curvature.newton_step(), objective.low, objective.high)
-        level = _LEVEL * abs(curvature.loss) + _ROUNDING * curvature.reach(point) * abs(curvature.loss) ** 0.5
+        reach = curvature.reach(point)
+        level = _LEVEL * abs(curvature.loss) + _ROUNDING * reach * (reach + abs(curvature.loss) ** 0.5)
         if not objective.loss(trial) <= curvature.loss + level:
             return
         there = objective.curvature(trial)

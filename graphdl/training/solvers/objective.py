@@ -15,11 +15,13 @@ import numpy as np
 from graphdl.graph import Array, Node, variables
 from graphdl.graph.cache import derived
 from graphdl.ops.arithmetic import abs_, sqrt
+from graphdl.ops.define import skip_movement
 from graphdl.training.solvers.convergence import Diagnosis, Finding, diagnose, probe
 from graphdl.training.solvers.corners import steepest_step
 from graphdl.training.solvers.curvature import Curvature, free_entries
 from graphdl.training.solvers.hessian import Hessian
 from graphdl.training.solvers.problem import Problem
+from graphdl.transforms import to_primitives
 from graphdl.transforms.corners import corners
 from graphdl.transforms.least_squares import l1_weights
 from graphdl.transforms.requirements import require_inputs
@@ -72,7 +74,8 @@ class Objective:
         """Whether the gradient may jump, as that of a root does at 0. A penalty that is split is smooth."""
 
         def is_split(node: Node) -> bool:
-            return node.op is abs_ and bool(len(self._split)) and variables([node]).keys() <= self._shapes.keys()
+            is_size = node.op is abs_ and skip_movement(to_primitives(node.operands)[0]).is_variable
+            return is_size and bool(len(self._split))
 
         return not all(map(is_split, corners(self._problem.loss, [sqrt])))
 

@@ -41,6 +41,7 @@ class Search:
         self.point, self._loss = surface.start, surface.loss(surface.start)
         if not np.isfinite(self._loss):
             raise explain_start(problem.evaluator, problem.train)
+        self._floor = -_HUGE * max(1, abs(self._loss))
         self._random = np.random.default_rng(0)
 
     def run(self, pause: int, settle: Callable[[Array], tuple[Array, float]] | None = None) -> str | None:
@@ -51,6 +52,8 @@ class Search:
         for _ in range(_MOST_ROUNDS):
             stop = min(self._iterations, self._problem.iterations + pause)
             self._descend(self.point, partial(self._accept, stop=stop))
+            if self._loss < self._floor:
+                return "the loss falls without limit; check its sign, or give the parameters bounds"
             is_paused, pause = self._problem.iterations >= stop, self._iterations
             diagnosis = self._surface.diagnose(self.point)
             if diagnosis.finding is Finding.MINIMUM or self._problem.iterations >= self._iterations:
@@ -73,7 +76,7 @@ class Search:
     def _accept(self, point: Array, loss: float, stop: int = 0) -> bool:
         self.point, self._loss = point, loss
         self._problem.accept(self._surface.params(point), loss)
-        return self._problem.iterations < stop
+        return self._problem.iterations < stop and loss >= self._floor
 
     def _restart(self, starts: Iterable[Array]) -> bool:
         """Descend a little way from each start, until one leads to a lower loss."""

@@ -3,7 +3,7 @@
 from graphdl.graph import N, Node, as_node, dependents, product, rewrite, size_names, walk
 from graphdl.graph.walk import with_expansion
 from graphdl.ops import Role, variable
-from graphdl.ops.arithmetic import abs_, floor, multiply, not_equal, power, sqrt
+from graphdl.ops.arithmetic import abs_, floor, log, log1p, multiply, not_equal, power, sqrt
 from graphdl.ops.leaves import in_role
 from graphdl.ops.losses import binary_cross_entropy, cross_entropy, poisson
 from graphdl.ops.structural import contract, full, raw_reshape
@@ -50,7 +50,12 @@ def penalty_weights(loss: Node) -> dict[str, Node]:
 
     def is_penalty(term: Node) -> bool:
         is_size = term.op is abs_ or (term.op is multiply and term.operands[0] is term.operands[1])
-        return term.op in _PENALTIES and term not in of_data and (is_size or terms[term] not in of_data)
+        is_normaliser = any(
+            node.op in (log, log1p) for node in walk([term])
+        )  # as the gamma density's `k * log(rate)` is
+        return (
+            term.op in _PENALTIES and term not in of_data and (is_size or not (terms[term] in of_data or is_normaliser))
+        )
 
     weights = (terms[term] for term in filter(is_penalty, terms))
     return {str(at): raw_reshape(not_equal(x, 0), (product(x.shape),)) for at, x in enumerate(weights)}

@@ -204,3 +204,31 @@ def test_a_logistic_regression_on_many_rows_even_with_a_rare_category(loss, rare
     expected = sm.Logit(y, x).fit(disp=False)
     np.testing.assert_allclose(model.params["w"], expected.params, rtol=1e-6)
     np.testing.assert_allclose(model.errors["w"], expected.bse, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "minimum"),
+    [("1 + cos(a)", np.pi), ("cosh(a - 3) - 1", 3), ("a * a - 0.6 * a + 0.09", 0.3), ("a - log(a) - 1", 1)],
+)
+def test_a_loss_whose_terms_cancel_at_its_minimum(loss, minimum):
+    history, found = fitted(f"param a = 1.7; loss = {loss}")
+    assert history.converged
+    np.testing.assert_allclose(found, minimum, rtol=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["a", "-exp(a)", "-(a ** 2)"])
+def test_a_loss_with_no_floor(loss):
+    with pytest.warns(graphdl.GraphdlWarning, match="falls without limit"):
+        history, found = fitted(f"param a = 1.7; loss = {loss}")
+    assert not history.converged and np.isfinite(found).all()
+
+
+def test_corners_among_the_parameters_beside_an_l1_penalty():
+    """The fused lasso is the one with no L1 penalty, moved towards 0 (Friedman and others, 2007)."""
+    y = np.repeat([0.1, 2, -1], 3) + np.random.default_rng(0).normal(size=9) / 10
+    text = "input y: [9]; param w: [9] = 0; loss = sse(w, y) / 2 + 0.3 * l1(diff(w)) + 0.2 * l1(w)"
+    history, found = fitted(text, {"y": y})
+    transposed = np.diff(np.eye(9), axis=0).T
+    fused = y - transposed @ optimize.lsq_linear(transposed, y, (-0.3, 0.3), "bvls").x
+    assert history.converged
+    np.testing.assert_allclose(found, np.sign(fused) * np.maximum(np.abs(fused) - 0.2, 0), atol=1e-6)

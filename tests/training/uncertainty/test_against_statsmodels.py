@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import graphdl
 
@@ -180,6 +181,15 @@ def test_random_weights_that_overflow_are_no_bar(seed):
     table = TABLE.assign(b=TABLE.b * 100)
     text = 'input x: [N, 2] from ["a", "b"]; input count: [N, 1]; loss = poisson(exp(dense(x, 1)), count)'
     assert_table(fitted(text, table, seed=seed), solved(smf.poisson("count ~ a + b", table)), [1, 2, 0])
+
+
+def test_the_normaliser_of_a_density_is_no_penalty():
+    density = "k * log(r) - lgamma(k) + (k - 1) * log(u) - r * u"
+    model = fitted(f"input u: [N]; param k = 1 in [0, inf]; param r = 1 in [0, inf]; loss = -sum({density})")
+    k, r = model.params.values()
+    scores = np.column_stack([np.log(r * TABLE.u) - special.digamma(k), k / r - TABLE.u])
+    inverse = np.linalg.inv(ROWS * np.array([[special.polygamma(1, k), -1 / r], [-1 / r, k / r**2]]))
+    np.testing.assert_allclose(model.covariance, inverse @ scores.T @ scores @ inverse, rtol=1e-6)
 
 
 def test_a_scaled_target_is_undone_too():
