@@ -13,7 +13,7 @@ from graphdl.ops.control import stop_gradient
 from graphdl.ops.define import skip_movement
 from graphdl.ops.leaves import in_role
 from graphdl.ops.losses import binary_cross_entropy, cross_entropy
-from graphdl.ops.structural import contract, gather
+from graphdl.ops.structural import contract, gather, reduce
 from graphdl.training.freezing import with_frozen
 from graphdl.training.optimizers import Sgd
 from graphdl.training.settings import Settings
@@ -123,13 +123,21 @@ def _is_network(loss: Node, drawn: frozenset[Node]) -> bool:
         return node.op.pointwise and node in of_data and not drawn.isdisjoint(map(skip_movement, node.operands))
 
     hidden = dependents(order, is_layer, through_expansion)
+
+    def weighs_hidden(node: Node) -> bool:
+        """Whether it is a weighted sum of a layer's units. A weight on each output alone is an amplitude."""
+        if node.op is reduce and node.combiner == "sum" and (terms := skip_movement(node.operands[0])).op is multiply:
+            node = terms
+        elif node.op is not contract:
+            return False
+        return not hidden.isdisjoint(node.operands) and any(map(is_weights, node.operands))
+
     for node in order:
         is_embedding = node.op is gather and is_weights(node.operands[0]) and skip_movement(node.operands[0]).rank > 1
-        reads_hidden = node.op in (contract, multiply) and not hidden.isdisjoint(node.operands)
         # Under stop_gradient, the gradient is not that of the loss, and so no solver can follow it.
         if (
             is_embedding
-            or (reads_hidden and any(map(is_weights, node.operands)))
+            or weighs_hidden(node)
             or (node.op is stop_gradient and node in learned and node in walk([loss]))
         ):
             return True
