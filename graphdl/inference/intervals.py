@@ -16,7 +16,7 @@ from graphdl.ops.shapes import stack
 from graphdl.ops.structural import broadcast, raw_reshape
 from graphdl.state.covariance import CANCELLATION, Covariance, NoCovariance
 from graphdl.transforms import Rows, analyse_rows, gradients, to_primitives
-from graphdl.transforms.jacobian import slopes
+from graphdl.transforms.jacobian import derivatives
 from graphdl.transforms.least_squares import param_dependents
 from graphdl.transforms.measurements import measurements
 from graphdl.transforms.stages import is_row_count
@@ -33,7 +33,7 @@ def interval_formula(call: Node, graph: ModelGraph, given: Mapping[Node, Node]) 
 def _formula(call: Node, graph: ModelGraph, given: Mapping[Node, Node]) -> Node:
     with located(call.origin):
         (x,) = to_primitives(call.operands, given=given)
-        along = slopes(x, {name: each.node for name, each in graph.params.items()})
+        along = derivatives(x, {name: each.node for name, each in graph.params.items()})
         factor, null = (_part(name, (along.shape[-1],) * 2) for name in ("factor", "null_directions"))
         variance = sum_((along @ factor) ** 2, -1)
         if call.attrs["observation"]:
@@ -62,8 +62,8 @@ def _noise(call: Node, loss: Node | None) -> Node:
             raise GraphdlError("observation=true needs weights that each come from their own row", call.origin.span)
         columns = residuals.shape[-1:] if residuals.rank > 1 and isinstance(residuals.shape[-1], int) else ()
         noise = _part(f"noise {number}", columns) / sqrt(term.weights)
-        slope = abs_(gradients(residuals, [source])[0])
-        return raw_reshape(broadcast(noise, term.weights.shape), x.shape) / _moved(slope, x, source)
+        derivative = abs_(gradients(residuals, [source])[0])
+        return raw_reshape(broadcast(noise, term.weights.shape), x.shape) / _moved(derivative, x, source)
     notes = ["for the band around the fitted value, leave out observation"]
     raise GraphdlError(_NO_NOISE, call.origin.span, notes)
 

@@ -67,13 +67,13 @@ def lgamma(xp: Any, x: Any) -> Any:
 def digamma(xp: Any, x: Any) -> Any:
     size = xp.abs(x)
     t, factors = _near_two(xp, size)
-    # The sum of the factors' inverses is the slope of their product over the product.
+    # The sum of the factors' inverses is the derivative of their product over the product.
     product = xp.where(size < 0.25, size * (size + 1), xp.where(size < 1.25, size, 1))
-    slope = xp.where(size < 0.25, -2 * size - 1, xp.where(size < 1.25, -1, 0 * size))
+    derivative = xp.where(size < 0.25, -2 * size - 1, xp.where(size < 1.25, -1, 0 * size))
     for is_needed, factor in factors:
-        slope = xp.where(is_needed, slope * factor + product, slope)
+        derivative = xp.where(is_needed, derivative * factor + product, derivative)
         product = xp.where(is_needed, product * factor, product)
-    ratio = xp.where(size < _FAR, slope, 1) / xp.where(size < _FAR, product, size)
+    ratio = xp.where(size < _FAR, derivative, 1) / xp.where(size < _FAR, product, size)
     from_root = t + (2 - _DIGAMMA_ROOT[0]) - _DIGAMMA_ROOT[1] - _DIGAMMA_ROOT[2]
     near = from_root * _fitted(xp, coefficients.DIGAMMA_NEAR, t) + ratio
     far = xp.log(size) - ratio * (0.5 + ratio * _fitted(xp, coefficients.DIGAMMA_FAR, ratio * ratio))

@@ -10,7 +10,7 @@ import numpy as np
 from graphdl._util.wording import one_line
 from graphdl.graph import Array
 
-# Slopes along the null directions cancel to within this share of themselves if the data determines the value.
+# Derivatives along the null directions cancel to within this share of themselves if the data determines the value.
 CANCELLATION = 1e-5
 UNDETERMINED, ON_BOUND, FROZEN = "not determined by the data", "on its bound", "frozen"
 _TENSORS = ("factor", "null_directions", "on_bound", "frozen", "noise")
@@ -35,14 +35,16 @@ class Covariance:
     # Those of Student's t distribution. None is the normal distribution.
     degrees_of_freedom: int | None
 
-    def is_determined(self, slopes: Array) -> Array:
-        """For each row of slopes by the entries, whether the data determines the value that has them."""
-        left = np.abs(slopes @ self.null_directions).sum(axis=1)
-        return np.asarray(left <= CANCELLATION * (np.abs(slopes) @ np.abs(self.null_directions).sum(axis=1)))
+    def is_determined(self, derivatives: Array) -> Array:
+        """For each row of derivatives by the entries, whether the data determines the value that has them."""
+        left = np.abs(derivatives @ self.null_directions).sum(axis=1)
+        return np.asarray(left <= CANCELLATION * (np.abs(derivatives) @ np.abs(self.null_directions).sum(axis=1)))
 
-    def errors(self, slopes: Array) -> Array:
-        """The standard error of each value that has a row of slopes, or NaN if the data does not determine it."""
-        return np.where(self.is_determined(slopes), np.hypot.reduce(slopes @ self.factor, axis=1, initial=0), np.nan)
+    def errors(self, derivatives: Array) -> Array:
+        """The standard error of each value that has a row of derivatives, or NaN if the data does not determine it."""
+        return np.where(
+            self.is_determined(derivatives), np.hypot.reduce(derivatives @ self.factor, axis=1, initial=0), np.nan
+        )
 
     def errors_of(self, params: Mapping[str, Array]) -> dict[str, Array]:
         """The standard errors in the shapes of the parameters, with NaN for an entry that has none."""

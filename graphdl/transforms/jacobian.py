@@ -92,7 +92,7 @@ def jacobian(roots: Sequence[Node], param: Node, separation: Separation) -> list
     return [tangents.get(root) for root in roots]
 
 
-def slopes(root: Node, params: Mapping[str, Node]) -> Node:
+def derivatives(root: Node, params: Mapping[str, Node]) -> Node:
     """The tangent of a primitive by all entries of these parameters, one after another."""
     read, whole = variables([root]), Separation(1, {})
     tangents = [

@@ -69,7 +69,7 @@ def linear_params(roots: Sequence[Node], params: Iterable[Node]) -> list[Node]:
 
 
 def first_nonlinear(roots: Sequence[Node], params: Container[Node] | None = None) -> Node | None:
-    """The first primitive whose slope changes with the parameters. With none, the Jacobian is a constant."""
+    """The first primitive whose derivative changes with the parameters. With none, the Jacobian is a constant."""
     order = walk(roots)
     varying = param_dependents(order) if params is None else dependents(order, params.__contains__)
     return next((node for node in order if node in varying and node.operands and not node.is_linear_in(varying)), None)

@@ -111,6 +111,9 @@ def _likelihood_scale(solution: Solution) -> float | None:
     parts = solution.totals("likelihoods", lambda: losses.likelihood_parts(solution.loss))
     if any(np.any(value) for name, value in parts.items() if name.startswith("fractions")):
         return None
-    slopes = {name: slope for name, slope in parts.items() if name.startswith("slope")}
-    scales = [float(slope / np.sum(parts[name.replace("slope", "count")])) for name, slope in slopes.items()]
+    derivatives = {name: derivative for name, derivative in parts.items() if name.startswith("derivative")}
+    scales = [
+        float(derivative / np.sum(parts[name.replace("derivative", "count")]))
+        for name, derivative in derivatives.items()
+    ]
     return scales[0] if scales and scales[0] > 0 and np.allclose(scales, scales[0], 1e-9, 0) else None

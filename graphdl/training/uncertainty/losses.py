@@ -20,7 +20,7 @@ _PENALTIES = (*CHOICES, contract, multiply, power, sqrt)
 
 
 def likelihood_parts(loss: Node) -> dict[str, Node]:
-    """For each built-in likelihood in the loss, its `slope` in the loss and the `count` of what it is the mean of.
+    """For each built-in likelihood in the loss, its `derivative` in the loss and the `count` of what it is the mean of.
 
     `fractions` marks row weights that are no counts. It is empty if anything else in the loss reads a parameter.
     """
@@ -30,7 +30,7 @@ def likelihood_parts(loss: Node) -> dict[str, Node]:
     if any(map(in_role(Role.PARAM), order)):
         return {}
     parts = {}
-    for at, (call, slope) in enumerate(zip(calls, gradients(loss, calls), strict=True)):
+    for at, (call, derivative) in enumerate(zip(calls, gradients(loss, calls), strict=True)):
         p, y, *weights = call.operands
         count = as_node(product(p.shape[:-1] if call.op is cross_entropy else p.shape))
         # Class weights have no rows, and make it the likelihood of other data.
@@ -39,7 +39,7 @@ def likelihood_parts(loss: Node) -> dict[str, Node]:
         for each in weights:
             count = each * (count / product(each.shape))
             parts[f"fractions {at}"] = not_equal(each, floor(each))
-        parts |= {f"slope {at}": slope, f"count {at}": count}
+        parts |= {f"derivative {at}": derivative, f"count {at}": count}
     return parts
 
 
@@ -62,7 +62,7 @@ def penalty_weights(loss: Node) -> dict[str, Node]:
 
 
 def row_losses(loss: Node) -> Node:
-    """Each row's share of the loss, up to a term that all rows have: the slope of the loss by the row's weight."""
+    """Each row's share of the loss, up to a term that all rows have: the derivative of the loss by the row's weight."""
     (root,) = to_primitives([loss])
     analysis = analyse_rows([root])
     varying = param_dependents(list(analysis))

@@ -8,7 +8,7 @@ from graphdl.graph import Array, N, Node, walk
 from graphdl.ops.structural import append_axis
 from graphdl.training.uncertainty.solution import Inverse, NoErrors, Solution
 from graphdl.transforms import gradients, to_primitives
-from graphdl.transforms.jacobian import slopes
+from graphdl.transforms.jacobian import derivatives
 from graphdl.transforms.least_squares import param_dependents
 
 
@@ -20,7 +20,7 @@ def sandwich(solution: Solution, inverse: Inverse, row_losses: Callable[[], Node
         (root,) = to_primitives([row_losses()])
         # Up to the prediction, the chain rule needs one number for each row, and not one for each parameter too.
         prediction = _prediction(root)
-        found = append_axis(gradients(root, [prediction])[0]) * slopes(prediction, solution.nodes)
+        found = append_axis(gradients(root, [prediction])[0]) * derivatives(prediction, solution.nodes)
         return {"gradients" if found.shape[0] == N else "gradients of some rows": found}
 
     size = inverse.factor.shape[1]
@@ -42,7 +42,7 @@ def sandwich(solution: Solution, inverse: Inverse, row_losses: Callable[[], Node
         sums -= np.outer(np.bincount(groups), total / rows)
         products = sums.T @ sums
     if not np.isfinite(products).all():
-        raise NoErrors("the slopes of the loss are not finite")
+        raise NoErrors("the derivatives of the loss are not finite")
     values, vectors = np.linalg.eigh(products)
     return inverse.factor @ vectors * np.sqrt(values.clip(0)), rows if groups is None else len(sums)
 

@@ -121,7 +121,7 @@ class SquaresFit:
         """The inverse for each problem, and whether all have the same."""
         solution, factors = self._solution, self._factors()
         if not factors.is_finite:
-            raise NoErrors("the slopes of the loss are not finite")
+            raise NoErrors("the derivatives of the loss are not finite")
         is_free = solution.is_free[self._squares.point(solution.positions).astype(int).T]
         are_alike = np.abs(factors.left - factors.left[0]) <= factors.tolerance * factors.norms.mT
         is_shared = bool(are_alike.all() and (is_free == is_free[0]).all())

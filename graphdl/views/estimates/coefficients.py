@@ -18,8 +18,8 @@ from graphdl.views.estimates.predictors import CLASS, Predictors, Weights
 class Block:
     """The coefficients of one parameter. Each is a linear function of all entries of the model's parameters."""
 
-    # In the parameter's shape, with one more axis: the slope by each entry, and last a constant
-    slopes: Array
+    # In the parameter's shape, with one more axis: the derivative by each entry, and last a constant
+    derivatives: Array
     # The position of the entry that each stands for, or -1 for a first category, which is not shown
     entries: Array
     # What the positions along some axes stand for
@@ -27,8 +27,8 @@ class Block:
     is_unscaled: bool = False
 
     def by_column(self, axis: int | None) -> Array:
-        """A view of the slopes with that axis first. With None, it has one column."""
-        return self.slopes[None] if axis is None else np.moveaxis(self.slopes, axis, 0)
+        """A view of the derivatives with that axis first. With None, it has one column."""
+        return self.derivatives[None] if axis is None else np.moveaxis(self.derivatives, axis, 0)
 
     def index(self, at: tuple[int, ...]) -> str:
         """Such as `[age, species=Gentoo]`. An axis of one entry is left out unless it has a name."""
@@ -47,7 +47,7 @@ class _Contrast(NamedTuple):
 
     name: str
     # Views of a block, with the factor's categories on the first axis
-    slopes: Array
+    derivatives: Array
     entries: Array
     # What those held for the first category
     level: Array
@@ -102,11 +102,11 @@ class Coefficients:
         first = contrasts[0]
         level = np.sum([each.level.reshape(first.level.shape) for each in contrasts], axis=0)
         if bias:
-            bias.slopes += level.reshape(bias.slopes.shape)
+            bias.derivatives += level.reshape(bias.derivatives.shape)
         elif self._is_any_determined(level, first.level_entries):
             # With no bias, the first factor's categories each hold the level of the sum.
-            first.slopes[0], first.entries[0] = 0, first.level_entries
-            first.slopes[...] += level
+            first.derivatives[0], first.entries[0] = 0, first.level_entries
+            first.derivatives[...] += level
             self.references.remove(first.name)
 
     def _contrast(self, block: Block, axis: int) -> list[_Contrast]:
@@ -114,32 +114,32 @@ class Coefficients:
         found = []
         for factor, members in groupby(enumerate(block.columns[axis]), lambda each: each[1].factor):
             first, *others = (at for at, _ in members)
-            slopes, entries = (
-                np.moveaxis(x, axis, 0)[first : first + 1 + len(others)] for x in (block.slopes, block.entries)
+            derivatives, entries = (
+                np.moveaxis(x, axis, 0)[first : first + 1 + len(others)] for x in (block.derivatives, block.entries)
             )
-            if factor is None or self._covariance is None or self._is_any_determined(slopes[0], entries[0]):
+            if factor is None or self._covariance is None or self._is_any_determined(derivatives[0], entries[0]):
                 continue
-            differences = slopes[1:] - slopes[0]
+            differences = derivatives[1:] - derivatives[0]
             # Until the categories are contrasts too, no difference between two classes may be determined.
             if factor == CLASS or not others or self._is_any_determined(differences, entries[1:]):
                 self.references.append(name := block.columns[axis][first].name or "class 0")
-                found.append(_Contrast(name, slopes, entries, slopes[0].copy(), np.array(entries[0])))
-                slopes[1:], entries[0] = differences, -1
+                found.append(_Contrast(name, derivatives, entries, derivatives[0].copy(), np.array(entries[0])))
+                derivatives[1:], entries[0] = differences, -1
         return found
 
-    def _is_any_determined(self, slopes: Array, entries: Array) -> bool:
+    def _is_any_determined(self, derivatives: Array, entries: Array) -> bool:
         assert self._covariance is not None
-        return bool(self._covariance.is_determined(slopes[entries >= 0][:, :-1]).any())
+        return bool(self._covariance.is_determined(derivatives[entries >= 0][:, :-1]).any())
 
 
 def _undo_scaling(block: Block, weights: Weights, bias: Block | None, is_whole: bool) -> None:
     """That of categories is always undone, or their differences would be no contrasts."""
-    slopes = block.by_column(weights.axis)
+    derivatives = block.by_column(weights.axis)
     for at, column in enumerate(weights.columns):
         if (column.offset, column.scale) != (0, 1) and (column.factor or (bias and is_whole)):
-            slopes[at] /= column.scale
+            derivatives[at] /= column.scale
             if bias:
-                bias.slopes -= column.offset * slopes[at].reshape(bias.slopes.shape)
+                bias.derivatives -= column.offset * derivatives[at].reshape(bias.derivatives.shape)
             if bias and is_whole:
                 block.is_unscaled = bias.is_unscaled = True
 
@@ -150,9 +150,9 @@ def _apply_unscale(blocks: list[tuple[Block, int | None]], weights: Weights, bia
         return
     gain, shift = (np.broadcast_to(x, bias.entries.size) for x in (weights.gain, weights.shift))
     for block, axis in blocks:
-        slopes = block.by_column(axis)
-        slopes *= gain.reshape(*slopes.shape[1:-1], 1)
+        derivatives = block.by_column(axis)
+        derivatives *= gain.reshape(*derivatives.shape[1:-1], 1)
         block.is_unscaled = True
-    bias.slopes *= gain.reshape(*bias.entries.shape, 1)
-    bias.slopes[..., -1] += shift.reshape(bias.entries.shape)
+    bias.derivatives *= gain.reshape(*bias.entries.shape, 1)
+    bias.derivatives[..., -1] += shift.reshape(bias.entries.shape)
     bias.is_unscaled = True

@@ -20,7 +20,7 @@ from graphdl.state.covariance import FROZEN, ON_BOUND, UNDETERMINED, Covariance
 from graphdl.training.defaults import is_network
 from graphdl.training.uncertainty.estimate import MOST_ENTRIES
 from graphdl.transforms import evaluate, to_primitives
-from graphdl.transforms.jacobian import slopes
+from graphdl.transforms.jacobian import derivatives
 from graphdl.views.estimates.coefficients import Coefficients
 from graphdl.views.estimates.columns import ColumnNamer
 from graphdl.views.text import table
@@ -123,7 +123,7 @@ def _of_parameters(coefficients: Coefficients, covariance: Covariance | None) ->
     point = coefficients.point
     for name, block in coefficients.blocks.items():
         shown = [at for at in np.ndindex(block.entries.shape) if block.entries[at] >= 0]
-        along, entries = block.slopes[block.entries >= 0], block.entries[block.entries >= 0]
+        along, entries = block.derivatives[block.entries >= 0], block.entries[block.entries >= 0]
         reasons = [""] * len(entries)
         if covariance:
             reasons = [ON_BOUND if covariance.on_bound[at] else FROZEN * bool(covariance.frozen[at]) for at in entries]
@@ -136,14 +136,14 @@ def _of_parameters(coefficients: Coefficients, covariance: Covariance | None) ->
 def _of_outputs(
     graph: ModelGraph, values: Mapping[str, Array], covariance: Covariance
 ) -> Iterator[tuple[str, list[Estimate]]]:
-    """By the delta method. An output with no slope, such as a comparison, is left out."""
+    """By the delta method. An output with no derivative, such as a comparison, is left out."""
     params = {name: each.node for name, each in graph.params.items()}
     for name, node in graph.outputs.items():
         if not _is_derived(node):
             continue
         with suppress(GraphdlError):
             (root,) = to_primitives([node])
-            value, along = evaluate([root, slopes(root, params)], values)
+            value, along = evaluate([root, derivatives(root, params)], values)
             along = along.reshape(value.size, -1)
             if along.any(axis=1).all():
                 names = [name + f"{list(at)}" * (value.size > 1) for at in np.ndindex(value.shape)]
@@ -162,7 +162,7 @@ def _is_derived(node: Node) -> bool:
 def _estimates(
     names: list[str], values: Array, along: Array, reasons: list[str], covariance: Covariance | None
 ) -> list[Estimate]:
-    """From the slopes of each value by the entries. The reasons are those that are known already."""
+    """From the derivatives of each value by the entries. The reasons are those that are known already."""
     if covariance is None:
         return list(map(Estimate, names, values.tolist()))
     rows, reach = [], covariance.quantile(LEVEL)
@@ -170,7 +170,7 @@ def _estimates(
         errors = covariance.errors(along).tolist()
     for name, value, error, reason, row in zip(names, values.tolist(), errors, reasons, along, strict=True):
         if reason or not (np.isfinite(row).all() and math.isfinite(value)):
-            rows.append(Estimate(name, value, reason=reason or "has no finite slope"))
+            rows.append(Estimate(name, value, reason=reason or "has no finite derivative"))
         elif math.isnan(error):
             rows.append(Estimate(name, math.nan, reason=UNDETERMINED))
         else:
