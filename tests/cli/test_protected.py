@@ -65,6 +65,8 @@ def assert_refused(graphdl, line):
     ],
 )
 def test_no_command_follows_a_link_to_a_file_of_the_model_or_its_run(graphdl, command, suffix):
+    if suffix == "onnx":
+        pytest.importorskip("onnx")
     assert graphdl("run home/m.dlm --data given.csv --out run").status == 0
     link = Path(f"link.{suffix}")
     for name in [*NAMED, "given.csv", "run/history.csv", "run/run.json", "run/model.safetensors"]:
