@@ -23,6 +23,7 @@ _MOST_CHUNK_ROWS = 1024
 # Entries that one chunk, and one call of a back end, may compute. They bound memory, and the wait for Ctrl-C.
 _CHUNK_ENTRIES = 1 << 22
 _CALL_ENTRIES = 1 << 24
+_CHEAP_ROW_ENTRIES = 128
 _COMBINE: dict[str, Any] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -30,7 +31,12 @@ class Evaluation:
     """Named expressions with `training` false. It compiles on first use, and threads may share it."""
 
     def __init__(
-        self, roots: Mapping[str, Node], backend: Backend, precision: str, given: Mapping[Node, Node] | None = None
+        self,
+        roots: Mapping[str, Node],
+        backend: Backend,
+        precision: str,
+        given: Mapping[Node, Node] | None = None,
+        is_repeated: bool = False,
     ) -> None:
         given = given or {}
         self._passes = passes = derived("passes", lambda: Passes(roots, given), roots.values(), *roots, *given.items())
@@ -38,6 +44,8 @@ class Evaluation:
         self.primitives, self.is_by_rows = passes.primitives, not passes.stages.whole
         fitting = max(1, _CHUNK_ENTRIES // max(1, passes.row_entries))
         self.chunk = min(_MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
+        # A chunk of cheap rows is over too soon for threads to share. Longer ones repay their code if used many times.
+        self._long_chunk = 4 * self.chunk if is_repeated and passes.row_entries <= _CHEAP_ROW_ENTRIES else self.chunk
         self._roots, self._given = roots, given
         self._backend = backend
         self._precision = precision
@@ -151,13 +159,14 @@ class Evaluation:
 
     def _scan(self, roots: Mapping[str, Node], known: dict[str, Array], data: Dataset) -> Iterator[dict[str, Array]]:
         """The results of each run of chunks. Even an empty set is one chunk."""
-        executable = self._executable(roots, known, self.chunk)
+        chunk = self._long_chunk if data.rows >= 8 * self._long_chunk else self.chunk
+        executable = self._executable(roots, known, chunk)
         kept = sum(bind(product(node.shape), {"N": 0}) for node in roots.values())
-        chunks = max(1, _CALL_ENTRIES // max(1, self.chunk * self._passes.row_entries + kept))
-        stride = self._backend.ranks * self.chunk * chunks
+        chunks = max(1, _CALL_ENTRIES // max(1, chunk * self._passes.row_entries + kept))
+        stride = self._backend.ranks * chunk * chunks
         for start in range(0, max(1, data.rows), stride):
             count = min(stride, data.rows - start)
-            bounds = np.append(np.arange(0, max(1, count), self.chunk), count)
+            bounds = np.append(np.arange(0, max(1, count), chunk), count)
             first_rows = {FIRST_ROW.attrs["name"]: bounds[:-1] + float(start)}
             yield executable.scan(known | self._rows(data, start, start + count) | first_rows, bounds)
 

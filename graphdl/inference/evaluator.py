@@ -42,7 +42,11 @@ class Evaluator:
         return found
 
     def evaluation(
-        self, key: Hashable, roots: Callable[[], Mapping[str, Node]], given: Mapping[Node, Node] | None = None
+        self,
+        key: Hashable,
+        roots: Callable[[], Mapping[str, Node]],
+        given: Mapping[Node, Node] | None = None,
+        is_repeated: bool = False,
     ) -> Evaluation:
         """The evaluation of the roots, which is made once for each key."""
 
@@ -50,7 +54,9 @@ class Evaluator:
             nodes = roots()
             require_sizes(list(nodes.values()))
             formulas = {x: interval_formula(x, self.graph, given or {}) for x in intervals_in(list(nodes.values()))}
-            return Evaluation(nodes, self.state.backend, self.state.precision, {**formulas, **(given or {})})
+            return Evaluation(
+                nodes, self.state.backend, self.state.precision, {**formulas, **(given or {})}, is_repeated
+            )
 
         return self.cached(key, make)
 
@@ -73,7 +79,7 @@ class Evaluator:
             found = gradients(loss, [param.node for param in params.values()], training=False)
             return {"@loss": loss, **dict(zip(params, found, strict=True))}
 
-        return self.evaluation("gradients", lambda: derived("gradients", roots, [loss], *params))
+        return self.evaluation("gradients", lambda: derived("gradients", roots, [loss], *params), is_repeated=True)
 
     def for_loss(self, data: Dataset) -> "tuple[Evaluator, Dataset]":
         """What to differentiate the loss on. For a series, that is its whole terms if it has terms."""

@@ -23,7 +23,7 @@ def check_data(check: DataCheck, sets: Mapping[str, Dataset]) -> None:
     for name, data in sets.items():
         if not evaluation.inputs.keys() <= data.arrays.keys():
             continue
-        rows = np.flatnonzero(evaluation({}, replace(data, interruption=None))["broken"])
+        rows = np.flatnonzero(evaluation.once({}, replace(data, interruption=None))["broken"])
         if rows.size:
             first = data.index[rows].min() if data.index is not None and has_rows(check.broken) else rows[0]
             found = f"that fails in {counted(rows.size, 'row')} of the {name} data, first in row {first + 1:,}"
