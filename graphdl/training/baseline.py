@@ -155,7 +155,7 @@ class _ConstantGuess:
         train = self._data.train
         stride = 1 + int(bind(product(node.shape), {"N": train.rows})) // _MOST_ENTRIES
         if stride > 1:
-            train = train.with_rows((np.arange(train.rows) if train.index is None else train.index)[::stride])
+            train = train.with_rows(train.row_numbers()[::stride])
         state = self._evaluator.state
         return Evaluation({"": node}, state.backend, "float64").once(state.arguments(), train)[""]
 

@@ -24,7 +24,7 @@ def explain_start(evaluator: Evaluator, train: Dataset) -> GraphdlError:
     stored = {name: array.dtype.name for name, array in train.arrays.items()}
     roots = build_program(evaluator.gradients().primitives, types=Types(stored=stored)).roots
     order = walk(roots)
-    rows = np.arange(train.rows) if train.index is None else train.index
+    rows = train.row_numbers()
     by_row = {name: x for name, x in train.arrays.items() if has_rows(evaluator.graph.inputs[name])}
     rows = rows[: max(1, _MOST_ENTRIES // sum(bind(product(node.shape), {"N": 1}) or 1 for node in order))]
     values = evaluator.state.arguments() | train.arrays | {name: array[rows] for name, array in by_row.items()}

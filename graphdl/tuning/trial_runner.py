@@ -7,8 +7,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from graphdl import storage
 from graphdl._util.memory import reports_out_of_memory
 from graphdl.backends import Backend
@@ -196,7 +194,7 @@ def _held_out(graph: ModelGraph, prepared: Prepared) -> str:
     folds = {"folds": repr((settings.folds, settings.split, settings.seed))} if prepared.folds else {}
     for part, data in sets.items():
         if data:
-            arrays[part] = rows = np.arange(data.rows) if data.index is None else data.index
+            arrays[part] = rows = data.row_numbers()
             targets = (name for name in graph.targets | graph.ground_truth if graph.header.inputs[name].has_rows)
             arrays |= {f"{part} {name}": data.arrays[name][rows] for name in targets}
     return storage.checksum(arrays, folds)

@@ -48,7 +48,7 @@ class Hessian:
         if train.rows < 4 * count or not self._exact or not self._exact.is_by_rows:
             return None
         rows = np.sort(np.random.default_rng(0).choice(train.rows, count, replace=False))
-        sample = train.with_rows(rows if train.index is None else train.index[rows])
+        sample = train.with_rows(train.row_numbers()[rows])
         # This is about 1 for a mean over the rows, and about the inverse of the sample's share for a sum.
         ratio = loss / self._gradients(self._problem.arguments(params), sample)["@loss"]
         return self._by_tangents(params, sample) * ratio if 0.5 < ratio < 2 * train.rows / count else None

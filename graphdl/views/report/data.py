@@ -138,4 +138,4 @@ def sampled(data: Dataset, most: int) -> Dataset:
     if data.rows <= most:
         return data
     chosen = np.linspace(0, data.rows - 1, most).astype(np.int64)
-    return data.with_rows(chosen if data.index is None else data.index[chosen])
+    return data.with_rows(data.row_numbers()[chosen])
